@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint stack chaos bench constraints
+
+demo: .venv/.run  ## Run everything in one process; ARGS=--once exits afterwards
+	$(BIN)/etl-ledger demo $(ARGS)
+
+test: .venv/.dev  ## Run the tests, with the short form of the fault suite
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+stack: .venv/.dev  ## Start real Kafka and PostgreSQL, and print the settings for them
+	@$(BIN)/python -m tests.servers.stack
+
+chaos: .venv/.dev  ## Run the long form of the fault suite
+	CHAOS=long $(BIN)/pytest tests/faults --timeout=1800 $(ARGS)
+
+bench: .venv/.dev  ## Measure everything in docs/performance.md; ARGS names some benchmarks only
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: .venv/.dev  ## Pin every dependency anew
+	$(PIP) uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--no-strip-markers pyproject.toml -o constraints.txt $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.run

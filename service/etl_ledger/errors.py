@@ -1,0 +1,17 @@
+"""Expected failures, named for what the caller must do."""
+
+
+class LedgerError(Exception):
+    """Stop. The message is one line that names the fix, and holds no secret and no row value."""
+
+
+class Unavailable(LedgerError):
+    """Wait and try again: the database, Kafka or the registry is out, and no event is at fault."""
+
+
+class InvalidEvent(LedgerError, ValueError):
+    """Set this event aside. `reason` is a short fixed word, fit for a metric label."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason

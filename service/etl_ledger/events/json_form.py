@@ -1,0 +1,71 @@
+"""Events as JSON text, with each row's column order and number spelling kept."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from etl_ledger.errors import InvalidEvent
+from etl_ledger.events.model import Event
+
+
+class Number(str):
+    """A JSON number as it was spelt."""
+
+
+class Verbatim(str):
+    """A JSON object or array as it was sent."""
+
+
+# Not strict: a bad row may hold NaN or a bare control character, and is no reason to refuse its event.
+_decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number, strict=False)
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+def skip_space(text: str, at: int) -> int:
+    return _SPACE.match(text, at).end()  # type: ignore[union-attr]  # it matches the empty string
+
+
+def _expect(text: str, at: int, mark: str) -> int:
+    if not text.startswith(mark, at):
+        raise json.JSONDecodeError(f"Expecting '{mark}'", text, at)
+    return skip_space(text, at + 1)
+
+
+def read_object(text: str, at: int = 0) -> tuple[dict[str, Any], int]:
+    """The fields of the JSON object that starts at `at`, and where the next thing starts."""
+    fields: dict[str, Any] = {}
+    try:
+        at = _expect(text, skip_space(text, at), "{")
+        while not text.startswith("}", at):
+            if fields:
+                at = _expect(text, at, ",")
+            _expect(text, at, '"')
+            name, at = _decoder.raw_decode(text, at)
+            start = _expect(text, skip_space(text, at), ":")
+            value, at = _decoder.raw_decode(text, start)
+            nested = name == "record" and isinstance(value, dict | list)
+            fields[name] = Verbatim(text[start:at]) if nested else value
+            at = skip_space(text, at)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise InvalidEvent("undecodable", f"not a JSON object: {error.msg} ({where})") from None
+    except RecursionError:
+        raise InvalidEvent("undecodable", "the JSON is nested too deeply") from None
+    return fields, skip_space(text, at + 1)
+
+
+def read_only_object(text: str) -> dict[str, Any]:
+    fields, end = read_object(text)
+    if end != len(text):
+        raise InvalidEvent("undecodable", "more follows the JSON object; send one event a message")
+    return fields
+
+
+def to_json(event: Event) -> str:
+    """One line that reads back as the same event. Fields that are null or empty are left out."""
+    fields = {name: value for name, value in asdict(event).items() if value not in (None, {}, [])}
+    fields.pop("original", None)
+    return msgspec.json.encode(fields).decode()

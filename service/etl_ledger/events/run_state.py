@@ -1,0 +1,85 @@
+"""The state of a run or step, as a pure function of the set of its events."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from etl_ledger.events.model import COUNTS, JobStatus
+
+ENDS = ("FAILED", "ABORTED", "SUCCEEDED", "SKIPPED")  # worst first
+FAILURES = ("FAILED", "ABORTED")
+
+_TIES = {"STARTED": 0, "RUNNING": 1, "UNKNOWN": 1}
+
+
+def order(event: JobStatus) -> tuple[datetime, int, str]:
+    return event.occurred_at, _TIES.get(event.status, 2), event.event_id
+
+
+@dataclass
+class Attempt:
+    """The events from one STARTED to the next. The first attempt has no `since`, the last no `until`."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    started_at: datetime | None = None
+    end: JobStatus | None = None  # the worst; of equals the first, which is nearest the cause
+    events: list[JobStatus] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return self.end.status if self.end else "RUNNING"
+
+    @property
+    def settled(self) -> bool:
+        """Whether it has an end that a later SKIPPED attempt must not hide."""
+        return self.status not in ("RUNNING", "SKIPPED")
+
+    def counts(self) -> dict[str, int | None]:
+        """Each count as the end gave it, or else as it was last given."""
+        sources = [*([self.end] if self.end else []), *reversed(self.events)]
+        return {
+            name: next((count for event in sources if (count := getattr(event, name)) is not None), None)
+            for name in COUNTS
+        }
+
+
+def within(moment: datetime, since: datetime | None, until: datetime | None) -> bool:
+    return (since is None or since <= moment) and (until is None or moment < until)
+
+
+def attempts(events: Iterable[JobStatus], since: datetime | None = None) -> list[Attempt]:
+    """Split one run's own events, or one step's. `since` says that earlier attempts were left out."""
+    found = [Attempt(since=since)]
+    for event in sorted(events, key=order):
+        if event.status == "STARTED":
+            if found[-1].started_at:
+                found[-1].until = event.occurred_at
+                found.append(Attempt(since=event.occurred_at))
+            found[-1].started_at = event.occurred_at
+        current = found[-1]
+        current.events.append(event)
+        if event.status in ENDS and (not current.end or ENDS.index(event.status) < ENDS.index(current.status)):
+            current.end = event
+    return found
+
+
+def last_settled(history: Sequence[Attempt]) -> Attempt | None:
+    """No event that is still to come can make an attempt before this one the shown one."""
+    return next((attempt for attempt in reversed(history) if attempt.settled), None)
+
+
+def shown(history: Sequence[Attempt]) -> Attempt:
+    last = history[-1]
+    return (last_settled(history) or last) if last.status == "SKIPPED" else last
+
+
+def newest_heartbeats(heartbeats: Iterable[JobStatus]) -> list[JobStatus]:
+    """The few heartbeats that count: the newest, and the newest to give each count."""
+    newest_first = sorted(heartbeats, key=order, reverse=True)
+    kept = newest_first[:1]
+    for name in COUNTS:
+        giver = next((event for event in newest_first if getattr(event, name) is not None), None)
+        if giver and giver not in kept:
+            kept.append(giver)
+    return kept

@@ -1,0 +1,37 @@
+"""A job's declared schedule: a cron expression, optionally after `CRON_TZ=<zone> `."""
+
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def next_start(schedule: str, after: datetime) -> datetime:
+    """The first scheduled start after `after`. Raises ValueError, with the cause, for a bad schedule."""
+    words = schedule.split()
+    zone: tzinfo = UTC
+    if words and words[0].upper().startswith(("CRON_TZ=", "TZ=")):
+        try:
+            zone = ZoneInfo(words.pop(0).partition("=")[2])
+        except (KeyError, ValueError, OSError):
+            raise ValueError("the time zone is unknown; give one such as CRON_TZ=Europe/Paris") from None
+    expression = " ".join(words)
+    expression = _SHORTHANDS.get(expression.lower(), expression)
+    if len(expression.split()) != 5 or len(expression) > 500:
+        raise ValueError("a cron expression has five fields, such as '0 2 * * *'")
+    try:
+        return next(CronSim(expression, after.astimezone(zone))).astimezone(UTC)
+    except CronSimError as error:
+        raise ValueError(f"not a cron expression: {error}") from None
+    except StopIteration:
+        raise ValueError("the cron expression never comes round") from None

@@ -1,0 +1,118 @@
+"""The environment as one validated object."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from etl_ledger.errors import LedgerError
+
+PREFIX = "ETL_LEDGER_"
+
+
+def _like(pattern: str, fix: str) -> AfterValidator:
+    def check(value: str | SecretStr) -> str | SecretStr:
+        if not re.fullmatch(pattern, value if isinstance(value, str) else value.get_secret_value()):
+            raise ValueError(fix)
+        return value
+
+    return AfterValidator(check)
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _state_folder() -> Path:
+    base = os.environ.get("XDG_STATE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.local/state"
+    return Path(os.path.expanduser(base), "etl-ledger", "spool")
+
+
+_BROKER = r"\s*((?i:plaintext|ssl|sasl_plaintext|sasl_ssl)://)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?\s*"
+Brokers = Annotated[str, _like(f"{_BROKER}(,{_BROKER})*", "give host:port, or several with commas between")]
+Topic = Annotated[str, _like(r"[A-Za-z0-9._-]{1,249}", "use letters, digits, '.', '_' and '-' in a topic")]
+SqlName = Annotated[str, _like(r"[A-Za-z_][A-Za-z0-9_]{0,62}", "use up to 63 letters, digits and '_'")]
+RegistryUrl = Annotated[SecretStr, _like(r"(https?|mock)://\S+", "give https://[user:password@]host[:port]")]
+DatabaseUrl = Annotated[
+    SecretStr,
+    _like(
+        r"(postgres|postgresql(\+psycopg2?)?)://.*|sqlite:///(?!:memory:).+",
+        "give postgresql://user:password@host/database or sqlite:///path/to/file.db",
+    ),
+]
+
+
+class ProducerSettings(BaseSettings):
+    """What a job needs. A fault in one of the service's settings never stops a job."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    kafka: Brokers = "localhost:9092"
+    kafka_config: Path | None = None
+    rejects_topic: Topic = "etl.rejects"
+    status_topic: Topic = "etl.job-status"
+    schema_registry_url: RegistryUrl | None = None
+    spool_dir: Path = Field(default_factory=_state_folder)
+    redact_secret: SecretStr | None = None
+
+    # The enclosing run, as `etl-ledger run` exports it.
+    job: str | None = None
+    run_id: str | None = None
+    batch_id: str | None = None
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the environment. A bad setting raises one line that never repeats its value."""
+        try:
+            return cls(**overrides)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
+            raise LedgerError(name + first["msg"].removeprefix("Value error, ")) from None
+
+
+class Settings(ProducerSettings):
+    database_url: DatabaseUrl = SecretStr("sqlite:///etl-ledger.db")
+    database_schema: SqlName | None = None
+    database_timeout_seconds: float = Field(60, gt=0)
+
+    group: str = "etl-ledger"
+    openlineage_topics: Annotated[list[Topic], NoDecode, BeforeValidator(_split)] = []
+    topic_partitions: int = Field(6, ge=1)
+
+    http_host: str = "127.0.0.1"
+    http_port: int = Field(8080, ge=0, le=65535)
+    allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    token: SecretStr | None = None
+    ingest_token: SecretStr | None = None
+
+    max_jobs: int = Field(2000, ge=1)
+    max_reject_series: int = Field(20_000, ge=1)
+    overdue_grace_seconds: int = Field(900, ge=0)
+
+    kettle_view: SqlName = "kff_rejects"
+    kettle_count_column: SqlName = "error_count"
+    kettle_descriptions_column: SqlName = "error_descriptions"
+    kettle_fields_column: SqlName = "error_fields"
+    kettle_codes_column: SqlName = "error_codes"
+
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
+
+    @property
+    def status_topics(self) -> list[str]:
+        return [self.status_topic, *self.openlineage_topics]
+
+    @property
+    def topics(self) -> list[str]:
+        return [self.rejects_topic, *self.status_topics]
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.topics)) < len(self.topics):
+            raise ValueError(f"{PREFIX}REJECTS_TOPIC, _STATUS_TOPIC and _OPENLINEAGE_TOPICS: give each its own topic")
+        if self.token and self.token == self.ingest_token:
+            raise ValueError(f"{PREFIX}INGEST_TOKEN: make it differ from {PREFIX}TOKEN, which can also read")
+        return self
