@@ -1,0 +1,1 @@
+"""Kafka client configuration, topics and the schema registry."""

@@ -1,0 +1,65 @@
+"""librdkafka's configuration: our defaults, then the user's properties file, then what must hold."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaException
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.settings import ProducerSettings
+
+Client = TypeVar("Client")
+
+# librdkafka warns of each producer property that a consumer is given, and the reverse; one file serves both.
+_log = logging.getLogger("etl_ledger.librdkafka")
+_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+
+
+def read_properties(settings: ProducerSettings) -> dict[str, str]:
+    path = settings.kafka_config
+    if path is None:
+        return {}
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise LedgerError(f"ETL_LEDGER_KAFKA_CONFIG: cannot read {path}: {cause}") from None
+    properties = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if not line or line[0] in "#!":
+            continue
+        match = re.fullmatch(r"([\w.-]+)\s*[=:]\s*(.*)", line)
+        if not match:
+            raise LedgerError(f"ETL_LEDGER_KAFKA_CONFIG: write line {number} of {path} as name=value")
+        properties[match[1].lower()] = match[2]
+    if "sasl.jaas.config" in properties:
+        raise LedgerError("ETL_LEDGER_KAFKA_CONFIG: sasl.jaas.config is for Java; set sasl.username and sasl.password")
+    return properties
+
+
+def client_config(
+    settings: ProducerSettings, defaults: Mapping[str, Any] = {}, fixed: Mapping[str, Any] = {}
+) -> dict[str, Any]:
+    """ETL_LEDGER_KAFKA, where it is set, wins over the file's bootstrap.servers."""
+    brokers = {"bootstrap.servers": settings.kafka}
+    return {
+        "client.id": "etl-ledger",
+        "socket.keepalive.enable": True,
+        "logger": _log,
+        **brokers,
+        **defaults,
+        **read_properties(settings),
+        **(brokers if "kafka" in settings.model_fields_set else {}),
+        **fixed,
+    }
+
+
+def connect(client: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:
+    """Make a Producer, Consumer or AdminClient. A property that it refuses becomes one clear line."""
+    try:
+        return client(config)
+    except KafkaException as error:
+        cause = " ".join(error.args[0].str().split())
+        raise LedgerError(f"ETL_LEDGER_KAFKA_CONFIG: {cause} (it takes librdkafka's properties)") from None

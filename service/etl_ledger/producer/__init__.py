@@ -1,0 +1,1 @@
+"""What a job imports: runs, steps, the spool and redaction."""
