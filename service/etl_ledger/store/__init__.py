@@ -1,0 +1,1 @@
+"""Tables, migrations, the batch write and reads."""

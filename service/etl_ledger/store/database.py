@@ -1,0 +1,187 @@
+"""Connections and transactions, with the drivers' errors translated once, by code."""
+
+import os
+import socket
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.types.string import TextLoader
+from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
+
+from etl_ledger.errors import LedgerError, Unavailable
+from etl_ledger.settings import Settings
+
+
+class Refused(LedgerError):
+    """The database refuses some event's data: find it and set it aside. `detail` may quote the row."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(f"the database refused the data ({code})")
+        self.code, self.detail = code, detail
+
+
+class DatabaseUnavailable(Unavailable):
+    """Wait: it is down, read-only, full or out of reach."""
+
+
+class Conflict(Unavailable):
+    """This transaction lost a race with another: try again at once."""
+
+
+# Without these, a query to a server that has vanished in a failover waits for many minutes.
+_LIBPQ = {
+    "connect_timeout": "5",
+    "keepalives": "1",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "application_name": "etl-ledger",
+    "client_encoding": "utf8",
+}
+
+# Set for each transaction, since PgBouncer keeps no session. The limits free the locks of a replica that hangs.
+_LIMITS = (
+    "SELECT set_config('statement_timeout', '{0}', true), set_config('jit', 'off', true),"
+    " set_config('idle_in_transaction_session_timeout', '{0}', true)"
+)
+# A write only looks rows up by key. For thousands of keys the planner would rather scan the table,
+# which makes each batch slower than the last.
+_BY_INDEX = ", set_config('enable_seqscan', 'off', true)"
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.url = _url(settings)
+        self.postgres = self.url.get_backend_name() == "postgresql"
+        self.schema = settings.database_schema if self.postgres else None
+        self.timeout = settings.database_timeout_seconds
+        options: dict[str, Any] = (
+            # PgBouncer breaks prepared statements. A writer must see what was committed while it waited.
+            {"connect_args": {"prepare_threshold": None}, "isolation_level": "READ COMMITTED"}
+            if self.postgres
+            else {"connect_args": {"timeout": self.timeout, "isolation_level": None}}
+        )
+        self.engine = create_engine(
+            self.url,
+            hide_parameters=True,
+            pool_timeout=5,
+            execution_options={"schema_translate_map": {None: self.schema}} if self.schema else {},
+            **options,
+        )
+        event.listen(self.engine, "connect", _set_up_postgres if self.postgres else _set_up_sqlite)
+
+    def __str__(self) -> str:
+        """Where it is, with no password."""
+        return self.url.set(drivername=self.url.get_backend_name(), query={}).render_as_string()
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.postgres else Path(self.url.database or "")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self, timeout: float | None = None) -> Iterator[Connection]:
+        """A transaction for reading. `timeout=0` is for a stream that lasts as long as its reader does."""
+        with self._transaction("BEGIN", "", timeout) as conn:
+            yield conn
+
+    @contextmanager
+    def write(self, timeout: float | None = None) -> Iterator[Connection]:
+        """A transaction that commits when its block ends. On SQLite it excludes every other writer."""
+        with self._transaction("BEGIN IMMEDIATE", _BY_INDEX, timeout) as conn:
+            yield conn
+
+    @contextmanager
+    def _transaction(self, begin: str, planner: str, timeout: float | None) -> Iterator[Connection]:
+        seconds = self.timeout if timeout is None else timeout
+        try:
+            with self.engine.connect() as conn, _deadline(conn, seconds if self.postgres else 0), conn.begin():
+                conn.exec_driver_sql(_LIMITS.format(int(seconds * 1000)) + planner if self.postgres else begin)
+                yield conn
+        except exc.TimeoutError:
+            raise DatabaseUnavailable("every database connection is busy") from None
+        except (exc.DBAPIError, psycopg.Error, sqlite3.Error) as error:
+            raise self._translate(getattr(error, "orig", error)) from None
+
+    def _translate(self, error: Any) -> LedgerError:
+        state = getattr(error, "sqlstate", None) or ""
+        said = str(error.diag.message_primary if state else error)
+        if state in ("40001", "40P01"):
+            return Conflict("two transactions got in each other's way")
+        # Bad data, a broken constraint, a size limit, or a user's trigger. A full disk is none of these.
+        if state[:2] in ("22", "23", "54", "P0"):
+            return Refused(state, said)
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
+            return Refused(getattr(error, "sqlite_errorname", "SQLITE_TOOBIG"), said)
+        if not state:
+            self.engine.dispose()  # the pool's other connections are as dead as this one
+        first_line = " ".join(said.partition("\n")[0].split())
+        return DatabaseUnavailable(f"the database at {self} is unavailable: {first_line}")
+
+
+def _url(settings: Settings) -> URL:
+    try:
+        url = make_url(settings.database_url.get_secret_value())
+        if "@" in (url.host or ""):
+            raise ValueError
+    except (exc.ArgumentError, ValueError):
+        raise LedgerError(
+            "ETL_LEDGER_DATABASE_URL: give postgresql://user:password@host:port/database,"
+            " with any @, / or : in the password percent-encoded"
+        ) from None
+    if url.get_backend_name() == "sqlite":
+        return url
+    url = url.set(drivername="postgresql+psycopg")
+    return url.update_query_dict({name: value for name, value in _LIBPQ.items() if name not in url.query})
+
+
+def _set_up_postgres(driver: psycopg.Connection, _: Any) -> None:
+    driver.adapters.register_loader("json", TextLoader)
+
+
+def _set_up_sqlite(driver: sqlite3.Connection, _: Any) -> None:
+    driver.execute("PRAGMA journal_mode = WAL")
+    driver.execute("PRAGMA secure_delete = ON")
+
+
+@contextmanager
+def _deadline(conn: Connection, seconds: float) -> Iterator[None]:
+    """Cut the connection if the transaction outlasts `seconds`.
+
+    A proxy that takes packets and answers none defeats both keepalives and statement_timeout.
+    """
+    if not seconds:
+        yield
+        return
+    driver: Any = conn.connection.driver_connection
+    with socket.socket(fileno=socket.dup(driver.fileno())) as line:
+
+        def cut() -> None:
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+        timer = threading.Timer(seconds + 1, cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+def create_private_file(path: Path) -> None:
+    """Rejected rows are personal data, and SQLite would make its file readable by all."""
+    try:
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    except OSError as error:
+        raise LedgerError(f"ETL_LEDGER_DATABASE_URL: cannot create {path}: {error.strerror}") from None

@@ -1,0 +1,82 @@
+"""Messages that could not be read, kept whole."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+
+from etl_ledger.events.validity import clean_text
+from etl_ledger.store import keys, sql
+from etl_ledger.store.batch import Letter
+from etl_ledger.store.tables import dead_letter_totals, dead_letters, dead_letters_seen
+
+MAX_DETAIL_LENGTH = 2000
+
+
+def _detail(text: str) -> str:
+    return clean_text(text[:MAX_DETAIL_LENGTH])
+
+
+def add(conn: Connection, letters: Sequence[Letter], received_at: datetime) -> int:
+    """Store those that have not been seen before, and say how many they were."""
+    # Time and bytes tell apart two messages at one offset, in a topic that was made again.
+    digests = [[keys.digest(m.topic, m.kafka_partition, m.kafka_offset, m.timestamp, m.value)] for m in letters]
+    new = [letters[i] for i in sql.append_new(conn, dead_letters_seen, ["digest"], digests, ["digest"])]
+    rows = [
+        {
+            **{name: getattr(letter, name) for name in ("topic", "kafka_partition", "kafka_offset")},
+            "key": letter.key,
+            "value": letter.value,
+            "headers": [(clean_text(n), v and base64.b64encode(v).decode()) for n, v in letter.headers],
+            "reason": letter.reason,
+            "detail": _detail(letter.detail),
+            "received_at": received_at,
+        }
+        for letter in new
+    ]
+    if rows:
+        conn.execute(dead_letters.insert(), rows)
+    reasons = Counter(letter.reason for letter in new)
+    _add_to_totals(conn, seen=reasons, waiting=reasons)
+    return len(new)
+
+
+def _add_to_totals(conn: Connection, seen: Counter[str], waiting: Counter[str]) -> None:
+    rows = [{"reason": reason, "seen": seen[reason], "waiting": count} for reason, count in waiting.items()]
+    sql.upsert(conn, dead_letter_totals, rows, add=["seen", "waiting"])
+
+
+def remove(conn: Connection, which: ColumnElement[bool]) -> int:
+    waiting: Counter[str] = Counter()
+    waiting.subtract(conn.execute(dead_letters.delete().where(which).returning(dead_letters.c.reason)).scalars())
+    _add_to_totals(conn, seen=Counter(), waiting=waiting)
+    return -waiting.total()
+
+
+def reword(conn: Connection, letter_id: int, reason: str, detail: str) -> None:
+    """A retry has failed, perhaps for another reason than before."""
+    this = dead_letters.c.id == letter_id
+    if was := conn.execute(select(dead_letters.c.reason).where(this).with_for_update()).scalar():
+        conn.execute(dead_letters.update().where(this).values(reason=reason, detail=_detail(detail)))
+        waiting = Counter({reason: 1})
+        waiting.subtract([was])
+        _add_to_totals(conn, seen=Counter(), waiting=waiting)
+
+
+def listing(
+    conn: Connection, *, reason: str | None = None, before: int | None = None, limit: int = 50
+) -> Sequence[Any]:
+    """Newest first, each with its `size` in place of its bytes. `before` is the last id of the previous page."""
+    c = dead_letters.c
+    columns = [column for column in c if column.name not in ("key", "value", "headers")]
+    query = select(*columns, func.length(c.value).label("size")).order_by(c.id.desc()).limit(limit)
+    if reason:
+        query = query.where(c.reason == reason)
+    return conn.execute(query.where(c.id < before) if before else query).all()
+
+
+def get(conn: Connection, letter_id: int) -> Row[Any] | None:
+    return conn.execute(select(dead_letters).where(dead_letters.c.id == letter_id)).first()

@@ -1,0 +1,81 @@
+"""What people decide: to acknowledge a failure, retire a job, or resolve or ignore a bad record."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from sqlalchemy import select
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.events.run_state import FAILURES
+from etl_ledger.events.validity import clean_text
+from etl_ledger.store import audit, sql
+from etl_ledger.store.bad_records import lock_datasets, state_of
+from etl_ledger.store.database import Database
+from etl_ledger.store.locked import save_rows
+from etl_ledger.store.tables import audit_log, bad_records, datasets, job_control, jobs
+
+Verdict = Literal["resolve", "ignore", "unignore"]
+
+
+def _need(note: str) -> str:
+    if not note.strip():
+        raise LedgerError("give a note that says why, for whoever looks next")
+    return clean_text(note.strip())
+
+
+def acknowledge(db: Database, job: str, run_id: str | None, note: str, actor: str) -> str:
+    """Clear the alerts of a run, by default the job's last, and keep its status. Gives the run's id."""
+    note = _need(note)
+    c = job_control.c
+    last_run = select(jobs.c.last_run).where(jobs.c.job == job).scalar_subquery()
+    with db.write() as conn:
+        query = select(c.id, c.run_id, c.status).where(c.job == job, c.run_id == run_id if run_id else c.id == last_run)
+        run = conn.execute(query.with_for_update()).first()
+        if run is None:
+            which = f"run {run_id!r}" if run_id else "run that has ended"
+            raise LedgerError(f"job {job!r} has no {which}; `etl-ledger runs` lists the runs")
+        # A run that succeeded may be over its reject limit, or out of balance.
+        if run.status not in (*FAILURES, "LOST", "SUCCEEDED"):
+            raise LedgerError(f"run {run.run_id!r} is {run.status}, and raises no alert to acknowledge")
+        values = {"acknowledged_at": datetime.now(UTC), "acknowledged_by": clean_text(actor), "acknowledged_note": note}
+        conn.execute(job_control.update().where(c.id == run.id).values(values))
+        audit.record(conn, actor, "acknowledge", note, job=job, run_id=run.run_id)
+    return str(run.run_id)
+
+
+def retire(db: Database, job: str, note: str | None, actor: str) -> None:
+    """Take a job out of the metrics until it reports again. Its rows stay."""
+    with db.write() as conn:
+        if not conn.execute(jobs.update().where(jobs.c.job == job).values(retired_at=datetime.now(UTC))).rowcount:
+            raise LedgerError(f"there is no job {job!r}; `etl-ledger runs` lists the runs of each")
+        audit.record(conn, actor, "retire", note, job=job)
+
+
+def decide_records(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, actor: str) -> int:
+    """Give one verdict on bad records, and say how many there were."""
+    note = _need(note)
+    c = bad_records.c
+    decided = 0
+    for part in sql.chunks(sorted(set(ids)), 2000):
+        with db.write() as conn:
+            these = sql.one_of(conn, c.id, part)
+            # A batch deletes and writes again the records that it changes, so read them under the lock.
+            names = conn.execute(select(c.job, c.dataset).where(these).distinct())
+            sets = lock_datasets(conn, [(job, dataset) for job, dataset in names])
+            query = select(c.id, c.job, c.dataset, c.state, c.last_seen_at, c.resolved_at).where(these)
+            rows = [dict(row) for row in conn.execute(query).mappings() if (row["job"], row["dataset"]) in sets]
+            for row in rows:
+                of_set = sets[row["job"], row["dataset"]]
+                of_set[row["state"]] -= 1
+                if verdict == "resolve":  # even where the job's clock is ahead of ours
+                    row["resolved_at"] = max(datetime.now(UTC), row["last_seen_at"] + timedelta(microseconds=1))
+                derived = state_of(row["last_seen_at"], row["resolved_at"], of_set["checked_through"])
+                row["state"] = "ignored" if verdict == "ignore" else derived
+                of_set[row["state"]] += 1
+            save_rows(conn, bad_records, rows, only=["state", "resolved_at"])
+            save_rows(conn, datasets, sets.values())
+            if entries := [audit.entry(actor, verdict, note, job=row["job"], record_id=row["id"]) for row in rows]:
+                conn.execute(audit_log.insert(), entries)
+            decided += len(rows)
+    return decided

@@ -1,0 +1,42 @@
+"""Digests that stand for keys and names. They are stored, so a change to one needs a migration."""
+
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+Key = Mapping[str, str | None]
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
+
+
+def digest(*parts: Any) -> bytes:
+    return blake2b(_canonical(parts), digest_size=16).digest()
+
+
+def _number(parts: Any) -> int:
+    return int.from_bytes(blake2b(_canonical(parts), digest_size=8).digest(), signed=True)
+
+
+def value_hash(values: Iterable[str | None]) -> int | None:
+    """Finds a key by its values alone, in any order; compare the key itself afterwards.
+
+    None for a key with no value, which identifies no row.
+    """
+    given = sorted(filter(None, values))
+    return _number(given) if given else None
+
+
+def record_id(job: str, dataset: str | None, key: Key) -> bytes:
+    """The same for any order of the key's columns."""
+    return digest(job, dataset or None, key)
+
+
+def dataset_id(job: str, dataset: str | None) -> int:
+    return _number((job, dataset or None))
+
+
+def erasure_id(key: Key, job: str | None) -> bytes:
+    """With no job, the erasure covers every job."""
+    return digest("erased", job, key)

@@ -1,0 +1,306 @@
+"""Every table. docs/tables.md says which columns users may rely on."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+from etl_ledger.events.model import COUNTS
+from etl_ledger.store.types import Json, JsonText, Name, Serial, Time
+
+metadata = MetaData(naming_convention={"pk": "%(table_name)s_pkey"})
+
+IDENTITY = ("job", "run_id", "occurred_at", "event_id")
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+def _key(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, primary_key=True, autoincrement=False) for name in names]
+
+
+def _totals(*names: str) -> list[Column[Any]]:
+    return [Column(name, BigInteger, nullable=False, server_default="0") for name in names]
+
+
+def _events(name: str, *parts: Any) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("id", Serial, primary_key=True),
+        *_required(Name, "event_id", "job", "run_id"),
+        *_optional(Name, "batch_id", "step"),
+        *_required(Time, "occurred_at", "received_at"),
+        *parts,
+        Index(f"{name}_identity", *IDENTITY, unique=True),
+        Index(f"{name}_time", "occurred_at"),
+        sqlite_autoincrement=True,
+    )
+
+
+def _outcome() -> list[Column[Any]]:
+    return [
+        Column("status", Name, nullable=False),
+        Column("status_code", BigInteger),
+        *_optional(Text, "message", "sql_state", "stack_trace"),
+        Column("attempts", Integer, nullable=False),
+        *_optional(Time, "started_at", "ended_at"),
+        *_optional(BigInteger, *COUNTS),
+        *_required(Time, "last_event_at"),
+        # Events before `settled_from` can no longer change the row, so they are not read again.
+        Column("settled_from", Time),
+        *_totals("starts"),
+    ]
+
+
+# Events, each stored once.
+
+rejects = _events(
+    "rejects",
+    *_optional(Name, "transformation", "dataset", "source", "source_position"),
+    Column("record_key", Json, nullable=False),
+    Column("record", JsonText),
+    Column("raw", LargeBinary),
+    Column("error_count", Integer, nullable=False),
+    Column("errors", Json, nullable=False),
+    Column("disposition", Name, nullable=False),
+    Column("truncated", Boolean, nullable=False),
+    Column("attributes", Json, nullable=False),
+    Column("original", LargeBinary),
+    Column("key_hash", BigInteger),  # keys.value_hash: a key may be too long for an index
+    Column("group_id", LargeBinary, nullable=False),  # see reject_causes
+    Index("rejects_key", "key_hash"),
+    Index("rejects_group", "group_id", "occurred_at"),
+)
+
+# RESOLVED events. They are not rejects, so `count(*)` on rejects must not see them.
+resolutions = _events(
+    "resolutions",
+    Column("dataset", Name),
+    Column("record_key", Json, nullable=False),
+    Column("key_hash", BigInteger),
+    Index("resolutions_key", "key_hash"),
+)
+
+job_events = _events(
+    "job_events",
+    Column("status", Name, nullable=False),
+    *_optional(Name, "parent_job", "parent_run_id", "owner", "checked_dataset"),
+    *_optional(BigInteger, "status_code", *COUNTS, "max_rejects"),
+    *_optional(Text, "message", "sql_state", "stack_trace", "log_url", "schedule"),
+    Column("silence_limit_seconds", Integer),
+    Column("max_reject_ratio", Double),
+    Column("attributes", Json, nullable=False),
+    Column("original", LargeBinary),
+    Index("job_events_step", "job", "run_id", "step", "occurred_at"),
+)
+
+# The few heartbeats that still count, for each step; the step "" is the run itself.
+heartbeats = Table(
+    "heartbeats", metadata, *_key(Name, "job", "run_id", "step"), Column("events", JsonText, nullable=False)
+)
+
+dead_letters = Table(
+    "dead_letters",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("topic", Name, nullable=False),
+    Column("kafka_partition", Integer, nullable=False),
+    Column("kafka_offset", BigInteger, nullable=False),
+    *_optional(LargeBinary, "key", "value"),
+    Column("headers", Json, nullable=False),  # [[name, base64 or null], …]
+    Column("reason", Name, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("received_at", Time, nullable=False),
+    Index("dead_letters_time", "received_at"),
+    Index("dead_letters_reason", "reason", "id"),
+    sqlite_autoincrement=True,
+)
+
+# A digest of every message that was ever a dead letter, so that a replay brings back none that was dealt with.
+dead_letters_seen = Table("dead_letters_seen", metadata, *_key(LargeBinary, "digest"))
+
+# Runs and jobs, derived from the events.
+
+job_control = Table(
+    "job_control",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_required(Name, "job", "run_id"),
+    *_optional(Name, "batch_id", "owner", "parent_job", "parent_run_id", "last_step"),
+    *_outcome(),
+    Column("log_url", Text),
+    *_totals("rejects_stored", "flagged_stored"),  # REJECTED and FLAGGED rows of the shown attempt
+    *_optional(Time, "attempt_since", "attempt_until"),  # the shown attempt's time; null is unbounded
+    *_required(Time, "first_event_at"),
+    *_optional(Time, "status_received_at", "lost_after", "succeeded_at", "acknowledged_at"),
+    *_optional(Text, "acknowledged_by", "acknowledged_note"),
+    Column("declared", Json, nullable=False),  # see declared.py
+    Column("ends_counted", Json, nullable=False),
+    *_totals("most_rows_read"),
+    Index("job_control_run", "job", "run_id", unique=True),
+    Index("job_control_job_time", "job", "last_event_at"),
+    Index("job_control_time", "last_event_at"),
+    Index("job_control_batch", "batch_id"),
+    Index("job_control_parent", "parent_job", "parent_run_id"),
+    Index(
+        "job_control_running",
+        "lost_after",
+        postgresql_where=text("status = 'RUNNING'"),
+        sqlite_where=text("status = 'RUNNING'"),
+    ),
+    sqlite_autoincrement=True,
+)
+
+job_steps = Table("job_steps", metadata, *_key(Name, "job", "run_id", "step"), *_outcome())
+
+jobs = Table(
+    "jobs",
+    metadata,
+    *_key(Name, "job"),
+    Column("owner", Name),
+    *_optional(Text, "schedule", "schedule_error"),
+    Column("max_reject_ratio", Double),
+    Column("max_rejects", BigInteger),
+    Column("declared", Json, nullable=False),
+    Column("last_run", BigInteger),  # job_control.id of the last run that ended or was lost, SKIPPED aside
+    *_optional(Time, "last_started_at", "due_at", "last_success_at", "last_failure_at", "first_ended_at"),
+    Column("retired_at", Time),
+    *_totals("rows_read", "runs_succeeded", "runs_failed", "runs_aborted", "runs_skipped", "runs_lost"),
+    Column("overflow", Boolean, nullable=False),  # past the cap on jobs in /metrics
+)
+
+# Totals. They outlive a purge. Each `id` is a digest of the columns that name the row, since some may be null.
+
+reject_counts = Table(
+    "reject_counts",
+    metadata,
+    *_key(LargeBinary, "id"),
+    *_required(Name, "job", "run_id"),
+    *_optional(Name, "step", "code"),
+    *_required(Name, "disposition"),
+    *_totals("rejects"),
+    Index("reject_counts_run", "job", "run_id"),
+)
+
+# A group is the rejects of a run that agree in all of these columns and have the same codes and fields.
+# It has a row for each of its errors, so `position = 0` counts each reject once. Any filter but the key
+# is answered from here first, and only then from rejects, through the index on group_id.
+reject_causes = Table(
+    "reject_causes",
+    metadata,
+    *_key(LargeBinary, "group_id"),
+    *_key(Integer, "position"),
+    *_required(Name, "job", "run_id"),
+    *_optional(Name, "step", "dataset", "source", "code", "field"),
+    *_required(Name, "disposition"),
+    *_totals("rejects"),
+    *_required(Time, "first_at", "last_at"),
+    Index("reject_causes_run", "job", "run_id"),
+    Index("reject_causes_time", "last_at"),
+)
+
+# The series of etl_rejects_total, after the caps.
+reject_series = Table(
+    "reject_series",
+    metadata,
+    *_key(Name, "job", "step", "code", "disposition"),
+    *_totals("rejects"),
+)
+
+job_codes = Table(
+    "job_codes",
+    metadata,
+    *_key(Name, "job", "code"),
+    *_required(Time, "first_seen_at"),
+    Index("job_codes_time", "first_seen_at"),
+)
+
+dead_letter_totals = Table("dead_letter_totals", metadata, *_key(Name, "reason"), *_totals("seen", "waiting"))
+
+# Bad records.
+
+datasets = Table(
+    "datasets",
+    metadata,
+    *_key(BigInteger, "id"),  # keys.dataset_id
+    *_required(Name, "job"),
+    Column("dataset", Name),
+    *_totals("open", "resolved", "ignored"),
+    *_optional(Time, "checked_through", "last_resolution_at"),
+)
+
+dataset_checks = Table(
+    "dataset_checks", metadata, *_key(Name, "job", "run_id", "dataset"), *_required(Time, "checked_from")
+)
+
+bad_records = Table(
+    "bad_records",
+    metadata,
+    *_key(LargeBinary, "id"),  # keys.record_id
+    Column("dataset_id", BigInteger, nullable=False),
+    *_required(Name, "job"),
+    *_optional(Name, "dataset", "source"),
+    Column("record_key", Json, nullable=False),
+    Column("state", Name, nullable=False),
+    Column("errors", Json, nullable=False),
+    *_required(Time, "first_seen_at", "last_seen_at"),
+    Column("times_seen", BigInteger, nullable=False),
+    *_required(Name, "last_run_id", "last_event_id"),  # with job and last_seen_at, the latest reject
+    Column("resolved_at", Time),  # the latest RESOLVED event or person's word
+    Index("bad_records_state", "dataset_id", "state", "last_seen_at"),
+)
+
+erasures = Table(
+    "erasures",
+    metadata,
+    *_key(LargeBinary, "id"),  # keys.erasure_id
+    *_required(Time, "erased_at"),
+    Index("erasures_time", "erased_at"),
+)
+
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_required(Time, "at"),
+    *_required(Name, "actor", "action"),
+    *_optional(Name, "job", "run_id"),
+    Column("record_id", LargeBinary),
+    Column("note", Text),
+    Index("audit_log_record", "record_id"),
+    sqlite_autoincrement=True,
+)
+
+# The service's own state.
+
+kafka_offsets = Table(
+    "kafka_offsets",
+    metadata,
+    *_key(Name, "topic"),
+    *_key(Integer, "kafka_partition"),
+    Column("topic_id", Name),
+    Column("next_offset", BigInteger),  # everything before it is stored; null until the partition is first read
+    Column("read_through", Time),  # everything that Kafka held at this time is stored
+    *_totals("expired"),
+    Column("expired_at", Time),
+)
+
+purges = Table("purges", metadata, *_key(Time, "cut_off"))
