@@ -1,0 +1,45 @@
+"""The `etl-ledger` command.
+
+Each module imports the database and web libraries inside its commands, so that those a job calls start fast.
+"""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from etl_ledger.cli import demo, flush, inspect, operate, publish, serve
+from etl_ledger.errors import LedgerError
+
+app = typer.Typer(
+    help="One rejects table, one control table and one set of alerts for every ETL job.",
+    epilog="Settings are ETL_LEDGER_* environment variables; `etl-ledger doctor` checks them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so rows and passwords
+)
+for module in (demo, serve, publish, flush, inspect, operate):
+    app.add_typer(module.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"etl-ledger {version('etl-ledger')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except LedgerError as error:
+        sys.exit(f"etl-ledger: {error}")

@@ -1,0 +1,43 @@
+"""serve, migrate and doctor."""
+
+import typer
+
+app = typer.Typer()
+_PANEL = "Run the service"
+
+
+@app.command(rich_help_panel=_PANEL)
+def serve() -> None:
+    """Store events from Kafka, and serve /metrics, the probes, the API and the console."""
+    from etl_ledger.cli import logs
+    from etl_ledger.cli.service import Service
+    from etl_ledger.settings import Settings
+
+    settings = Settings.load()
+    logs.set_up(settings.log_level)
+    service = Service(settings)
+    service.start()
+    service.wait()
+
+
+@app.command(rich_help_panel=_PANEL)
+def migrate() -> None:
+    """Bring the database's tables up to date. `serve` does this too."""
+    from etl_ledger.settings import Settings
+    from etl_ledger.store import schema
+    from etl_ledger.store.database import Database
+
+    db = Database(Settings.load())
+    print(f"Migrated {db}." if schema.migrate(db) else f"{db} is up to date.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def doctor() -> None:
+    """Check the settings, Kafka, the schema registry, the database and the spool. It changes nothing."""
+    from etl_ledger.cli.doctor import findings
+
+    failed = False
+    for verdict, subject, detail in findings():
+        print(f"{verdict:<5} {subject:<9} {detail}", flush=True)
+        failed |= verdict == "FAIL"
+    raise typer.Exit(int(failed))

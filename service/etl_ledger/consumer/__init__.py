@@ -1,0 +1,1 @@
+"""Poll, decode, store, commit."""

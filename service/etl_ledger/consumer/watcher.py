@@ -1,0 +1,93 @@
+"""The slow work beside the loop: topics, lag, the clock of what has been read, and lost runs."""
+
+import logging
+import threading
+import time
+from datetime import UTC, datetime
+
+from etl_ledger.errors import LedgerError, Unavailable
+from etl_ledger.kafka.cluster import Cluster, each_partition
+from etl_ledger.metrics.service import ServiceMetrics
+from etl_ledger.store import offsets, silence
+from etl_ledger.store.batch import Partition
+from etl_ledger.store.database import Database
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 2.0
+# While Kafka is out, jobs cannot report either. After a long outage the clock waits for their next heartbeat.
+LONG_OUTAGE_SECONDS = 60.0
+SETTLE_SECONDS = 120.0
+
+
+class Watcher:
+    def __init__(self, db: Database, cluster: Cluster, metrics: ServiceMetrics) -> None:
+        self._db, self._cluster, self._metrics = db, cluster, metrics
+        self._marks: dict[Partition, tuple[str | None, int, datetime]] = {}
+        self._stored: dict[Partition, int] = {}
+        self._warned: set[str] = set()
+        self._answered_at = time.monotonic()
+        self._settled_at = 0.0
+        self.topic_ids: dict[str, str | None] = {}
+        self.database_ready = False
+        self.problem: str | None = "starting"
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self.step()
+            except LedgerError as error:  # the loop reports the database's outages
+                log.debug("%s", error)
+            stop.wait(INTERVAL_SECONDS)
+
+    def step(self) -> None:
+        # Taken before asking, so that the ends cover all that was there by then.
+        moment = datetime.now(UTC)
+        try:
+            counts = self._ensure_topics()
+            ids = self.topic_ids = self._cluster.topic_ids(counts)
+            ends = self._cluster.ends(each_partition(counts))
+        except Unavailable as error:
+            if self.problem in (None, "starting"):
+                log.warning("%s; waiting", error)
+            self.problem = str(error)
+            self._metrics.kafka_up.set(0)
+            return
+        now = time.monotonic()
+        if self.problem and now - self._answered_at > LONG_OUTAGE_SECONDS:
+            self._settled_at = now + SETTLE_SECONDS
+        self._answered_at, self.problem = now, None
+        self._metrics.kafka_up.set(1)
+        try:
+            if self.database_ready:
+                self._keep_time(counts, {p: (ids[p[0]], end, moment) for p, end in ends.items()})
+        finally:  # with the database down, against the offsets that it last gave
+            for topic in counts:
+                behind = (end - self._stored.get(p, 0) for p, end in ends.items() if p[0] == topic)
+                self._metrics.lag.labels(topic).set(sum(max(0, count) for count in behind))
+
+    def _ensure_topics(self) -> dict[str, int]:
+        settings = self._db.settings
+        counts = self._cluster.partitions(settings.topics)
+        for topic in set(settings.topics) - counts.keys():
+            refusal = self._cluster.create(topic, settings.topic_partitions)
+            if refusal and topic not in self._warned:
+                self._warned.add(topic)
+                log.warning("waiting for the topic %s, which cannot be created from here: %s", topic, refusal)
+        return counts
+
+    def _keep_time(self, counts: dict[str, int], seen: dict[Partition, tuple[str | None, int, datetime]]) -> None:
+        # A mark is kept until it is reached: under a steady load the newest end never is.
+        waiting = {
+            p: mark for p, mark in self._marks.items() if p in seen and seen[p][:2] > mark[:2] and seen[p][0] == mark[0]
+        }
+        settled = time.monotonic() >= self._settled_at
+        with self._db.write() as conn:
+            if settled:
+                reached = offsets.mark_read(conn, seen)
+                reached |= offsets.mark_read(conn, {p: mark for p, mark in waiting.items() if p not in reached})
+                self._marks = seen | {p: mark for p, mark in waiting.items() if p not in reached}
+            offsets.forget_gone(conn, counts)
+            self._stored = {p: row.next_offset or 0 for p, row in offsets.stored(conn).items()}
+        for job, run_id in silence.mark_lost(self._db):
+            log.warning("run %r of job %r is LOST: it has been silent past its limit", run_id, job)

@@ -1,0 +1,1 @@
+"""Probes, the API and the console."""

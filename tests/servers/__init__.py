@@ -1,0 +1,1 @@
+"""Real servers for the tests, the benchmarks and `make stack`. They listen on loopback only."""

@@ -1,0 +1,169 @@
+"""Events, commands and a running service, as tests need them."""
+
+import itertools
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+from confluent_kafka import Producer
+from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import select
+
+from etl_ledger.events import avro
+from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.settings import Settings
+from etl_ledger.store import tables
+from etl_ledger.store.batch import Batch
+from etl_ledger.store.database import Database
+from etl_ledger.store.write import write
+from tests.servers.local import Missing, free_port, wait_for
+
+ROOT = Path(__file__).parents[1]
+COMMAND = str(Path(sys.executable).with_name("etl-ledger"))
+T0 = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1)
+
+_ids = itertools.count()
+
+
+@contextmanager
+def required():
+    """Skip a test whose server or tool this machine lacks, except in CI, where that is a failure."""
+    try:
+        yield
+    except Missing as missing:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(missing))
+
+
+def sample(name):
+    path = ROOT.parent / "shared/samples" / name
+    if not path.exists():
+        pytest.skip(f"the public sample {name} is not beside this checkout")
+    return path
+
+
+def at(seconds):
+    return T0 + timedelta(seconds=seconds)
+
+
+def _common(seconds):
+    return {"event_id": f"e{next(_ids)}", "occurred_at": at(seconds), "job": "orders", "run_id": "r1"}
+
+
+def status(word, seconds=0, **fields):
+    return JobStatus(**{**_common(seconds), "status": word, **fields})
+
+
+def reject(seconds=1, code="BAD", field=None, **fields):
+    errors = [{"code": code, "field": field, "message": "it is wrong"}]
+    return Reject(**{**_common(seconds), "errors": errors, **fields})
+
+
+def store(db, *events):
+    """Store events as one batch, without Kafka."""
+    return write(db, Batch.of(events))
+
+
+def rows(db, table, **where):
+    """A table's rows in primary key order."""
+    table = tables.metadata.tables[table]
+    with db.read() as conn:
+        return conn.execute(select(table).filter_by(**where).order_by(*table.primary_key)).all()
+
+
+def publish(*values, topic=None, **options):
+    """Send events, or any bytes, to this test's topics with a plain Kafka client."""
+    settings = Settings.load()
+    producer = Producer({"bootstrap.servers": settings.kafka, "enable.idempotence": True})
+    faults = []
+    for value in values:
+        own = settings.status_topic if isinstance(value, JobStatus) else settings.rejects_topic
+        body = avro.encode(value) if isinstance(value, Reject | JobStatus) else value
+        producer.produce(topic or own, body, on_delivery=lambda fault, _: faults.append(fault), **options)
+    assert producer.flush(60) == 0
+    assert not any(faults), faults
+
+
+def environment(**settings):
+    return os.environ | {f"ETL_LEDGER_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def cli(*arguments, code=0, input=None, cwd=None, **settings):
+    """Run the installed command, and check its exit code unless `code` is None. Keywords are settings."""
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)],
+        input=input,
+        cwd=cwd,
+        env=environment(**settings) | {"COLUMNS": "200"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert code is None or done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+class Metrics:
+    def __init__(self, text):
+        self.samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+
+    def all(self, name, **labels):
+        return [s for s in self.samples if s.name == name and labels.items() <= s.labels.items()]
+
+    def value(self, name, **labels):
+        """The sum of the matching series, or None if there is none."""
+        found = self.all(name, **labels)
+        return sum(s.value for s in found) if found else None
+
+
+class Service:
+    """One `etl-ledger serve` process, set up by the environment and by keywords."""
+
+    def __init__(self, folder, **settings):
+        port = settings.setdefault("http_port", free_port())
+        self.url = f"http://127.0.0.1:{port}"
+        self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False)
+        self.db = Database(Settings.load(**settings))
+        self.log = folder / f"serve-{port}.log"
+        with open(self.log, "ab") as log:
+            self.process = subprocess.Popen(
+                [COMMAND, "serve"], env=environment(**settings), cwd=folder, stdout=log, stderr=log
+            )
+
+    def probe(self, path):
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            return self.http.get(path).status_code
+        except httpx.TransportError:
+            return None
+
+    def wait_until_ready(self):
+        wait_for(lambda: self.probe("/readyz") == 200, 90, f"readiness; see {self.log}")
+        return self
+
+    def metrics(self):
+        return Metrics(self.http.get("/metrics").raise_for_status().text)
+
+    def wait_for_rows(self, table, count=1, **where):
+        """The matching rows, once there are at least `count`."""
+
+        def enough():
+            assert self.process.poll() is None, self.log.read_text()
+            found = rows(self.db, table, **where)
+            return len(found) >= count and found
+
+        return wait_for(enough, what=f"{count} rows in {table} with {where}; see {self.log}")
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.http.close()
+        self.db.close()
