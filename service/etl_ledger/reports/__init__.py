@@ -1,0 +1,1 @@
+"""Explanations, reports and exports, for the command line and the web."""

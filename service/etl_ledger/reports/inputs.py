@@ -1,0 +1,36 @@
+"""Times and keys as people type them, on the command line or in the console."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from etl_ledger.errors import LedgerError
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_time(text: str, zone: tzinfo | None = None) -> datetime:
+    """An age, or an ISO date or time. With no offset it is in `zone`, by default the local one."""
+    given = text.strip()
+    try:
+        if age := re.fullmatch(r"(\d+)([smhdw])", given):
+            moment = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        else:
+            moment = datetime.fromisoformat(given)
+            moment = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+        if 1000 <= moment.year <= 9000:  # leaves room for arithmetic
+            return moment
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise LedgerError(f"{text!r} is not a time; give an age such as 90m, 12h, 30d or 2w, or a date such as 2026-12-31")
+
+
+def parse_key(pairs: Iterable[str]) -> dict[str, str]:
+    key: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise LedgerError("give each part of a key as name=value, such as order_id=42")
+        if key.setdefault(name, value) != value:
+            raise LedgerError(f"the key names {name!r} twice; give one key at a time")
+    return key
