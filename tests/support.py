@@ -4,20 +4,22 @@ import itertools
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+import textwrap
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
-from etl_ledger.events import avro
+from etl_ledger.errors import Unavailable
+from etl_ledger.events import avro, wire
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.settings import Settings
-from etl_ledger.store import tables
+from etl_ledger.store import offsets, tables
 from etl_ledger.store.batch import Batch
 from etl_ledger.store.database import Database
 from etl_ledger.store.write import write
@@ -127,7 +129,7 @@ class Service:
         port = settings.setdefault("http_port", free_port())
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False)
-        self.db = Database(Settings.load(**settings))
+        self.db = Database(Settings.load(**{name: value for name, value in settings.items() if value}))
         self.log = folder / f"serve-{port}.log"
         with open(self.log, "ab") as log:
             self.process = subprocess.Popen(
@@ -158,6 +160,16 @@ class Service:
 
         return wait_for(enough, what=f"{count} rows in {table} with {where}; see {self.log}")
 
+    def wait_until_caught_up(self, timeout=60):
+        """Until all that Kafka holds now is stored."""
+        now = datetime.now(UTC)
+
+        def caught_up():
+            with suppress(Unavailable), self.db.read() as conn:
+                return (offsets.clock(conn, self.db.settings.topics) or now) > now
+
+        wait_for(caught_up, timeout, f"the service to catch up; see {self.log}")
+
     def stop(self):
         self.process.terminate()
         return self.process.wait(60)
@@ -167,3 +179,31 @@ class Service:
         self.process.wait()
         self.http.close()
         self.db.close()
+
+
+def published(settings=None):
+    """Every event on this test's topics, by time, as a plain Kafka client reads them."""
+    settings = settings or Settings.load()
+    consumer = Consumer({"bootstrap.servers": settings.kafka, "group.id": "reader", "enable.auto.commit": False})
+    with closing(consumer):
+        known = consumer.list_topics(timeout=30).topics
+        ours = [name for name in settings.topics if name in known]
+        partitions = [TopicPartition(name, number, 0) for name in ours for number in known[name].partitions]
+        total = sum(consumer.get_watermark_offsets(partition, timeout=30)[1] for partition in partitions)
+        consumer.assign(partitions)
+        messages = consumer.consume(total, 60) if total else []
+    assert len(messages) == total
+    events = [wire.decode(message.value(), Reject, datetime.now(UTC))[0][0] for message in messages]
+    return sorted({event.event_id: event for event in events}.values(), key=lambda event: event.occurred_at)
+
+
+def python(script, code=0, **settings):
+    """Run a job in a process of its own."""
+    command = [sys.executable, "-c", f"from etl_ledger import Ledger\n{textwrap.dedent(script)}"]
+    done = subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=120)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def only(kind, events):
+    return [event for event in events if isinstance(event, kind)]

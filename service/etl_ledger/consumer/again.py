@@ -65,9 +65,7 @@ def retry_letters(db: Database, ids: Iterable[int], actor: str) -> Iterator[tupl
     decoder = Decoder(db.settings)
     for letter_id in ids:
         with db.read() as conn:
-            letter = dead_letters.get(conn, letter_id)
-        if letter is None:
-            raise LedgerError(f"there is no dead letter {letter_id}; `etl-ledger dead-letters` lists them")
+            letter = dead_letters.require(conn, letter_id)
         if letter.topic not in db.settings.topics:
             raise LedgerError(f"dead letter {letter_id} is from {letter.topic}; use the service's topic settings")
         events, fault = decoder.decode(letter.topic, letter.value, datetime.now(UTC))

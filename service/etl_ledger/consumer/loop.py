@@ -96,7 +96,14 @@ class Loop:
             self._start_write()
             self._finish_write(None)
 
+    @property
+    def joined(self) -> bool:
+        return self._reader.joined
+
     def _notice_new_topics(self) -> None:
+        # Not before the watcher has made the topics, or the group would not see them until its next refresh.
+        if not self._reader.subscribed and self.watcher.problem is None:
+            self._reader.subscribe(self._db.settings.topics)
         seen, read = self.watcher.topic_ids, self._reader.topic_ids
         stale = {topic for topic in read if topic in seen and seen[topic] != read[topic]}
         if stale:

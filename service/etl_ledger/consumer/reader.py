@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 DEFAULTS = {
     "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 20_000,
-    "topic.metadata.refresh.interval.ms": 10_000,
+    "topic.metadata.refresh.interval.ms": 5000,
     "reconnect.backoff.max.ms": 2000,
     # librdkafka would hold 64 MB and fetch 50 more. With so short a queue it must refill it promptly.
     "queued.max.messages.kbytes": 6144,
@@ -56,9 +56,11 @@ class Reader:
         self.positions: dict[Partition, int] = {}  # of the placed partitions: the next offset to read
         self.topic_ids: dict[str, str | None] = {}
         self.unplaced: set[Partition] = set()
-        self._consumer.subscribe(
-            settings.topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
-        )
+        self.subscribed = self.joined = False
+
+    def subscribe(self, topics: list[str]) -> None:
+        self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke)
+        self.subscribed = True
 
     def _on_assign(self, consumer: Any, assigned: list[TopicPartition]) -> None:
         # Any offset but the group's will do until it is placed; with the group's it could not seek at once.
@@ -68,6 +70,7 @@ class Reader:
         except KafkaException:  # the user has chosen an eager strategy
             consumer.assign(parked)
         consumer.pause(parked)
+        self.joined = True
         self.unplaced.update((p.topic, p.partition) for p in assigned)
 
     def _on_revoke(self, _: Any, revoked: list[TopicPartition]) -> None:

@@ -69,11 +69,14 @@ class Watcher:
     def _ensure_topics(self) -> dict[str, int]:
         settings = self._db.settings
         counts = self._cluster.partitions(settings.topics)
-        for topic in set(settings.topics) - counts.keys():
+        for topic in (missing := set(settings.topics) - counts.keys()):
             refusal = self._cluster.create(topic, settings.topic_partitions)
             if refusal and topic not in self._warned:
                 self._warned.add(topic)
                 log.warning("waiting for the topic %s, which cannot be created from here: %s", topic, refusal)
+        if missing - self._warned:
+            time.sleep(0.3)  # a new topic takes a moment to reach the brokers
+            counts = self._cluster.partitions(settings.topics)
         return counts
 
     def _keep_time(self, counts: dict[str, int], seen: dict[Partition, tuple[str | None, int, datetime]]) -> None:

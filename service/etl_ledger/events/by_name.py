@@ -151,7 +151,7 @@ def build(kind: Kind, given: Mapping[str, Any], *, strict: bool, sent: bytes | N
             unknown[name] = value
         elif value is not None and not (name in _TYPED and value in ("", b"")):
             try:
-                fields[name] = _TYPED.get(name, _name)(value)
+                fields[name] = _TYPED[name](value) if name in _TYPED else _name(value)
             except ValueError as error:
                 raise InvalidEvent("invalid", f"{name} {error}") from None
             except (OverflowError, RecursionError):

@@ -1,13 +1,15 @@
 """Cut an event down to what Kafka takes. A reject loses its row's values first, its key and errors last."""
 
+import json
 from collections.abc import Callable
 from hashlib import sha256
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from etl_ledger.events.avro import encode
 from etl_ledger.events.model import Event, JobStatus, Reject
+from etl_ledger.events.validity import cleaned
 
 # Under the default limits of the broker (1,048,588) and of librdkafka (1,000,000), with room for framing.
 MAX_MESSAGE_BYTES = 980_000
@@ -78,9 +80,20 @@ def _status(event: JobStatus, most: int) -> JobStatus:
     return replace(event, **texts, attributes=_attributes(event, most))
 
 
+def _without_surrogates(event: Event) -> Event:
+    """UTF-8 cannot hold a lone surrogate. A field that has one is also kept, escaped, among the attributes."""
+    changed = {name: value for name, value in asdict(event).items() if cleaned(value) != value}
+    event = replace(event, **cleaned(changed))
+    kept = {f"original_{name}": json.dumps(value) for name, value in changed.items()}
+    return replace(event, attributes=event.attributes | kept)
+
+
 def encode_within(event: Event, limit: int = MAX_MESSAGE_BYTES) -> bytes:
     """The event's single-object encoding, cut as little as will do. It is over `limit` only if that is tiny."""
-    value = encode(event)
+    try:
+        value = encode(event)
+    except UnicodeEncodeError:
+        value = encode(event := _without_surrogates(event))
     if len(value) <= limit:
         return value
     cuts: list[Callable[..., Event]] = [_status]

@@ -4,10 +4,12 @@ import base64
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -15,7 +17,13 @@ import msgspec
 _AS_THEY_ARE = {str, int, bool, type(None), date, bytes}
 _MISSING = ("NAType", "NaTType")  # pandas's, known by name since pandas is no dependency
 
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.Encoder().encode
+
+
+@lru_cache(maxsize=4096)
+def fold(name: Any) -> str:
+    """A column's name without its letter case and separators: errorCodes, ERROR_CODES and "Error Codes" are one."""
+    return re.sub(r"[\W_]", "", str(name).casefold()) or str(name)
 
 
 def columns_of(row: Any) -> Mapping[Any, Any] | None:
@@ -40,7 +48,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else json.dumps(value)
     if isinstance(value, Decimal):
-        return value if value.is_finite() else str(value)
+        return msgspec.Raw(str(value)) if value.is_finite() else str(value)
     if kind.__name__ in _MISSING:
         return None
     if isinstance(value, datetime | date | time):
@@ -49,8 +57,6 @@ def _plain(value: Any) -> Any:
         return _plain(value.value)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    if isinstance(value, msgspec.Raw):
-        return value
     if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
         return {str(name): _plain(item) for name, item in (columns_of(value) or {}).items()}
     if isinstance(value, list | tuple | set | frozenset):
@@ -79,7 +85,7 @@ def as_text(value: Any) -> str | None:
     """A key's value as text, the same however the job happened to hold it: pandas turns 42 into 42.0."""
     if value is None or type(value) is str:
         return value
-    if type(value) is int:
+    if type(value) is int or isinstance(value, Decimal):
         return str(value)
     if isinstance(value, float) and math.isnan(value):
         return None

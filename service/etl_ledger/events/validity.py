@@ -56,13 +56,13 @@ def clean_text(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text.replace("\0", "\u2400"))
 
 
-def _cleaned(value: Any) -> Any:
+def cleaned(value: Any) -> Any:
     if isinstance(value, str):
         return clean_text(value)
     if isinstance(value, dict):
-        return {clean_text(name): _cleaned(item) for name, item in value.items()}
+        return {clean_text(name): cleaned(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_cleaned(item) for item in value]
+        return [cleaned(item) for item in value]
     return value
 
 
@@ -91,8 +91,8 @@ def make_storable(event: Event, sent: bytes) -> Event:
         _mend_record(event, event.record, sent)
     if suspect:
         for name, value in asdict(event).items():
-            if (cleaned := _cleaned(value)) != value:
-                setattr(event, name, cleaned)
+            if (clean := cleaned(value)) != value:
+                setattr(event, name, clean)
                 event.original = sent
     event.step = event.step or None
     return event

@@ -41,6 +41,15 @@ def redactor_for(settings: ProducerSettings, columns: str | Iterable[str]) -> Re
     return Redactor(names, secret.get_secret_value() if secret else None) if names else None
 
 
+def check_schedule(job: str, schedule: str | None) -> None:
+    """A bad schedule costs the job its lateness alert, not its run, so this only warns."""
+    try:
+        if schedule:
+            next_start(schedule, datetime.now(UTC))
+    except ValueError as error:
+        log.warning("etl-ledger: job %r will not be watched for lateness: %s", job, error)
+
+
 class Ledger:
     """Reports runs to Kafka. Settings come from ETL_LEDGER_* variables, and keywords override them."""
 
@@ -71,11 +80,7 @@ class Ledger:
         name, joined_run_id, enclosing = place(self.settings, job, run_id)
         if parent:
             joined_run_id = None
-        if schedule:
-            try:
-                next_start(schedule, datetime.now(UTC))
-            except ValueError as error:
-                log.warning("etl-ledger: job %r will not be watched for lateness: %s", name, error)
+        check_schedule(name, schedule)
         parent_job, parent_run_id = parent or enclosing or (None, None)
         declared = {
             "parent_job": parent_job,

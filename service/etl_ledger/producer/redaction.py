@@ -10,16 +10,13 @@ from typing import Any
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import rows
 from etl_ledger.events.model import Reject
+from etl_ledger.events.rows import fold
 
 REDACTED = "[redacted]"
 # A value this short is looked for only as a word of its own, or it would blot out half of every message.
 _SHORT = 4
 _REMEMBERED = 5000
 _MAX_DEPTH = 6
-
-
-def _fold(name: Any) -> str:
-    return str(name).strip().casefold()
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -57,15 +54,15 @@ def hashed(value: str, secret: str) -> str:
 
 
 class Redactor:
-    """Columns are matched in any letter case and at any depth."""
+    """Columns are matched in any letter case, with any separators, and at any depth."""
 
     def __init__(self, columns: Iterable[str], secret: str | None) -> None:
-        self.columns = frozenset(map(_fold, columns))
+        self.columns = frozenset(map(fold, columns))
         self._secret = secret
         self._recent: deque[str] = deque(maxlen=_REMEMBERED)
 
     def check_key(self, names: Iterable[str]) -> None:
-        if not self._secret and (name := next((n for n in names if _fold(n) in self.columns), None)):
+        if not self._secret and (name := next((n for n in names if fold(n) in self.columns), None)):
             raise LedgerError(
                 f"the key column {name!r} is redacted, so it is sent as a keyed hash:"
                 " set ETL_LEDGER_REDACT_SECRET to a long random text, and keep it the same from run to run"
@@ -76,24 +73,24 @@ class Redactor:
         secrets: set[str] = set()
         if columns is not None:
             masked = self._mask(columns, secrets)
-        elif event.raw:  # with no columns to go by, any part of it may be a secret
-            line = event.raw[:100_000].decode(errors="replace")
-            secrets = {part.strip() for part in re.split(r"""[,;|\t\r\n"'\[\]{}:]""", line)} - {""}
+        # With no columns to go by, any part of the raw bytes may be a secret.
+        line = (event.raw or b"")[:100_000].decode(errors="replace")
+        parts = {part.strip() for part in re.split(r"""[,;|\t\r\n"'\[\]{}:]""", line)} - {""}
         self.check_key(event.key)
         for name, value in event.key.items():
-            if value and _fold(name) in self.columns:
+            if value and fold(name) in self.columns:
                 secrets |= spellings(value)
                 event.key[name] = hashed(value, self._secret or "")
         if columns is not None:
             event.record = rows.to_json(_scrub_copies(masked, secrets))
         event.raw = None
         for error in event.errors:
-            error["message"] = error["message"] and scrub(error["message"], secrets)
+            error["message"] = error["message"] and scrub(error["message"], secrets | parts)
         event.attributes = {
-            name: REDACTED if _fold(name) in self.columns else scrub(text, secrets, _SHORT)
+            name: REDACTED if fold(name) in self.columns else scrub(text, secrets, _SHORT)
             for name, text in event.attributes.items()
         }
-        self._recent.extend(secret[:1000] for secret in secrets if columns is not None and len(secret) >= _SHORT)
+        self._recent.extend(secret[:1000] for secret in secrets if len(secret) >= _SHORT)
 
     def _mask(self, value: Any, secrets: set[str]) -> Any:
         if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
@@ -104,7 +101,7 @@ class Redactor:
         masked = {}
         for name, item in (rows.columns_of(value) or {}).items():
             # csv.DictReader puts a ragged line's extra values under None, and any of them may be the secret.
-            if item is not None and (name is None or _fold(name) in self.columns):
+            if item is not None and (name is None or fold(name) in self.columns):
                 secrets |= spellings(item)
                 item = REDACTED
             masked[name] = self._mask(item, secrets)
@@ -136,7 +133,7 @@ class Redactor:
             # Near the top first, so that a large list cannot use up the search before the row in hand is seen.
             others = []
             for name, item in items:
-                if isinstance(name, str) and _fold(name) in self.columns:
+                if isinstance(name, str) and fold(name) in self.columns:
                     secrets |= spellings(item.to_list() if hasattr(item, "to_list") else item)
                 else:
                     others.append(item)

@@ -16,7 +16,7 @@ from typing import Any, Self
 from etl_ledger.events import rows
 from etl_ledger.events.fit import encode_within, middle_cut
 from etl_ledger.events.model import Disposition, Event, JobStatus, Reject, Status
-from etl_ledger.events.validity import MAX_COUNT, check, make_storable
+from etl_ledger.events.validity import MAX_COUNT, check
 from etl_ledger.producer import failure, rejects, signals
 from etl_ledger.producer.publisher import publisher_for
 from etl_ledger.producer.redaction import Redactor, scrub
@@ -134,6 +134,12 @@ class _Scope:
         for name, (text, most) in texts.items():
             self._end[name] = text and middle_cut(scrub(failure.without_sql_values(str(text)), secrets_), most)
 
+    @property
+    def status(self) -> str:
+        """How it would end if its block ended now without raising."""
+        failed_step = self.name is None and "FAILED" in self.run.step_statuses.values()
+        return "FAILED" if failed_step and self._end["status"] == "SUCCEEDED" else str(self._end["status"])
+
     def _ending(self, error: BaseException | None) -> dict[str, Any]:
         if isinstance(error, SystemExit) and signals.terminated.is_set():
             return {"status": "ABORTED", "message": "stopped by SIGTERM", "status_code": 143}
@@ -170,7 +176,9 @@ class Step(_Scope):
         if os.getpid() == self._pid:
             self.run._collect()
             totals = self._totals(self.run._rejected[self.name] - self._rejected_before)
-            self.run._send(self.run._status(step=self.name, **self._ending(error), **totals))
+            end = self._ending(error)
+            self.run.step_statuses[self.name] = end["status"]
+            self.run._send(self.run._status(step=self.name, **end, **totals))
 
 
 class Run(_Scope):
@@ -193,7 +201,10 @@ class Run(_Scope):
         self._settings, self._redactor, self._joined = settings, redactor, joined
         self._declared = declared | {"attributes": _texts(declared.get("attributes") or {})}
         self._heartbeat_seconds = heartbeat_seconds
+        # Other processes report into this run too, so saying "no rejects" here would overwrite their count.
+        self.shared = joined
         self._rejected: Counter[str | None] = Counter()
+        self.step_statuses: dict[str | None, str] = {}  # how each step last ended
         self._relay: Relay | None = None
         self._parent: Run | None = None
         self._over = threading.Event()
@@ -256,7 +267,7 @@ class Run(_Scope):
     def _report(self, status: Status, **fields: Any) -> JobStatus:
         """A status of the run itself. Each repeats the declarations, so that any one of them is enough."""
         rejected = sum(self._rejected.copy().values())
-        silent = self._joined and not rejected and not self._counts  # or it would overwrite another part's count
+        silent = self.shared and not rejected and not self._counts
         return self._status(status, **self._declared, **self._totals(None if silent else rejected), **fields)
 
     def _beat(self) -> None:
@@ -275,14 +286,7 @@ class Run(_Scope):
         self._send(event)
 
     def _send(self, event: Event, counted: bool = False) -> None:
-        try:
-            value = encode_within(event, self._publisher.max_bytes)
-        except UnicodeEncodeError:  # a lone surrogate, which UTF-8 cannot hold
-            record = getattr(event, "record", None)
-            make_storable(event, b"")
-            if isinstance(event, Reject):
-                event.record = record
-            value = encode_within(event, self._publisher.max_bytes)
+        value = encode_within(event, self._publisher.max_bytes)
         if counted:
             with self._lock:
                 self._rejected[event.step] += 1

@@ -8,9 +8,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
+from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
-from etl_ledger.store import keys, sql
+from etl_ledger.store import audit, keys, sql
 from etl_ledger.store.batch import Letter
+from etl_ledger.store.database import Database
 from etl_ledger.store.tables import dead_letter_totals, dead_letters, dead_letters_seen
 
 MAX_DETAIL_LENGTH = 2000
@@ -56,6 +58,13 @@ def remove(conn: Connection, which: ColumnElement[bool]) -> int:
     return -waiting.total()
 
 
+def discard(db: Database, ids: Sequence[int], actor: str) -> int:
+    with db.write() as conn:
+        count = remove(conn, sql.one_of(conn, dead_letters.c.id, ids))
+        audit.record(conn, actor, "discard", f"dead letters {', '.join(map(str, ids))}")
+    return count
+
+
 def reword(conn: Connection, letter_id: int, reason: str, detail: str) -> None:
     """A retry has failed, perhaps for another reason than before."""
     this = dead_letters.c.id == letter_id
@@ -80,3 +89,9 @@ def listing(
 
 def get(conn: Connection, letter_id: int) -> Row[Any] | None:
     return conn.execute(select(dead_letters).where(dead_letters.c.id == letter_id)).first()
+
+
+def require(conn: Connection, letter_id: int) -> Row[Any]:
+    if letter := get(conn, letter_id):
+        return letter
+    raise LedgerError(f"there is no dead letter {letter_id}; `etl-ledger dead-letters` lists them")

@@ -22,4 +22,6 @@ class Probes:
     def readiness(self) -> str | None:
         if self._loop.watcher.problem:
             return "waiting for Kafka; see the log"
+        if not self._loop.joined:
+            return "waiting for the topics, or to join the consumer group; see the log"
         return "not storing events just now; see the log" if self._loop.problem else self.liveness()

@@ -1,0 +1,84 @@
+"""replay, purge, erase and retire."""
+
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from etl_ledger.cli import common, letters
+from etl_ledger.cli.opening import open_ledger
+from etl_ledger.errors import LedgerError
+
+app = typer.Typer()
+_PANEL = "Operate"
+app.add_typer(letters.app, name="dead-letters", rich_help_panel=_PANEL)
+
+Yes = Annotated[bool, Option("--yes", help="Do it. Without this it only says what it would do.")]
+
+
+def _said(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "nothing"
+
+
+@app.command(rich_help_panel=_PANEL)
+def replay(since: Annotated[str, Option(help="An age such as 12h or 3d, or a time: when Kafka got them.")]) -> None:
+    """Read Kafka again from a time. What is stored already is not stored or counted twice."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from etl_ledger.consumer import again
+
+    start, db = common.parse_time(since), open_ledger()
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Reading", total=None)
+        outcomes = again.replay(db, start, lambda done, total: bar.update(task, completed=done, total=total))
+    print(f"Read again: {_said(outcomes)}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def purge(
+    older_than: Annotated[str, Option(help="An age such as 90d, or a date.")],
+    yes: Yes = False,
+) -> None:
+    """Delete rejects, events and dead letters by age. Runs and counts stay."""
+    from etl_ledger.store import purge as retention
+
+    before = common.parse_time(older_than)
+    if before > datetime.now(UTC) + timedelta(seconds=1):
+        raise LedgerError("--older-than is in the future, so new events would be dropped as expired; give an age")
+    db = open_ledger()
+    when = f"from before {before.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    if yes:
+        print(f"Deleted {_said(retention.purge(db, before))} {when}.")
+    else:
+        print(f"Would delete {_said(retention.count_old(db, before))} {when}. Add --yes to do it.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def erase(
+    key: Annotated[list[str], Option(help="column=value; repeat for each column of the key.")],
+    job: Annotated[str | None, Option(help="Only in this job; in all if unsaid.")] = None,
+    yes: Yes = False,
+) -> None:
+    """Blank one key's data wherever it is stored. Events keep their identity, and counts stay."""
+    from etl_ledger.store import erasure
+
+    found = erasure.erase(open_ledger(), common.parse_key(key), job, common.actor(), dry_run=not yes)
+    if yes:
+        print(f"Erased it from {_said(found)}. Kafka and backups hold it until their retention ends.")
+    else:
+        print(f"Would erase it from {_said(found)}. Add --yes to do it.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def retire(
+    job: Annotated[str, Argument(help="The job's name.")],
+    note: Annotated[str | None, Option(help="Why, for the audit trail.")] = None,
+) -> None:
+    """Take a job out of the metrics and alerts. It comes back if it reports again."""
+    from etl_ledger.store import decisions
+
+    decisions.retire(open_ledger(), job, note, common.actor())
+    print(f"Retired {common.plain(job)}. Its runs and rejects stay.")

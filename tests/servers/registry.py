@@ -1,0 +1,56 @@
+"""A stand-in for a schema registry, as far as confluent-kafka's client asks: no real one can be installed."""
+
+import base64
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class RegistryStandIn(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://reader:p%40ss@127.0.0.1:{self.server_port}"
+        self.schemas = {}  # by id
+        self.outage = None  # the HTTP status to answer everything with
+        self.refused = 0
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        sent = json.loads(self.rfile.read(int(self.headers.get("content-length") or 0)) or "{}")
+        status, answer = self._answer(self.path.partition("?")[0].strip("/").split("/"), sent.get("schema"))
+        body = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("content-length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def _answer(self, path, schema):
+        schemas = self.server.schemas
+        if self.server.outage:
+            self.server.refused += 1
+            return self.server.outage, {"error_code": self.server.outage, "message": "out"}
+        if self.headers.get("authorization") != "Basic " + base64.b64encode(b"reader:p@ss").decode():
+            return 401, {"error_code": 401, "message": "who?"}
+        known = next((number for number, text in schemas.items() if text == schema), None)
+        match path:
+            case ["subjects"]:
+                return 200, []
+            case ["subjects", _, "versions"]:
+                schemas[number := known or len(schemas) + 1] = schema
+                return 200, {"id": number}
+            case ["subjects", subject] if known:
+                return 200, {"subject": subject, "id": known, "version": 1, "schema": schema}
+            case ["schemas", "ids", number] if int(number) in schemas:
+                return 200, {"schema": schemas[int(number)]}
+        return 404, {"error_code": 40403, "message": "Schema not found"}

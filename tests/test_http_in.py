@@ -1,0 +1,148 @@
+"""The HTTP ways in, and OpenLineage over both of its transports."""
+
+import gzip
+import json
+import socket
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+from openlineage.client import OpenLineageClient
+from openlineage.client.event_v2 import InputDataset, Job, JobEvent, OutputDataset, Run, RunEvent, RunState
+from openlineage.client.facet_v2 import (
+    error_message_run,
+    input_statistics_input_dataset,
+    output_statistics_output_dataset,
+    ownership_job,
+    parent_run,
+    tags_job,
+)
+from openlineage.client.transport.http import HttpCompression, HttpConfig, HttpTransport
+from openlineage.client.transport.kafka import KafkaConfig, KafkaTransport
+
+from etl_ledger.adapters import openlineage
+from etl_ledger.web.ingest import MAX_BODY_BYTES
+from tests.servers.local import wait_for
+from tests.support import T0, at, publish, published, rows, sample
+
+RUN = {"job": "j", "run_id": "r"}
+
+
+def test_an_object_an_array_and_json_lines_are_taken_and_a_resend_adds_nothing(service):
+    one = RUN | {"event_id": "1", "occurred_at": T0.isoformat(), "code": "C", "record": {"z": 1, "a": "\ud800"}}
+    bodies = [json.dumps(one), json.dumps([one, RUN]), f"{json.dumps(one)}\r\n\r\n{json.dumps(RUN)}\n"]
+    answers = [service.http.post("/api/v1/rejects", content=body).json()["accepted"] for body in bodies]
+    assert answers == [1, 2, 2]
+    zipped = gzip.compress(json.dumps(RUN | {"status": "failed"}).encode())
+    assert service.http.post("/api/v1/job-status", content=zipped, headers={"content-encoding": "gzip"}).is_success
+    service.wait_for_rows("job_control", status="FAILED", rejects_stored=3)
+    service.wait_until_caught_up()
+    assert len(rows(service.db, "rejects")) == 3
+    assert rows(service.db, "rejects", event_id="1")[0].record == '{"z": 1, "a": "\\ufffd"}'
+
+
+def test_a_refusal_names_the_item_and_field_and_publishes_nothing(service):
+    gzipped = {"content-encoding": "gzip"}
+    cases = [
+        (json.dumps([RUN, RUN | {"event_id": "1"}]), {}, 422, "item 2: occurred_at is missing"),
+        (json.dumps(RUN | {"error_count": "many"}), {}, 422, "item 1: error_count must be a whole number"),
+        (json.dumps(RUN | {"\ud800": 1}), {}, 422, "is not a field of Reject"),
+        (json.dumps(RUN) + "\n{", {}, 400, "item 2: not a JSON object"),
+        ("", {}, 400, "empty"),
+        (b" " * (MAX_BODY_BYTES + 1), {}, 413, "send it in parts"),
+        (gzip.compress(b" " * (MAX_BODY_BYTES + 1)), gzipped, 413, "send it in parts"),
+        (b"plain", gzipped, 400, "gzip"),
+    ]
+    for body, headers, status, said in cases:
+        answer = service.http.post("/api/v1/rejects", content=body, headers=headers)
+        assert (answer.status_code, said in answer.json()["detail"]) == (status, True), answer.text
+    assert published() == []
+    described = service.http.get("/openapi.json").json()["paths"]["/api/v1/job-status"]["post"]
+    assert "rows_read" in json.dumps(described["requestBody"])
+
+
+def test_it_answers_503_when_kafka_has_not_acknowledged(start_service):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        service = start_service(ready=False, kafka=f"127.0.0.1:{silent.getsockname()[1]}")
+        wait_for(lambda: service.probe("/healthz") == 200)
+        assert service.http.post("/api/v1/rejects", json=RUN).status_code == 503
+        assert service.probe("/readyz") == 503
+
+
+def test_the_ingest_token_publishes_and_reads_nothing(start_service):
+    service = start_service(token="reader-" * 5, ingest_token="writer-" * 5)
+    writer = {"authorization": "Bearer " + "writer-" * 5}
+    assert service.http.post("/api/v1/rejects", json=RUN).status_code == 401
+    assert service.http.post("/api/v1/rejects", json=RUN, headers=writer).status_code == 200
+    assert service.http.get("/api/v1/rejects", headers=writer).status_code in (401, 403)
+
+
+@pytest.fixture
+def lineage(start_service, topics):
+    topic = f"{topics.group}.lineage"
+    return start_service(openlineage_topics=topic), topic
+
+
+@pytest.mark.parametrize("way", ["http", "kafka"])
+def test_the_openlineage_client_reports_with_configuration_alone(lineage, topics, way):
+    service, topic = lineage
+    client = OpenLineageClient(
+        transport=HttpTransport(HttpConfig(url=service.url, compression=HttpCompression.GZIP))
+        if way == "http"
+        else KafkaTransport(KafkaConfig({"bootstrap.servers": topics.kafka}, topic))
+    )
+    run_id, parent_id = str(uuid.uuid4()), str(uuid.uuid4())
+    tags = [tags_job.TagsJobFacetFields(*pair) for pair in [("max_rejects", "7"), ("max_reject_ratio", "lots")]]
+    owners = ownership_job.OwnershipJobFacet([ownership_job.Owner("sales")])
+    job = Job("air", "dag.task", {"ownership": owners, "tags": tags_job.TagsJobFacet(tags)})
+    facets = {
+        "parent": parent_run.ParentRunFacet(parent_run.Run(parent_id), parent_run.Job("air", "dag")),
+        "errorMessage": error_message_run.ErrorMessageRunFacet("boom", "python", "Traceback"),
+    }
+    read = {"inputStatistics": input_statistics_input_dataset.InputStatisticsInputDatasetFacet(rowCount=9)}
+    written = {"outputStatistics": output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=4)}
+    failure = RunEvent(
+        eventType=RunState.FAIL,
+        eventTime=at(5).isoformat(),
+        run=Run(run_id, facets),
+        job=job,
+        inputs=[InputDataset("db", "in", inputFacets=read)],
+        outputs=[OutputDataset("db", "out", outputFacets=written)],
+    )
+    start = RunEvent(eventType=RunState.START, eventTime=at(0).isoformat(), run=Run(run_id), job=job)
+    for event in (start, failure, failure, JobEvent(eventTime=at(0).isoformat(), job=job)):
+        client.emit(event)
+    service.wait_until_caught_up()
+    (run,) = rows(service.db, "job_control")
+    assert (run.job, run.status, run.message, run.stack_trace) == ("air/dag.task", "FAILED", "boom", "Traceback")
+    assert (run.parent_job, run.parent_run_id, run.owner) == ("air/dag", parent_id, "sales")
+    assert (run.rows_read, run.rows_written, len(rows(service.db, "job_events"))) == (9, 4, 2)
+    metrics = service.metrics()
+    assert (metrics.value("etl_job_max_rejects"), metrics.value("etl_job_max_reject_ratio")) == (7, 0.05)
+    assert metrics.value("etl_ledger_events_total", outcome="skipped") == 1
+
+
+def test_real_airflow_and_spark_events_give_23_successful_runs_by_either_way(lineage):
+    service, topic = lineage
+    values = [path.read_bytes() for path in sample("openlineage").glob("*/*.json")]
+    publish(*values, b"not lineage", topic=topic)
+    for value in values:
+        service.http.post("/api/v1/lineage", content=value).raise_for_status()
+    service.wait_until_caught_up()
+    runs = rows(service.db, "job_control")
+    assert [run.status for run in runs] == ["SUCCEEDED"] * 23
+    assert sum(run.started_at is None for run in runs) == 2
+    assert {run.attempts for run in runs} == {1}
+    assert len(rows(service.db, "dead_letters")) == 1
+
+
+def test_sparks_own_error_facet_and_airflows_one_word_tags_are_read():
+    frame = {"className": "A", "methodName": "b", "fileName": "A.scala", "lineNumber": 3}
+    event = {
+        "eventType": "FAIL",
+        "eventTime": T0.isoformat(),
+        "run": {"runId": "r", "facets": {"spark.exception": {"exception": {"message": "no", "stackTrace": [frame]}}}},
+        "job": {"namespace": "s", "name": "n", "facets": {"tags": {"tags": [{"key": "owner:sales", "value": "x"}]}}},
+    }
+    (status,), _ = openlineage.decode(json.dumps(event).encode(), datetime.now(UTC))
+    assert (status.message, status.stack_trace, status.owner) == ("no", "at A.b(A.scala:3)", "sales")
