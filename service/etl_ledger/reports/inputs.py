@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo
 
 from etl_ledger.errors import LedgerError
 
@@ -34,3 +35,27 @@ def parse_key(pairs: Iterable[str]) -> dict[str, str]:
         if key.setdefault(name, value) != value:
             raise LedgerError(f"the key names {name!r} twice; give one key at a time")
     return key
+
+
+def parse_day(text: str, zone: tzinfo | None) -> date:
+    if text in ("today", "yesterday"):
+        return datetime.now(UTC).astimezone(zone).date() - timedelta(days=text == "yesterday")
+    try:
+        if 1000 <= (day := date.fromisoformat(text)).year <= 9000:
+            return day
+    except ValueError:
+        pass
+    raise LedgerError(f"{text!r} is not a day; give today, yesterday or a date such as 2026-12-31")
+
+
+def parse_zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise LedgerError(f"{name!r} is not a time zone; give a name such as Europe/Paris or UTC") from None
+
+
+def parse_disposition(text: str | None) -> str | None:
+    if text and text.upper() not in ("REJECTED", "FLAGGED", "UNKNOWN"):
+        raise LedgerError(f"{text!r} is not a disposition; give rejected or flagged")
+    return text and text.upper()

@@ -13,7 +13,7 @@ from sqlalchemy.schema import CreateSchema
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.settings import Settings
-from etl_ledger.store import sql
+from etl_ledger.store import kettle, sql
 from etl_ledger.store.database import Database, create_private_file
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,12 @@ def migrate(db: Database) -> bool:
     """Apply what is missing, under a lock, so that replicas may start together. True if anything was."""
     if db.file:
         create_private_file(db.file)
+    changed = _upgrade(db)
+    kettle.ensure_view(db)
+    return changed
+
+
+def _upgrade(db: Database) -> bool:
     with db.read() as conn:
         if is_current(db, conn):
             return False

@@ -1,20 +1,42 @@
 """The web application."""
 
+import logging
 from importlib.metadata import version
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 
+from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store.database import Database
+from etl_ledger.store.database import Database, DatabaseUnavailable
+from etl_ledger.store.find_runs import NotFound
+from etl_ledger.web import api, console, forms, ingest
+from etl_ledger.web.access import Access
+from etl_ledger.web.guard import Guard
 from etl_ledger.web.probes import Probes
+from etl_ledger.web.render import problem
+
+log = logging.getLogger(__name__)
 
 
 def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner: str | None = None) -> FastAPI:
     """`banner` is shown on every page of the console."""
     # FastAPI's own documentation pages load their scripts from a CDN.
-    app = FastAPI(title="etl-ledger", version=version("etl-ledger"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="etl-ledger", version=version("etl-ledger"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    access = Access(db.settings)
+    app.state.db, app.state.access, app.state.banner = db, access, banner
+    app.add_middleware(Guard, access=access)
+    for kind in (LedgerError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _expected)
+    for router in (api.router, ingest.router(db.settings, metrics), console.router, forms.router):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(packages=[("etl_ledger.web", "static")]))
 
     @app.get("/metrics", include_in_schema=False)
     def scrape() -> Response:
@@ -32,5 +54,21 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     return app
 
 
-def _probe(problem: str | None) -> Response:
-    return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
+def _probe(fault: str | None) -> Response:
+    return PlainTextResponse(f"{fault or 'ok'}\n", 503 if fault else 200)
+
+
+async def _expected(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        response = problem(request, error.status_code, error.detail.lower())
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        name = next(part for part in reversed(first["loc"]) if isinstance(part, str))
+        return problem(request, 400, f"{name}: {first['msg'].lower()}")
+    if isinstance(error, DatabaseUnavailable):
+        log.warning("%s", error)
+        return problem(request, 503, "the database is unavailable; try again shortly. Events wait in Kafka meanwhile")
+    status = 503 if isinstance(error, Unavailable) else 404 if isinstance(error, NotFound) else 400
+    return problem(request, status, str(error))

@@ -1,0 +1,154 @@
+"""runs, explain and report; with rejects and records from their own modules."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from etl_ledger.cli import records, rejects
+from etl_ledger.cli.common import actor, plain, print_json, print_table
+from etl_ledger.cli.options import (
+    PANEL,
+    Batch,
+    Job,
+    Json,
+    Limit,
+    Note,
+    Output,
+    Owner,
+    Since,
+    Until,
+    is_listing,
+    ledger,
+    say,
+    say_if_more,
+    text_option,
+    when,
+    write,
+)
+from etl_ledger.errors import LedgerError
+from etl_ledger.reports import document, words
+from etl_ledger.reports.inputs import parse_zone
+from etl_ledger.reports.terminal import print_lines
+
+app = typer.Typer()
+runs = typer.Typer()
+for name, group in {"runs": runs, "rejects": rejects.app, "records": records.app}.items():
+    app.add_typer(group, name=name, rich_help_panel=PANEL)
+
+JobName = Annotated[str, typer.Argument(help="The job's name.", show_default=False)]
+RunId = Annotated[str | None, typer.Argument(help="By default, the job's last run that ended.", show_default=False)]
+
+_ENDINGS = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json"}
+
+
+class ReportFormat(StrEnum):
+    text = "text"
+    markdown = "markdown"
+    html = "html"
+
+
+@runs.callback(invoke_without_command=True)
+def list_runs(
+    context: typer.Context,
+    job: Job = None,
+    owner: Owner = None,
+    batch: Batch = None,
+    status: Annotated[list[str] | None, text_option("Only these, such as failed,lost.")] = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 20,
+    json: Json = False,
+) -> None:
+    """List runs, the last heard from first; or acknowledge one."""
+    if not is_listing(context):
+        return
+    from etl_ledger.reports.explain import run_json
+    from etl_ledger.store import find_runs
+
+    statuses = find_runs.statuses(status or ())
+    wanted = find_runs.RunFilter(
+        job=job, owner=owner, batch_id=batch, status=statuses, since=when(since), until=when(until)
+    )
+    with ledger() as db, db.read() as conn:
+        page = find_runs.page(conn, wanted, limit=limit)
+    found = [run_json(run) for run in page.items]
+    if json:
+        print_json(found)
+    elif found:
+        print_table(["started", "job", "status", "took", "read", "written", "rejected", "run"], map(_run_line, found))
+    else:
+        say("No runs found.")
+    say_if_more(page.next, limit)
+
+
+def _run_line(run: dict[str, Any]) -> list[Any]:
+    return [
+        run["started_at"] or run["first_event_at"],
+        run["job"],
+        run["status"] + (" (ack)" if run["acknowledged_at"] else ""),
+        words.span(run["duration_seconds"]),
+        *(words.number(run[name]) for name in ("rows_read", "rows_written", "rejected")),
+        run["run_id"],
+    ]
+
+
+@runs.command()
+def ack(job: JobName, note: Note, run_id: RunId = None) -> None:
+    """Acknowledge a run, which clears its alerts. It keeps its status."""
+    from etl_ledger.events.validity import cleaned
+    from etl_ledger.store import decisions
+
+    with ledger() as db:
+        acknowledged = decisions.acknowledge(db, cleaned(job), cleaned(run_id), note, actor())
+    print(plain(f"Acknowledged run {acknowledged} of {job}."))
+
+
+@app.command(rich_help_panel=PANEL)
+def explain(
+    job: JobName,
+    run_id: RunId = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Show the stack trace.")] = False,
+    json: Json = False,
+) -> None:
+    """Say why a run ended as it did: the step, the error, the counts and the rejects by cause."""
+    from etl_ledger.reports import explain
+
+    with ledger() as db, db.read() as conn:
+        explained = explain.explain(conn, job, run_id)
+    if json:
+        print_json(explained)
+    else:
+        print_lines(document.render(explain.as_document(explained, trace=trace), "text").splitlines(), header=True)
+
+
+@app.command(rich_help_panel=PANEL)
+def report(
+    day: Annotated[str | None, text_option("today (the default), yesterday or a date.")] = None,
+    since: Since = None,
+    until: Until = None,
+    batch: Batch = None,
+    owner: Owner = None,
+    tz: Annotated[str | None, text_option("A time zone such as Europe/Paris. By default, this machine's.")] = None,
+    format: Annotated[ReportFormat | None, text_option("By default text, or as the file's name ends.")] = None,
+    output: Output = None,
+    json: Json = False,
+) -> None:
+    """Report on a day, a period or a batch: runs, failures, completeness, top causes and the trend."""
+    import msgspec
+
+    from etl_ledger.reports import period
+
+    if json and format:
+        raise LedgerError("give --json or --format, not both")
+    zone = parse_zone(tz) if tz else None
+    wanted = period.scope(zone, day, since, until, batch, owner)
+    with ledger() as db, db.read() as conn:
+        data = period.report(conn, wanted, zone)
+    form: Any = "json" if json else format or _ENDINGS.get(output.suffix.lower() if output else "", "text")
+    if form != "json":
+        write([document.render(period.as_document(data, zone), form).encode()], output)
+    elif output:
+        write([msgspec.json.encode(data)], output)
+    else:
+        print_json(data)

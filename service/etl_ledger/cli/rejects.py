@@ -1,0 +1,133 @@
+"""rejects."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from etl_ledger.cli.common import print_json, print_table
+from etl_ledger.cli.options import (
+    Batch,
+    Dataset,
+    Format,
+    Job,
+    Json,
+    Key,
+    Limit,
+    Output,
+    Owner,
+    Since,
+    Source,
+    Until,
+    export_format,
+    is_listing,
+    ledger,
+    say,
+    say_if_more,
+    text_option,
+    when,
+    write,
+)
+from etl_ledger.reports import words
+from etl_ledger.reports.inputs import parse_disposition
+
+if TYPE_CHECKING:
+    from etl_ledger.store.find_rejects import RejectFilter
+
+app = typer.Typer()
+
+Run = Annotated[str | None, text_option("Only this run.", "--run", "--run-id")]
+Step = Annotated[str | None, text_option("Only this step.")]
+Code = Annotated[str | None, text_option("Only rows that have an error with this code.")]
+Field = Annotated[str | None, text_option("Only rows that have an error in this field.")]
+Disposition = Annotated[str | None, text_option("Only rejected, or only flagged.")]
+
+
+def _wanted(context: typer.Context) -> "RejectFilter":
+    """From the options that both commands take."""
+    from etl_ledger.store.find_rejects import RejectFilter
+
+    given = context.params
+    return RejectFilter(
+        **{name: given[name] for name in ("job", "run_id", "owner", "dataset", "source", "step", "code", "field")},
+        batch_id=given["batch"],
+        disposition=parse_disposition(given["disposition"]),
+        key=given["key"] or (),
+        since=when(given["since"]),
+        until=when(given["until"]),
+    )
+
+
+@app.callback(invoke_without_command=True)
+def list_rejects(
+    context: typer.Context,
+    job: Job = None,
+    run_id: Run = None,
+    batch: Batch = None,
+    owner: Owner = None,
+    dataset: Dataset = None,
+    source: Source = None,
+    step: Step = None,
+    code: Code = None,
+    field: Field = None,
+    disposition: Disposition = None,
+    key: Key = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 20,
+    json: Json = False,
+) -> None:
+    """List rejected and flagged rows, newest first; or export them."""
+    if not is_listing(context):
+        return
+    from etl_ledger.reports import rows
+    from etl_ledger.store import find_rejects
+
+    wanted = _wanted(context)
+    with ledger() as db, db.read() as conn:
+        page = find_rejects.page(conn, wanted, limit=limit)
+    found = [rows.reject_json(row) for row in page.items]
+    if json:
+        print_json(found)
+    elif found:
+        lines = (
+            [
+                row["occurred_at"],
+                row["job"],
+                row["step"],
+                rows.label(row),
+                ("(flagged) " if row["disposition"] == "FLAGGED" else "")
+                + words.brief(words.errors_text(row["errors"])),
+            ]
+            for row in found
+        )
+        print_table(["when", "job", "step", "row", "errors"], lines)
+    else:
+        say("No rejects found.")
+    say_if_more(page.next, limit, "raise --limit, or use `etl-ledger rejects export`")
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    job: Job = None,
+    run_id: Run = None,
+    batch: Batch = None,
+    owner: Owner = None,
+    dataset: Dataset = None,
+    source: Source = None,
+    step: Step = None,
+    code: Code = None,
+    field: Field = None,
+    disposition: Disposition = None,
+    key: Key = None,
+    since: Since = None,
+    until: Until = None,
+    output: Output = None,
+    format: Format = None,
+) -> None:
+    """Write every matching reject as CSV, xlsx or JSON lines: the row's own columns, then its errors."""
+    from etl_ledger.reports.export import of_rejects
+
+    wanted, form = _wanted(context), export_format(format, output)
+    with ledger() as db:
+        write(of_rejects(db, wanted, form), output)

@@ -1,0 +1,1 @@
+"""The demo: little jobs, and a generated history."""

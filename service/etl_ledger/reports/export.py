@@ -1,0 +1,158 @@
+"""Rejects and bad records as files, in constant memory: the row's own columns, then its errors."""
+
+import re
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import xlsxwriter
+
+from etl_ledger.events.json_form import Number
+from etl_ledger.reports import rows, words
+from etl_ledger.store import find_records, find_rejects
+from etl_ledger.store.database import Database
+from etl_ledger.store.find_records import RecordFilter
+from etl_ledger.store.find_rejects import RejectFilter
+
+Format = Literal["csv", "csv-exact", "jsonl", "xlsx"]
+Item = dict[str, Any]
+Chunks = Generator[bytes, None, None]
+Cells = Sequence[str | None]
+
+MAX_COLUMNS = 2000
+SHEET_ROWS = 1_048_575  # Excel's limit, less the header
+_CELL_LENGTH = 32_767
+
+_PLACE = ("job", "run_id", "batch_id", "step", "dataset", "source", "source_position", "disposition", "occurred_at")
+_LIFE = ("job", "dataset", "source", "source_position", "state", "times_seen", "first_seen_at", "last_seen_at", "id")
+_ERRORS = ("error_codes", "error_fields", "error_messages", "key")
+
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n']")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_READ_AS_NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+def of_rejects(db: Database, wanted: RejectFilter, form: Format) -> Chunks:
+    return _file(lambda: map(rows.reject_json, find_rejects.stream(db, wanted)), _PLACE, form)
+
+
+def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
+    """Each with the row as it was last rejected, or only its key if that has been purged."""
+
+    def items() -> Iterator[Item]:
+        for records in find_records.pages(db, wanted):
+            with db.read() as conn:
+                latest = find_records.latest_rejects(conn, records)
+            for record in records:
+                reject = rows.reject_json(latest[record.id]) if record.id in latest else {}
+                yield rows.record_json(record) | {n: reject.get(n) for n in ("source_position", "record", "raw")}
+
+    return _file(items, _LIFE, form)
+
+
+def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Format) -> Chunks:
+    if form == "jsonl":
+        yield from _in_chunks(msgspec.json.encode(item) + b"\n" for item in items())
+        return
+    # The header comes first and names every row's columns, so the rows are read twice.
+    names: dict[str, None] = {}
+    for item in items():
+        own = rows.column_names(item["record"]) if item["record"] else item["record_key"]
+        if len(names) + len(own) <= MAX_COLUMNS:
+            names.update(dict.fromkeys(own))
+    prefix, added = "_", (*_ERRORS, *about, "raw")
+    while any(prefix + name in names for name in added):
+        prefix += "_"
+    header = [*names, *(prefix + name for name in added)]
+    table = (_cells(item, names, about) for item in items())
+    yield from _xlsx(header, table) if form == "xlsx" else _csv(header, table, exact=form == "csv-exact")
+
+
+def _cells(item: Item, names: dict[str, None], about: Sequence[str]) -> Cells:
+    own = rows.columns(item["record"]) if item["record"] else item["record_key"]
+    # A row with a column that the header lacks, past the cap or new since, is given whole in the last cell.
+    fits = not item["record"] or own.keys() <= names.keys()
+    return [
+        *map(own.get, names),
+        *("; ".join([error[part] or "" for error in item["errors"]]) or None for part in ("code", "field", "message")),
+        words.key_text(item["record_key"]) or None,
+        *(_as_text(item[name]) for name in about),
+        rows.raw_text(item["raw"] if fits else bytes(item["record"])),
+    ]
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return Number(value) if isinstance(value, int) else str(value.isoformat())
+
+
+def _in_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) > 1 << 17:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
+
+
+def _is_short_number(text: str) -> bool:
+    """A spreadsheet keeps 15 digits."""
+    return len(text) <= 15 and bool(_PLAIN_NUMBER.fullmatch(text))
+
+
+def _kept_as_text(cell: str | None) -> str | None:
+    if cell and (_FORMULA.match(cell) or _READ_AS_NUMBER.fullmatch(cell)) and not _is_short_number(cell):
+        return f"'{cell}"
+    return cell
+
+
+def _csv(header: Cells, table: Iterable[Cells], *, exact: bool) -> Iterator[bytes]:
+    """Null is nothing, and all else is quoted, as PostgreSQL's COPY reads it. The csv module needs 3.12 for that."""
+
+    def line(cells: Cells) -> bytes:
+        safe = cells if exact else map(_kept_as_text, cells)
+        return (",".join(["" if c is None else '"' + c.replace('"', '""') + '"' for c in safe]) + "\r\n").encode()
+
+    # Without the mark, Excel reads UTF-8 as the local code page.
+    return _in_chunks(chain([b"" if exact else b"\xef\xbb\xbf"], map(line, chain([header], table))))
+
+
+def _xlsx(header: Cells, table: Iterator[Cells]) -> Iterator[bytes]:
+    with tempfile.TemporaryDirectory(prefix="etl-ledger-export-") as folder:
+        path = Path(folder, "export.xlsx")
+        book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        # The text format keeps a cell as text when someone corrects it, too.
+        bold, text = book.add_format({"bold": True, "bottom": 1}), book.add_format({"num_format": "@"})
+        general = book.add_format()
+        waiting = list(islice(table, 1))
+        while True:
+            sheet = book.add_worksheet()
+            sheet.freeze_panes(1, 0)
+            sheet.set_column(0, len(header) - 1, 20)
+            for number, cells in enumerate(chain([header], waiting, islice(table, SHEET_ROWS - 1))):
+                for column, cell in enumerate(cells):
+                    if isinstance(cell, Number) and _is_short_number(cell) and not re.search(r"\.\d*0$", cell):
+                        sheet.write_number(number, column, float(cell), general)
+                    elif cell:
+                        _write_text(sheet, number, column, cell, text if number else bold)
+            sheet.autofilter(0, 0, sheet.dim_rowmax, len(header) - 1)
+            if not (waiting := list(islice(table, 1))):
+                break
+        book.close()
+        with path.open("rb") as file:
+            while chunk := file.read(1 << 17):
+                yield chunk
+
+
+def _write_text(sheet: Any, row: int, column: int, cell: str, style: Any) -> None:
+    if len(cell) > _CELL_LENGTH:
+        cell = cell[: _CELL_LENGTH - 1] + "…"
+    if cell.startswith("<r>") and cell.endswith("</r>"):  # XlsxWriter would put it in the sheet as XML
+        sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], style)
+    else:
+        sheet.write_string(row, column, cell, style)

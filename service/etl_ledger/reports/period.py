@@ -1,0 +1,129 @@
+"""The report of a day, a period or a batch."""
+
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.reports import words
+from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
+from etl_ledger.reports.explain import run_json
+from etl_ledger.reports.inputs import parse_day, parse_time
+from etl_ledger.store import find_rejects, find_runs
+from etl_ledger.store.find_runs import BROKEN, NotFound, RunFilter
+
+MAX_FAILURES = 100
+TOP_CAUSES = 15
+_TREND_DAYS = 7  # at least
+_TREND_ROWS = 31  # at most
+_FIGURES = ["runs", "failed", "read", "written", "rejected", "reject rate", "complete"]
+
+
+def _midnight(day: date, zone: tzinfo | None) -> datetime:
+    return datetime.combine(day, time(), zone).astimezone(UTC)
+
+
+def scope(
+    zone: tzinfo | None, day: str | None, since: str | None, until: str | None, batch_id: str | None, owner: str | None
+) -> RunFilter:
+    """The runs to report on: by default, today's."""
+    if sum(map(bool, [day, since or until, batch_id])) > 1:
+        raise LedgerError("report on one of a day, a period (since, until) or a batch")
+    if batch_id:
+        return RunFilter(batch_id=batch_id, owner=owner)
+    if until and not since:
+        raise LedgerError("say when the period starts too, with since")
+    if since:
+        start, end = parse_time(since, zone), parse_time(until, zone) if until else datetime.now(UTC)
+        if start >= end:
+            raise LedgerError("the period must start before it ends")
+    else:
+        first = parse_day(day or "today", zone)
+        start, end = _midnight(first, zone), _midnight(first + timedelta(days=1), zone)
+    return RunFilter(since=start, until=end, owner=owner)
+
+
+def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> dict[str, Any]:
+    latest = find_runs.page(conn, wanted, limit=1).items
+    if wanted.batch_id and not latest:
+        raise NotFound(f"no run {'of that owner ' if wanted.owner else ''}has the batch {wanted.batch_id!r}")
+    end = wanted.until - timedelta(microseconds=1) if wanted.until else latest[0].last_event_at
+    failures = find_runs.page(conn, replace(wanted, status=BROKEN), limit=MAX_FAILURES)
+    by = ("job", "step", "code", "field", "disposition")
+    return {
+        **{name: getattr(wanted, name) for name in ("since", "until", "batch_id", "owner")},
+        "time_zone": str(zone or end.astimezone().tzname()),
+        "totals": find_runs.sums(conn, wanted)[0],
+        "failures": [run_json(run) for run in failures.items],
+        "jobs": find_runs.sums(conn, wanted, by_job=True),
+        "top_causes": find_rejects.causes(conn, find_runs.causes_in(wanted), by=by, limit=TOP_CAUSES),
+        "trend": _trend(conn, wanted, end.astimezone(zone).date(), zone),
+    }
+
+
+def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None) -> list[dict[str, Any]]:
+    """Whole days up to the report's last, several to a row if the period is long."""
+    days = max(_TREND_DAYS, (last - wanted.since.astimezone(zone).date()).days + 1 if wanted.since else 0)
+    step = -(-days // _TREND_ROWS)
+    trend = []
+    for back in range(0, days, step):
+        first, final = last - timedelta(days=min(back + step, days) - 1), last - timedelta(days=back)
+        part = RunFilter(owner=wanted.owner, since=_midnight(first, zone), until=_midnight(final + timedelta(1), zone))
+        trend.append({"from": first, "to": final, **find_runs.sums(conn, part)[0]})
+    return trend[::-1]
+
+
+def title(data: dict[str, Any], zone: tzinfo | None) -> str:
+    if data["batch_id"]:
+        subject = f"batch {data['batch_id']}"
+    else:
+        start, end = data["since"].astimezone(zone), data["until"].astimezone(zone)
+        one_day = start.time() == end.time() == time() and end.date() - start.date() == timedelta(days=1)
+        subject = f"{start:%Y-%m-%d}" if one_day else f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
+    return f"ETL report: {subject}" + (f", for {data['owner']}" if data["owner"] else "")
+
+
+def _figures(sums: dict[str, Any]) -> list[str]:
+    counts = (words.number(sums[name]) for name in ("runs", "failures", "rows_read", "rows_written", "rejected"))
+    return [*counts, words.percent(sums["reject_ratio"]), words.percent(sums["completeness"])]
+
+
+def as_document(data: dict[str, Any], zone: tzinfo | None) -> Document:
+    totals = data["totals"]
+    ratio, complete = words.percent(totals["reject_ratio"]), words.percent(totals["completeness"])
+    summary = [
+        ("Runs", f"{totals['runs']:,} of {words.counted(len(data['jobs']), 'job')}"),
+        ("Failed, aborted or lost", words.number(totals["failures"])),
+        ("Rows read", words.number(totals["rows_read"])),
+        ("Rows rejected", words.number(totals["rejected"]) + (ratio and f" ({ratio})")),
+        ("Completeness", complete and f"{complete} of the rows read and not filtered were written"),
+        ("Rows unaccounted for", words.number(totals["unaccounted_rows"] or None)),
+        ("Rejects not stored", words.number(totals["missing_rejects"] or None)),
+        ("Time zone", data["time_zone"]),
+    ]
+    blocks: list[Block] = [Facts(summary)]
+    if failures := data["failures"]:
+        lines = [
+            [
+                words.clock(run["last_event_at"], zone),
+                run["job"],
+                run["status"] + (" (acknowledged)" if run["acknowledged_at"] else ""),
+                run["last_step"],
+                words.brief(run["message"]),
+            ]
+            for run in failures
+        ]
+        blocks += [Heading("Failures"), Table(["when", "job", "status", "step", "message"], lines)]
+        if more := totals["failures"] - len(failures):
+            blocks.append(f"And {more:,} earlier.")
+    if data["jobs"]:
+        blocks += [Heading("Jobs"), Table(["job", *_FIGURES], [[job["job"], *_figures(job)] for job in data["jobs"]])]
+    if causes := data["top_causes"]:
+        names = ("job", "step", "code", "field")
+        lines = [[words.number(c["rejects"]), *(c[name] for name in names), c["disposition"].lower()] for c in causes]
+        blocks += [Heading("Top causes"), Table(["rows", *names, "disposition"], lines)]
+    days = [[" to ".join(map(str, sorted({d["from"], d["to"]}))), *_figures(d)] for d in data["trend"]]
+    blocks += [Heading("Trend"), Table(["day", *_FIGURES], days)]
+    return Document(title(data, zone), blocks)

@@ -1,0 +1,65 @@
+"""Figures, times and keys in words, the same on the command line and in the console."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+
+def number(value: int | None) -> str:
+    return "" if value is None else f"{value:,}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(ratio: float | None) -> str:
+    """Never rounded to 0% or 100%, which would say that nothing is wrong."""
+    if ratio is None:
+        return ""
+    shown = min(max(ratio * 100, 0.01), 99.99) if 0 < ratio < 1 else ratio * 100
+    return f"{shown:,.2f}".rstrip("0").rstrip(".") + "%"
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours:
+        return f"{hours // 24}d {hours % 24}h" if hours >= 24 else f"{hours}h {minute:02}m"
+    return f"{minute}m {second:02}s" if minute else f"{second}s"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for size, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
+        if abs(seconds) >= size:
+            length = counted(int(abs(seconds) // size), unit)
+            return f"{length} ago" if seconds > 0 else f"in {length}"
+    return "just now"
+
+
+def clock(moment: datetime | None, zone: tzinfo | None = None) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def brief(text: str | None, most: int = 120) -> str:
+    """The start of the first line."""
+    line = (text or "").strip().partition("\n")[0]
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def key_parts(key: Mapping[str, str | None]) -> list[str]:
+    return [f"{name}={value or ''}" for name, value in key.items()]
+
+
+def key_text(key: Mapping[str, str | None]) -> str:
+    return ", ".join(key_parts(key))
+
+
+def errors_text(errors: Iterable[Mapping[str, Any]]) -> str:
+    named = ((" ".join(filter(None, [e["code"], e["field"] and f"({e['field']})"])), e["message"]) for e in errors)
+    return "; ".join(": ".join(filter(None, parts)) for parts in named)

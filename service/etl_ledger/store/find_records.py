@@ -1,0 +1,129 @@
+"""Finding bad records: dataset by dataset, through the index on state, and never by counting them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+
+from etl_ledger.store import keys, sql
+from etl_ledger.store.bad_records import STATES
+from etl_ledger.store.database import Database
+from etl_ledger.store.find_rejects import NONE, ROWS_A_READ, SHOWN, KeySearch, equal, owned_by
+from etl_ledger.store.paging import PAGE_SIZE, Filter, Moment, Page, keep_index_order, page_of, past, place_of
+from etl_ledger.store.tables import (
+    audit_log,
+    bad_records,
+    dataset_checks,
+    datasets,
+    reject_causes,
+    rejects,
+    resolutions,
+)
+
+
+class RecordFilter(Filter, kw_only=True):
+    job: str | None = None
+    owner: str | None = None
+    dataset: str | None = None
+    source: str | None = None
+    key: Sequence[str] = ()
+    state: str = "open"
+
+
+def totals(conn: Connection, wanted: RecordFilter) -> Sequence[Row[Any]]:
+    """Each dataset that the filter's job, owner and dataset allow, with its records counted by state."""
+    c = datasets.c
+    query = select(c.id, c.job, c.dataset, *(c[state] for state in STATES))
+    query = query.where(*equal(datasets, wanted, "job", "dataset"), *owned_by(c.job, wanted.owner))
+    return conn.execute(query.order_by(c.job, func.coalesce(c.dataset, ""))).all()
+
+
+def page(conn: Connection, wanted: RecordFilter, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page:
+    """By job and dataset, and within those the last seen first."""
+    c = bad_records.c
+    place = place_of(cursor, tuple[str, str, Moment, bytes])
+    sets = [one for one in totals(conn, wanted) if getattr(one, wanted.state)]
+    narrowed = _narrowed(conn, wanted, sets)
+    if not wanted.key:
+        keep_index_order(conn)
+    rows: list[Row[Any]] = []
+    for one in sets:
+        name = (one.job, one.dataset or "")
+        if one.id not in narrowed or (place and name < place[:2]):
+            continue
+        query = select(bad_records).where(c.state == wanted.state, *narrowed[one.id])
+        query = query.where(*equal(bad_records, wanted, "source"))
+        if place and name == place[:2]:
+            query = query.where(*past([c.last_seen_at, c.id], place[2:]))
+        rows += conn.execute(query.order_by(c.last_seen_at.desc(), c.id.desc()).limit(limit + 1 - len(rows)))
+        if len(rows) > limit:
+            break
+    return page_of(rows, limit, lambda row: (row.job, row.dataset or "", row.last_seen_at, row.id))
+
+
+def _narrowed(conn: Connection, wanted: RecordFilter, sets: Sequence[Row[Any]]) -> dict[int, list[ColumnElement[bool]]]:
+    """The datasets that can hold a match, each with the conditions that an index finds it by."""
+    c = bad_records.c
+    if wanted.key:
+        search = KeySearch(wanted.key)
+        # The rejects know a bare value's column. A key with names is found after they are purged, too.
+        seen = conn.execute(select(rejects.c.record_key).where(rejects.c.key_hash.in_(search.hashes)).limit(10_000))
+        spellings = {keys.digest(key): key for key in (*seen.scalars(), *search.named) if search.matches(key)}
+        ids = [keys.record_id(one.job, one.dataset, key) for one in sets for key in spellings.values()]
+        found: dict[int, list[bytes]] = {}
+        for part in sql.chunks(ids):
+            for dataset_id, id_ in conn.execute(select(c.dataset_id, c.id).where(sql.one_of(conn, c.id, part))):
+                found.setdefault(dataset_id, []).append(id_)
+        return {dataset_id: [c.id.in_(own)] for dataset_id, own in found.items()}
+    if wanted.source and wanted.source != NONE:
+        g = reject_causes.c
+        spans = select(g.job, g.dataset, func.min(g.first_at), func.max(g.last_at)).group_by(g.job, g.dataset)
+        return {
+            (id_ := keys.dataset_id(job, dataset)): [c.dataset_id == id_, c.last_seen_at.between(first, last)]
+            for job, dataset, first, last in conn.execute(spans.where(*equal(reject_causes, wanted, "job", "source")))
+        }
+    return {one.id: [c.dataset_id == one.id] for one in sets}
+
+
+def pages(db: Database, wanted: RecordFilter) -> Iterator[list[Row[Any]]]:
+    cursor = None
+    while True:
+        with db.read() as conn:
+            rows, cursor = page(conn, wanted, cursor, ROWS_A_READ)
+        yield rows
+        if not cursor:
+            return
+
+
+def get(conn: Connection, record_id: bytes) -> Row[Any] | None:
+    return conn.execute(select(bad_records).where(bad_records.c.id == record_id)).first()
+
+
+def latest_rejects(conn: Connection, records: Sequence[Row[Any]]) -> dict[bytes, Row[Any]]:
+    """Each record's latest reject, unless that has been purged."""
+    b, r = bad_records.c, rejects.c
+    same = (r.job == b.job, r.run_id == b.last_run_id, r.occurred_at == b.last_seen_at, r.event_id == b.last_event_id)
+    # A subquery for each record, where a join might be planned as a scan of the rejects.
+    latest = select(b.id, select(r.id).where(*same).scalar_subquery())
+    pairs = conn.execute(latest.where(sql.one_of(conn, b.id, [record.id for record in records])))
+    owners = {reject_id: record_id for record_id, reject_id in pairs if reject_id}
+    return {owners[row.id]: row for row in conn.execute(select(*SHOWN).where(sql.one_of(conn, r.id, list(owners))))}
+
+
+def resolutions_of(conn: Connection, job: str, dataset: str | None, key: keys.Key, limit: int) -> list[Row[Any]]:
+    c = resolutions.c
+    query = select(resolutions).where(c.key_hash == keys.value_hash(key.values()))
+    own = [r for r in conn.execute(query) if (r.job, r.dataset or None, r.record_key) == (job, dataset, key)]
+    return sorted(own, key=lambda row: row.occurred_at, reverse=True)[:limit]
+
+
+def decisions_on(conn: Connection, record_id: bytes, limit: int) -> Sequence[Row[Any]]:
+    query = select(audit_log).where(audit_log.c.record_id == record_id)
+    return conn.execute(query.order_by(audit_log.c.at.desc()).limit(limit)).all()
+
+
+def check_that_resolved(conn: Connection, record: Row[Any]) -> Row[Any] | None:
+    """The first run that checked the whole dataset and no longer rejected the record."""
+    c = dataset_checks.c
+    later = select(dataset_checks).filter_by(job=record.job, dataset=record.dataset)
+    return conn.execute(later.where(c.checked_from > record.last_seen_at).order_by(c.checked_from).limit(1)).first()

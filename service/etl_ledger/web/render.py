@@ -1,0 +1,126 @@
+"""Responses: pages from templates, JSON, downloads, and a problem as whichever the asker reads."""
+
+import re
+from collections.abc import Generator
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+from urllib.parse import unquote, urlencode
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.reports import document, explain, rows, words
+from etl_ledger.reports.inputs import parse_zone
+from etl_ledger.store.find_rejects import NONE
+from etl_ledger.web import charts
+
+ZONE_COOKIE = "etl_ledger_zone"
+
+_TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "Unavailable just now"}
+_MEDIA = {
+    "csv": "text/csv; charset=utf-8",
+    "jsonl": "application/x-ndjson",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "html": "text/html; charset=utf-8",
+    "md": "text/markdown; charset=utf-8",
+    "txt": "text/plain; charset=utf-8",
+}
+
+
+def link(path: str, /, **query: Any) -> str:
+    """Names go in the query string, since they may hold slashes."""
+    given = {name: value for name, value in query.items() if value not in (None, "", [], ())}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def _is_web_address(url: str) -> bool:
+    return bool(re.match(r"https?://\S", url, re.IGNORECASE))
+
+
+_templates = Environment(
+    loader=PackageLoader("etl_ledger.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    finalize=lambda value: "" if value is None else value,
+)
+_templates.globals.update(link=link, charts=charts, rows=rows, evidence=explain.evidence, NONE=NONE, document=document)
+_templates.tests.update(web_address=_is_web_address, instance=isinstance)
+_templates.filters.update(
+    (name, getattr(words, name))
+    for name in ("number", "counted", "percent", "span", "ago", "brief", "key_text", "errors_text")
+)
+
+
+def zone_of(request: Request) -> tzinfo:
+    """The `tz` parameter, or else the browser's zone, which console.js puts in a cookie, or else UTC."""
+    if name := request.query_params.get("tz"):
+        return parse_zone(name)
+    return _browser_zone(request)
+
+
+def _browser_zone(request: Request) -> tzinfo:
+    try:
+        return parse_zone(unquote(request.cookies.get(ZONE_COOKIE, "UTC")))
+    except LedgerError:
+        return UTC
+
+
+def page(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
+    given = request.query_params
+    query = {name: [value for value in given.getlist(name) if value] for name in given if name not in ("done", "count")}
+    filters = {name: values for name, values in query.items() if values and name != "cursor"}
+    shared = {
+        "path": request.scope["path"],
+        "here": link(request.scope["path"], **query),
+        "given": given,
+        "filters": filters,
+        "zone": _browser_zone(request) if status >= 400 else zone_of(request),
+        "banner": request.app.state.banner,
+        "user": request.app.state.access.signed_in(request),
+    }
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+
+
+def as_json(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def problem(request: Request, status: int, detail: str, *, styled: bool = True) -> Response:
+    """Not `styled` where the stylesheet would be refused too."""
+    path = request.scope["path"]
+    if path.startswith("/api/") or path == "/openapi.json":
+        response = as_json({"detail": detail}, status)
+    elif not styled:
+        response = PlainTextResponse(f"{detail}\n", status)
+    elif status == 401:
+        response = page(request, "login", status=status, back=None if request.method == "GET" else "/", wrong=False)
+    else:
+        response = page(request, "problem", status=status, title=_TITLES.get(status, "That did not work"), text=detail)
+    response.headers.update({401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {}))
+    return response
+
+
+class Download(StreamingResponse):
+    def __init__(self, chunks: Generator[bytes, None, None], name: str, extension: str) -> None:
+        self._chunks = chunks
+        first = next(chunks)  # so that a failure at the start is an error, and not an empty file
+
+        def whole() -> Generator[bytes, None, None]:
+            yield first
+            yield from chunks
+
+        disposition = f'attachment; filename="{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}.{extension}"'
+        super().__init__(whole(), media_type=_MEDIA[extension], headers={"Content-Disposition": disposition})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._chunks.close()  # a download that is given up leaves no temporary file
