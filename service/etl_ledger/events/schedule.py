@@ -30,7 +30,9 @@ def next_start(schedule: str, after: datetime) -> datetime:
     if len(expression.split()) != 5 or len(expression) > 500:
         raise ValueError("a cron expression has five fields, such as '0 2 * * *'")
     try:
-        return next(CronSim(expression, after.astimezone(zone))).astimezone(UTC)
+        # In the hour that repeats when the clocks go back, the first of these may lie before `after`.
+        starts = (start.astimezone(UTC) for start in CronSim(expression, after.astimezone(zone)))
+        return next(start for start in starts if start > after)
     except CronSimError as error:
         raise ValueError(f"not a cron expression: {error}") from None
     except StopIteration:

@@ -1,7 +1,7 @@
 """The metrics that come from the database: exact, the same on every replica, and absent while it is down."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from prometheus_client import Metric
@@ -37,6 +37,10 @@ _JOB_GAUGES: dict[str, tuple[str, Callable[[JobHealth], float | None]]] = {
         lambda job: _seconds(job.running_since),
     ),
     "overdue": ("1 if a scheduled start has passed with no run.", lambda job: job.overdue),
+    "schedule_invalid": (
+        "1 if the declared schedule cannot be read; else absent.",
+        lambda job: bool(job.row.schedule_error) or None,
+    ),
     "last_run_failed": ("1 if the last run is FAILED or ABORTED, and not acknowledged.", lambda job: job.failed),
     "last_run_lost": ("1 if the last run is LOST, and not acknowledged.", lambda job: job.lost),
     "last_run_acknowledged": ("1 if the last run is acknowledged; else absent.", lambda job: job.acknowledged or None),
@@ -62,7 +66,7 @@ _JOB_GAUGES: dict[str, tuple[str, Callable[[JobHealth], float | None]]] = {
 }
 
 
-def _family(name: str, help_: str, labels: Sequence[str], series: Iterator[Sequence[object]]) -> Metric:
+def _family(name: str, help_: str, labels: Sequence[str], series: Iterable[Sequence[object]]) -> Metric:
     """Each of `series` is its label values, then its value. A name that ends in _total is a counter's."""
     counter = name.endswith("_total")
     family = Metric(name.removesuffix("_total"), help_, "counter" if counter else "gauge")
@@ -76,12 +80,16 @@ def _family(name: str, help_: str, labels: Sequence[str], series: Iterator[Seque
 
 def read(conn: Connection, settings: Settings) -> list[Metric]:
     everyone = health.job_health(conn, settings)
-    return [*_jobs(everyone), *_totals(conn, everyone), *_service(conn, settings)]
+    return [*_jobs(everyone, settings.max_jobs), *_totals(conn, everyone), *_service(conn, settings)]
 
 
-def _jobs(everyone: Sequence[JobHealth]) -> Iterator[Metric]:
-    # Past the cap a job has no series of its own, except while something is wrong with it.
-    shown = [job for job in everyone if not job.row.overflow or job.failed or job.lost or job.overdue]
+def _jobs(everyone: Sequence[JobHealth], cap: int) -> Iterator[Metric]:
+    # Past the cap a job has no gauges, except while something is wrong with it or where room has been made since.
+    ranked = sorted(everyone, key=lambda job: job.row.overflow)
+    shown = [job for rank, job in enumerate(ranked) if rank < cap or not job.row.overflow or job.troubled]
+    yield _family("etl_ledger_jobs", "Jobs that are not retired.", (), [[len(everyone)]])
+    past_cap = sum(job.row.overflow for job in ranked[cap:])
+    yield _family("etl_ledger_jobs_past_cap", "Jobs that have gauges only while in trouble.", (), [[past_cap]])
     owners = ((job.row.job, job.row.owner or "", 1) for job in shown)
     yield _family("etl_job_info", "1 for each job.", ("job_name", "owner"), owners)
     names = [job.row.job for job in shown]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, and_, func, select
 
 from etl_ledger.events.run_state import FAILURES
 from etl_ledger.settings import Settings
@@ -70,16 +70,38 @@ class JobHealth:
         declared: float | None = self.row.max_reject_ratio
         return DEFAULT_MAX_REJECT_RATIO if declared is None else declared
 
+    @property
+    def over_limit(self) -> bool:
+        row = self.row
+        if not row.status or self.acknowledged:
+            return False
+        too_many = row.max_rejects is not None and rejected(row) > row.max_rejects
+        return too_many or (reject_ratio(row) or 0) > self.max_reject_ratio
+
+    @property
+    def troubled(self) -> bool:
+        """Whether it is late, or its last run deserves an alert."""
+        unbalanced = bool(unaccounted_rows(self.row) or self.missing_rejects) and not self.acknowledged
+        return self.failed or self.lost or self.overdue or self.over_limit or unbalanced
+
 
 def job_health(conn: Connection, settings: Settings, job: str | None = None) -> list[JobHealth]:
     """Every job that is not retired, by name; or the one job, retired or not."""
     run, parent = job_control, job_control.alias("parent")
+    # A run that names itself as its parent, or whose parent is retired, would leave no one to raise the alert.
+    retired = jobs.alias("retired")
+    is_parent = and_(
+        parent.c.job == run.c.parent_job,
+        parent.c.run_id == run.c.parent_run_id,
+        parent.c.id != run.c.id,
+        parent.c.job.not_in(select(retired.c.job).where(retired.c.retired_at.is_not(None))),
+    )
     own = [column for column in jobs.c if column.name not in ("declared", "rows_read")]
     query = (
         select(*own, jobs.c.rows_read.label("rows_read_total"), *(run.c[name] for name in _RUN_COLUMNS))
         .add_columns(parent.c.status.label("parent_status"))
         .outerjoin_from(jobs, run, run.c.id == jobs.c.last_run)
-        .outerjoin(parent, (parent.c.job == run.c.parent_job) & (parent.c.run_id == run.c.parent_run_id))
+        .outerjoin(parent, is_parent)
         .where(jobs.c.job == job if job else jobs.c.retired_at.is_(None))
         .order_by(jobs.c.job)
     )
