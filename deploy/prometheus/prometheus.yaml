@@ -1,0 +1,11 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - /provisioning/rules.yaml
+
+scrape_configs:
+  - job_name: etl-ledger
+    static_configs:
+      - targets: ["etl-ledger:8080"]

@@ -1,0 +1,199 @@
+"""The Helm chart, rendered and checked without a cluster."""
+
+import json
+import re
+import subprocess
+from importlib.metadata import version
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from etl_ledger.cli.service import SHUTDOWN_SECONDS
+from etl_ledger.settings import Settings
+from tests.monitoring.test_grafana_files import check_provisioned_rules
+from tests.servers.local import program, wait_for
+from tests.support import ROOT, cli, publish, required, status
+
+CHART = ROOT / "deploy/helm/etl-ledger"
+ON = {"enabled": True}
+LEAST = {"image": {"repository": "ledger"}, "kafka": {"brokers": "kafka:9092"}, "database": {"existingSecret": "db"}}
+PEER = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
+MOST = LEAST | {
+    "image": {"repository": "ledger", "digest": "sha256:" + "0" * 64, "pullSecrets": ["pull"]},
+    "kafka": {"brokers": "kafka:9092", "existingSecret": "kafka"},
+    "schemaRegistry": {"existingSecret": "registry"},
+    "token": {"existingSecret": "tokens"},
+    "ingestToken": {"existingSecret": "tokens"},
+    "settings": {"MAX_REJECT_SERIES": 1_000_000, "LOG_LEVEL": "debug"},
+    "console": {"url": "https://ledger.example.org/"},
+    "alerts": {"runbookUrl": "https://wiki.example.org/alerts", "owner": "data: ops"},
+    "serviceAccountName": "ledger",
+    "podLabels": {"team": "data"},
+    "podAnnotations": {"note": "1"},
+    "nodeSelector": {"pool": "data"},
+    "tolerations": [{"operator": "Exists"}],
+    "extraEnv": [{"name": "TZ", "value": "UTC"}],
+    "extraVolumes": [{"name": "ca", "configMap": {"name": "ca"}}],
+    "extraVolumeMounts": [{"name": "ca", "mountPath": "/etc/ca"}],
+    "purge": ON,
+    "serviceMonitor": ON,
+    "prometheusRule": ON | {"labels": {"release": "monitoring"}},
+    "grafana": {"dashboards": ON},
+    "networkPolicy": ON | {"from": [PEER], "egress": [{"to": [PEER]}]},
+}
+IN_GRAFANA = LEAST | {"grafana": {"dashboards": ON, "alerts": ON | {"datasourceUid": "123"}}, "networkPolicy": ON}
+BARE = LEAST | {"replicas": 1, "migration": {"enabled": False}}
+
+
+def helm(*arguments, values):
+    with required():
+        command = [program("helm"), *arguments, CHART, "--values", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values, release="etl-ledger", namespace="data"):
+    """The objects, by their kind and by what their name adds to the release's."""
+    done = helm("template", release, "--namespace", namespace, values=values)
+    assert done.returncode == 0, done.stderr
+    objects = list(filter(None, yaml.safe_load_all(done.stdout)))
+    name = min((one["metadata"]["name"] for one in objects), key=len)
+    return {one["kind"] + one["metadata"]["name"].removeprefix(name): one for one in objects}
+
+
+def pods(objects):
+    purge = objects["CronJob-purge"]["spec"]["jobTemplate"]
+    return [one["spec"]["template"] for one in (objects["Deployment"], objects["Job-migrate"], purge)]
+
+
+@pytest.mark.parametrize(
+    ("values", "optional"),
+    [
+        (BARE, ""),
+        (LEAST, "PodDisruptionBudget Job-migrate"),
+        (IN_GRAFANA, "PodDisruptionBudget Job-migrate ConfigMap-dashboards ConfigMap-alerts NetworkPolicy"),
+        (
+            MOST,
+            "PodDisruptionBudget Job-migrate CronJob-purge ConfigMap-dashboards NetworkPolicy"
+            " ServiceMonitor PrometheusRule",
+        ),
+    ],
+)
+def test_it_lints_and_renders_just_the_objects_asked_for_and_kubernetes_accepts_them(values, optional):
+    linted = helm("lint", "--strict", values=values)
+    assert linted.returncode == 0, linted.stdout
+    objects = render(values, release="r" * 53)
+    assert objects.keys() == {"Deployment", "Service", "Service-metrics", *optional.split()}
+    for one in objects.values():
+        assert len(one["metadata"]["name"]) <= 52
+        if not one["apiVersion"].startswith("monitoring.coreos.com"):
+            for kubernetes in ("1.27", "1.37"):
+                kubernetes_validate.validate(one, kubernetes, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"database": {}}, "needs PostgreSQL"),
+        ({"settings": {"DATABASE_URL": "sqlite:////tmp/x.db"}}, "needs PostgreSQL"),
+        ({"extraEnv": [{"name": "ETL_LEDGER_DATABASE_URL", "value": "sqlite:///x.db"}]}, "needs PostgreSQL"),
+        ({"settings": {"TOKEN": "in the clear"}}, "use token.existingSecret"),
+        ({"settings": {"ETL_LEDGER_GROUP": "g"}}, "Leave the prefix off"),
+        ({"image": {}}, "Set image.repository"),
+        ({"kafka": {}}, "Set kafka.brokers"),
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"console": {"url": "ledger.example.org"}}, "/console/url"),
+        ({"prometheusRule": ON, "grafana": {"alerts": ON}}, "not both"),
+    ],
+)
+def test_it_refuses_bad_values_and_says_the_fix(values, said):
+    done = helm("template", "etl-ledger", values=LEAST | values)
+    assert done.returncode and said in done.stderr, done.stderr
+
+
+def test_every_pod_is_restricted_and_only_the_servers_get_traffic():
+    objects = render(MOST)
+    server, *others = pods(objects)
+    assert server["spec"]["terminationGracePeriodSeconds"] > SHUTDOWN_SECONDS
+    for pod in pods(objects):
+        (container,) = pod["spec"]["containers"]
+        assert pod["spec"]["securityContext"]["runAsNonRoot"] and not pod["spec"]["automountServiceAccountToken"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+        names = {variable["name"].removeprefix("ETL_LEDGER_").lower() for variable in container["env"]}
+        assert names - Settings.model_fields.keys() == {"tz"}
+    for service in ("Service", "Service-metrics"):
+        selector = objects[service]["spec"]["selector"].items()
+        assert [selector <= pod["metadata"]["labels"].items() for pod in (server, *others)] == [True, False, False]
+
+
+def test_a_network_policy_with_no_peers_lets_no_one_in():
+    assert "ingress" not in render(IN_GRAFANA)["NetworkPolicy"]["spec"]
+
+
+def test_prometheus_scrapes_pods_that_are_not_ready_under_the_labels_that_the_rules_select(tmp_path):
+    objects = render(MOST, release="prod")
+    monitor = objects["ServiceMonitor"]["spec"]
+    wanted = monitor["selector"]["matchLabels"].items()
+    (scraped,) = [o for o in objects.values() if o["kind"] == "Service" and wanted <= o["metadata"]["labels"].items()]
+    assert scraped["spec"]["publishNotReadyAddresses"]
+    job = monitor["endpoints"][0]["relabelings"][0]["replacement"]
+    spec = objects["PrometheusRule"]["spec"]
+    for rule in spec["groups"][0]["rules"]:
+        assert all(s.startswith(f'namespace="data", job="{job}"') for s in re.findall(r"\w\{(.*?)\}", rule["expr"]))
+        assert rule["annotations"]["runbook_url"].startswith("https://wiki.example.org/alerts#etl")
+        assert rule["labels"].get("owner") in (None, "data: ops")
+    assert "https://ledger.example.org/run?job={{ $labels.job_name" in json.dumps(spec)
+    assert "localhost" not in json.dumps([spec, objects["ConfigMap-dashboards"]])
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(spec))
+    with required():
+        subprocess.run([program("promtool", "prometheus"), "check", "rules", tmp_path / "rules.yaml"], check=True)
+
+
+def test_two_releases_share_no_name_in_grafana():
+    def names(objects):
+        ((file, text),) = objects["ConfigMap-alerts"]["data"].items()
+        rules = check_provisioned_rules(text)
+        assert {rule["data"][0]["datasourceUid"] for rule in rules} == {"123"}
+        yield from (file, yaml.safe_load(text)["groups"][0]["folder"], *(rule["uid"] for rule in rules))
+        for file, text in objects["ConfigMap-dashboards"]["data"].items():
+            yield from (file, json.loads(text)["uid"], json.loads(text)["title"])
+
+    assert set(names(render(IN_GRAFANA, namespace="dev"))).isdisjoint(names(render(IN_GRAFANA, namespace="prod")))
+
+
+def test_the_chart_names_this_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("etl-ledger")
+
+
+def test_the_real_commands_run_with_the_rendered_arguments_and_environment(
+    start_service, topics, postgres_url, tmp_path
+):
+    secrets = {("db", "url"): postgres_url, ("tokens", "token"): "t" * 32, ("tokens", "ingest-token"): "i" * 32}
+    values = MOST | {"kafka": {"brokers": topics.kafka}, "schemaRegistry": {}}
+    server, migration, purge = (pod["spec"]["containers"][0] for pod in pods(render(values)))
+
+    def settings(container):
+        found = {}
+        for variable in container["env"]:
+            secret = variable.get("valueFrom", {}).get("secretKeyRef")
+            if variable["name"].startswith("ETL_LEDGER_"):
+                name = variable["name"].removeprefix("ETL_LEDGER_").lower()
+                found[name] = secrets[secret["name"], secret["key"]] if secret else variable["value"]
+        # A test listens on loopback, and on a port of its own.
+        assert (found.pop("http_host"), int(found.pop("http_port"))) == ("0.0.0.0", server["ports"][0]["containerPort"])
+        return found
+
+    assert "Migrated" in cli(*migration["args"], cwd=tmp_path, **settings(migration)).stdout
+    assert server["args"] == ["serve"]
+    service = start_service(**settings(server))
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        wait_for(lambda probe=probe: service.probe(server[probe]["httpGet"]["path"]) == 200)
+    publish(status("FAILED", -100 * 86_400))
+    service.wait_for_rows("job_events")
+    # Prometheus and the kubelet ask by the pod's address, which is not among the allowed hosts.
+    for path in ("/metrics", "/healthz"):
+        assert service.http.get(path, headers={"Host": "192.0.2.7:8080"}).status_code == 200
+    cli(*purge["args"], cwd=tmp_path, **settings(purge))
+    assert service.wait_for_rows("purges")
+    assert service.stop() == 0

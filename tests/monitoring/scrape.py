@@ -1,0 +1,25 @@
+"""A scrape, and the clock of what has been read, without Kafka."""
+
+from contextlib import closing
+
+from prometheus_client import generate_latest
+
+from etl_ledger.metrics.service import ServiceMetrics
+from etl_ledger.store import sql
+from etl_ledger.store.database import Database
+from etl_ledger.store.tables import kafka_offsets
+from tests.support import Metrics
+
+
+def scrape(db):
+    return Metrics(generate_latest(ServiceMetrics(db).registry).decode())
+
+
+def with_settings(db, **settings):
+    return closing(Database(db.settings.model_copy(update=settings)))
+
+
+def read_through(db, moment, topic=None, partition=0):
+    row = {"topic": topic or db.settings.status_topic, "kafka_partition": partition, "read_through": moment}
+    with db.write() as conn:
+        sql.upsert(conn, kafka_offsets, [row], replace=["read_through"])
