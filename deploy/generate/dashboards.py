@@ -1,5 +1,6 @@
 """The two dashboards: the jobs and their data, and the service itself."""
 
+from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table, timeseries
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
@@ -51,6 +52,7 @@ def _number(title: str, query: str, *, red_from: float | None = None, unit: str 
         .datasource(_SOURCE)
         .with_target(_ask(query).instant())
         .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
+        .reduce_options(options.ReduceDataOptions().calcs(["lastNotNull"]))
         .graph_mode(common.BigValueGraphMode.NONE)
         .unit(unit)
         .span(4)
@@ -60,7 +62,9 @@ def _number(title: str, query: str, *, red_from: float | None = None, unit: str 
 
 def _graph(title: str, query: str, legend: str, unit: str = "short") -> timeseries.Panel:
     target = _ask(query).range().legend_format(legend)
-    return timeseries.Panel().title(title).datasource(_SOURCE).with_target(target).unit(unit).min(0).span(12).height(8)
+    panel = timeseries.Panel().title(title).datasource(_SOURCE).with_target(target).unit(unit).min(0)
+    panel.legend(options.VizLegendOptions().show_legend(True).placement(common.LegendPlacement.BOTTOM))
+    return panel.max_data_points(300).span(12).height(8)  # each point may read every series of etl_rejects_total
 
 
 def _list(title: str, query: str, value: str | None, unit: str = "short") -> table.Panel:

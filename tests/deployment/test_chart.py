@@ -162,6 +162,11 @@ def test_two_releases_share_no_name_in_grafana():
     assert set(names(render(IN_GRAFANA, namespace="dev"))).isdisjoint(names(render(IN_GRAFANA, namespace="prod")))
 
 
+def test_the_values_in_the_manual_render():
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    assert {"ServiceMonitor", "PrometheusRule", "ConfigMap-dashboards"} <= render(yaml.safe_load(example)).keys()
+
+
 def test_the_chart_names_this_version():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("etl-ledger")
 

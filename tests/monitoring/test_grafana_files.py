@@ -38,6 +38,7 @@ def check_provisioned_rules(text):
     return rules
 
 
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 def test_the_generated_files_are_current():
     stale = [str(path) for path, text in files().items() if not path.exists() or path.read_text() != text]
     assert not stale, "run `python -m deploy.generate`"
