@@ -2,7 +2,7 @@
 
 import logging
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, text
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.store import keys, sql
@@ -96,7 +96,7 @@ def _replace(db: Database, conn: Connection, names: list[str], query: str, mark:
     run("SET LOCAL lock_timeout = '2s'")  # a long report on the view must not hold up the service's start
     if exists:
         # Renamed in place, which keeps its grants and the views on top of it; in two rounds, as names may swap.
-        old = [column["name"] for column in inspect(conn).get_columns(name, db.schema)]
+        old = list(run(f"SELECT * FROM {view} LIMIT 0").keys())
         changed = [(was, new) for was, new in zip(old, names, strict=False) if was != new]
         for index, (was, _) in enumerate(changed):
             run(f'ALTER VIEW {view} RENAME COLUMN {conn.dialect.identifier_preparer.quote(was)} TO "{index}"')
