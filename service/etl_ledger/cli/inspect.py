@@ -88,7 +88,8 @@ def _run_line(run: dict[str, Any]) -> list[Any]:
         run["job"],
         run["status"] + (" (ack)" if run["acknowledged_at"] else ""),
         words.span(run["duration_seconds"]),
-        *(words.number(run[name]) for name in ("rows_read", "rows_written", "rejected")),
+        *(words.number(run[name]) for name in ("rows_read", "rows_written")),
+        words.number(run["rejected"] or run["rows_rejected"]),
         run["run_id"],
     ]
 
@@ -115,7 +116,7 @@ def explain(
     from etl_ledger.reports import explain
 
     with ledger() as db, db.read() as conn:
-        explained = explain.explain(conn, job, run_id)
+        explained = explain.explain(conn, db.settings, job, run_id)
     if json:
         print_json(explained)
     else:

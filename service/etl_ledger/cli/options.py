@@ -27,8 +27,15 @@ class ExportFormat(StrEnum):
     xlsx = "xlsx"
 
 
+def _not_empty(value: Any) -> Any:
+    """An unset shell variable must not widen what is exported or changed."""
+    if "" in (value if isinstance(value, list | tuple) else [value]):
+        raise LedgerError("an option is empty; give it a value, or leave it out")
+    return value
+
+
 def text_option(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, show_default=False)
+    return typer.Option(*names, help=help, show_default=False, callback=_not_empty)
 
 
 Job = Annotated[str | None, text_option("Only this job.")]

@@ -127,9 +127,6 @@ def decide(
     from etl_ledger.store import decisions
 
     verdict: Any = context.info_name
-    # An option that is empty, as an unset shell variable is, must not widen the choice.
-    if "" in (job, owner, dataset, source, *(key or ())):
-        raise LedgerError("an option is empty; give it a value, or leave it out")
     if bool(ids) == bool(every or any(context.params[name] for name in _NARROWING)):
         raise LedgerError("name the records either by their ids, or with options such as --job and --key")
     with ledger() as db:

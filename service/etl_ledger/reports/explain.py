@@ -6,6 +6,8 @@ from sqlalchemy import Connection
 
 from etl_ledger.reports import rows, words
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
+from etl_ledger.reports.problems import problems
+from etl_ledger.settings import Settings
 from etl_ledger.store import find_rejects, find_runs, health
 from etl_ledger.store.find_runs import BROKEN, RunFilter
 from etl_ledger.store.tables import reject_causes
@@ -27,15 +29,18 @@ def run_json(run: Any) -> dict[str, Any]:
     }
 
 
-def explain(conn: Connection, job: str, run_id: str | None) -> dict[str, Any]:
+def explain(conn: Connection, settings: Settings, job: str, run_id: str | None) -> dict[str, Any]:
     run = find_runs.get(conn, job, run_id)
     good = find_runs.last_good_before(conn, run)
     causes = _causes(conn, run, good)
     steps = find_runs.steps(conn, run.job, run.run_id, MAX_PARTS + 1)
     own = RunFilter(parent_job=run.job, parent_run_id=run.run_id)
     children = find_runs.page(conn, own, limit=MAX_PARTS, in_order=True)
+    (standing,) = health.job_health(conn, settings, run.job)
+    alerts = dict(problems(standing)) if standing.row.last_run == run.id else {}
     return {
         "run": run_json(run),
+        "over_limit": alerts.get("rejects"),
         "balance": _balance(run),
         "steps": [step._asdict() | {"duration_seconds": health.duration(step)} for step in steps[:MAX_PARTS]],
         "children": [run_json(child) for child in children.items],
@@ -113,6 +118,7 @@ def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
         ("Owner", run["owner"]),
         ("Parent", run["parent_job"] and f"{run['parent_job']} {run['parent_run_id'] or ''}"),
         ("Rows", explained["balance"]["text"]),
+        ("Over limit", explained["over_limit"]),
         ("Acknowledged", run["acknowledged_at"] and f"by {run['acknowledged_by']}: {run['acknowledged_note']}"),
         ("Trace", run["stack_trace"] and (run["stack_trace"] if trace else "add --trace to see it")),
     ]

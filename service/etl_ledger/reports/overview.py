@@ -1,14 +1,14 @@
 """How the jobs stand: all at a glance, one over time, or those of one batch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection
 
-from etl_ledger.reports import words
 from etl_ledger.reports.explain import run_json
+from etl_ledger.reports.problems import KINDS, problems
 from etl_ledger.settings import Settings
 from etl_ledger.store import find_records, find_runs, health, offsets
 from etl_ledger.store.find_records import RecordFilter
@@ -21,32 +21,6 @@ RUNS_A_PAGE = 30
 MAX_ATTENTION = 50
 STALE = timedelta(minutes=5)
 
-# The most urgent first.
-_KINDS = ("failed", "lost", "overdue", "rejects", "unbalanced", "missing", "schedule")
-
-
-def _problems(job: JobHealth) -> Iterator[tuple[str, str]]:
-    row = job.row
-    if job.failed:
-        yield "failed", f"Its last run {'failed' if row.status == 'FAILED' else 'was aborted'}."
-    if job.lost:
-        yield "lost", "It went silent and never ended."
-    if job.overdue:
-        yield "overdue", f"It was due to start {words.ago(row.due_at)}."
-    if row.status and not job.acknowledged:
-        rejected, ratio = health.rejected(row), health.reject_ratio(row)
-        if ratio is not None and ratio > job.max_reject_ratio:
-            limit = words.percent(job.max_reject_ratio)
-            yield "rejects", f"It rejected {words.percent(ratio)} of its rows ({rejected:,}); its limit is {limit}."
-        elif row.max_rejects is not None and rejected > row.max_rejects:
-            yield "rejects", f"It rejected {words.counted(rejected, 'row')}; its limit is {row.max_rejects:,}."
-        if left := health.unaccounted_rows(row):
-            yield "unbalanced", f"Its counts are out by {words.counted(abs(left), 'row')}."
-        if job.missing_rejects:
-            yield "missing", f"It declared {words.counted(job.missing_rejects, 'reject')} that did not arrive."
-    if row.schedule_error:
-        yield "schedule", f"It is not watched for lateness: {row.schedule_error}"
-
 
 def _job_json(job: JobHealth) -> dict[str, Any]:
     row = job.row
@@ -57,14 +31,14 @@ def _job_json(job: JobHealth) -> dict[str, Any]:
         "max_reject_ratio": job.max_reject_ratio,
         "running": job.running,
         "last_run": row.status and last | {"rejected": health.rejected(row), "reject_ratio": health.reject_ratio(row)},
-        "problems": [{"kind": kind, "text": text} for kind, text in _problems(job)],
+        "problems": [{"kind": kind, "text": text} for kind, text in problems(job)],
     }
 
 
 def _attention(conn: Connection, troubled: Sequence[JobHealth]) -> list[dict[str, Any]]:
     def urgency(job: JobHealth) -> tuple[int, float]:
         moment = job.row.last_event_at
-        return _KINDS.index(next(_problems(job))[0]), -moment.timestamp() if moment else 0
+        return KINDS.index(next(problems(job))[0]), -moment.timestamp() if moment else 0
 
     first = sorted(troubled, key=urgency)[:MAX_ATTENTION]
     said = find_runs.messages(conn, [job.row.last_run for job in first if job.failed or job.lost])
@@ -83,7 +57,7 @@ def overview(
         for job in health.job_health(conn, settings)
         if (not owner or job.row.owner == owner) and (search or "").casefold() in job.row.job.casefold()
     ]
-    troubled = [job for job in jobs if any(_problems(job))]
+    troubled = [job for job in jobs if any(problems(job))]
     after = place_of(cursor, str) or ""
     shown = page_of([job for job in jobs if job.row.job > after], PAGE_SIZE, lambda job: job.row.job)
     recent = find_runs.recent_of_each(conn, [job.row.job for job in shown.items], RECENT_RUNS)

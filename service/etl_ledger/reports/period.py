@@ -94,7 +94,7 @@ def as_document(data: dict[str, Any], zone: tzinfo | None) -> Document:
     totals = data["totals"]
     ratio, complete = words.percent(totals["reject_ratio"]), words.percent(totals["completeness"])
     summary = [
-        ("Runs", f"{totals['runs']:,} of {words.counted(len(data['jobs']), 'job')}"),
+        ("Runs", f"{totals['runs']:,}, in {words.counted(len(data['jobs']), 'job')}"),
         ("Failed, aborted or lost", words.number(totals["failures"])),
         ("Rows read", words.number(totals["rows_read"])),
         ("Rows rejected", words.number(totals["rejected"]) + (ratio and f" ({ratio})")),

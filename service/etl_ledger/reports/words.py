@@ -24,13 +24,14 @@ def percent(ratio: float | None) -> str:
 def span(seconds: float | None) -> str:
     if seconds is None:
         return ""
+    if seconds < 0.095:
+        return f"{seconds * 1000:.0f}ms"
     if seconds < 9.95:
         return f"{seconds:.1f}s"
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
-    if hours:
-        return f"{hours // 24}d {hours % 24}h" if hours >= 24 else f"{hours}h {minute:02}m"
-    return f"{minute}m {second:02}s" if minute else f"{second}s"
+    parts = [(hours, "h"), (minute, "m")] if hours else [(minute, "m"), (second, "s")]
+    return " ".join(f"{count}{unit}" for count, unit in parts if count)
 
 
 def ago(moment: datetime) -> str:

@@ -26,6 +26,9 @@ from etl_ledger.store.tables import job_control, jobs, reject_causes, rejects
 
 NONE = "(none)"  # as a filter: the rejects that have no step, or no code, and so on
 ROWS_A_READ = 2000
+# One row may be a megabyte.
+BYTES_A_READ = 8_000_000
+FEW_ROWS = 100
 SHOWN = [column for column in rejects.c if column.name not in ("original", "key_hash", "group_id")]
 
 _OF_GROUP = ("dataset", "source", "step", "code", "field", "disposition")
@@ -187,9 +190,14 @@ def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iter
         with db.read() as conn:
             keep_index_order(conn)
             rest = query.where(*past(order, place, descending=False))
-            rows = conn.execute(rest.order_by(*order).limit(ROWS_A_READ)).all()
+            rows, room = [], BYTES_A_READ
+            with conn.execute(rest.order_by(*order).limit(ROWS_A_READ).execution_options(yield_per=FEW_ROWS)) as found:
+                for row in found:
+                    rows.append(row)
+                    if (room := room - len(row.record or "") - len(row.raw or b"")) < 0:
+                        break
         yield from rows
-        if len(rows) < ROWS_A_READ:
+        if len(rows) < ROWS_A_READ and room >= 0:
             return
         place = rows[-1].occurred_at, rows[-1].event_id
 
@@ -198,7 +206,7 @@ def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
     cursor = None
     while True:
         with db.read() as conn:
-            rows, cursor = page(conn, wanted, cursor, ROWS_A_READ)
+            rows, cursor = page(conn, wanted, cursor, FEW_ROWS)
         yield from rows
         if not cursor:
             return

@@ -160,6 +160,7 @@ def sums(conn: Connection, wanted: RunFilter, *, by_job: bool = False) -> list[d
     found = []
     for row in conn.execute(query).mappings():
         one: dict[str, Any] = {name: int(row[name] or 0) for name in figures}
+        one |= {name: None for name in ("rows_read", "rows_written") if row[name] is None}
         withheld, written, due = one.pop("_rejected"), one.pop("_written"), one.pop("_due")
         one["reject_ratio"] = withheld / one["rows_read"] if one["rows_read"] else None
         one["completeness"] = written / due if due > 0 else None

@@ -67,7 +67,7 @@ def list_runs(db: Db, wanted: Runs, cursor: Cursor = None, limit: Limit = PAGE_S
 def explain_run(db: Db, job: str, run_id: Text = None) -> Response:
     """Why a run ended as it did. With no run_id, the job's last run."""
     with db.read() as conn:
-        return as_json(explain.explain(conn, job, run_id))
+        return as_json(explain.explain(conn, db.settings, job, run_id))
 
 
 @router.post("/run/acknowledge", tags=["runs"])

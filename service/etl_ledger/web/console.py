@@ -43,7 +43,7 @@ def runs_page(request: Request, db: Db, wanted: Runs, cursor: Cursor = None) -> 
 @router.get("/run")
 def run_page(request: Request, db: Db, job: str, run_id: Text = None) -> Response:
     with db.read() as conn:
-        data = explain.explain(conn, job, run_id)
+        data = explain.explain(conn, db.settings, job, run_id)
     return page(request, "run", **data)
 
 

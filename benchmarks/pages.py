@@ -1,0 +1,110 @@
+"""How long each page and API call takes on a large ledger, and how much memory an export needs."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+from sqlalchemy import select
+
+from etl_ledger.store.tables import rejects
+from etl_ledger.web.render import link
+from tests.support import COMMAND, environment
+
+JOB = "job00"  # a big one
+REPEATS = 5
+EXPORT_ROWS = (10_000, 1_000_000)
+FORMATS = ("csv", "csv-exact", "jsonl", "xlsx")
+
+# A child starts with its parent's peak, so a small process stands between this one and the export.
+_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+    " print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def run(service) -> dict[str, float]:
+    """Each name ends in its unit."""
+    return times(service) | export_memory(service)
+
+
+def _addresses(http):
+    """Each page with typical filters, which are taken from what the ledger holds."""
+
+    def get(path, **query):
+        return http.get(link(f"/api/v1{path}", **query)).raise_for_status().json()
+
+    reject = get("/rejects", job=JOB)["items"][0]
+    run = {"job": JOB, "run_id": reject["run_id"]}
+    error, owner = reject["errors"][0], get("/job", name=JOB)["owner"]
+    oldest = get("/runs", job=JOB, limit=1000)["items"][-1]
+    values = list(reject["record_key"].values())
+    record = get("/records", job=JOB)["items"][0]
+    addresses = {
+        "overview": "/",
+        "job": link("/job", name=JOB),
+        "runs": "/runs",
+        "runs that failed": link("/runs", status="failed"),
+        "run": link("/run", **run),
+        "rejects": "/rejects",
+        "rejects, a later page": link("/rejects", cursor=get("/rejects", limit=1000)["next"]),
+        "rejects of a job": link("/rejects", job=JOB),
+        "rejects of an owner": link("/rejects", owner=owner),
+        "rejects of a cause": link("/rejects", **run, step=reject["step"], code=error["code"], field=error["field"]),
+        "rejects with a code": link("/rejects", code=error["code"]),
+        "rejects with a code that none has": link("/rejects", code="NO_SUCH_CODE"),
+        "rejects of a source": link("/rejects", source=reject["source"]),
+        "rejects of long ago": link("/rejects", until=oldest["last_event_at"]),
+        "rejects of a key": link("/rejects", key=values),
+        "reject": link("/reject", id=reject["id"]),
+        "bad records": "/records",
+        "bad records of a job": link("/records", job=JOB),
+        "bad records, a later page": link("/records", job=JOB, cursor=get("/records", job=JOB, limit=1000)["next"]),
+        "bad records of a source": link("/records", source=reject["source"]),
+        "bad records of a key": link("/records", key=values),
+        "bad record": link("/record", id=record["id"]),
+        "report of a day": link("/report", day=reject["occurred_at"][:10]),
+        "report of a month": link("/report", since="30d"),
+        "dead letters": "/dead-letters",
+    }
+    if batch_id := reject["batch_id"]:
+        addresses |= {"batch": link("/batch", id=batch_id), "rejects of a batch": link("/rejects", batch_id=batch_id)}
+    return addresses
+
+
+def times(service) -> dict[str, float]:
+    """The median of a few requests."""
+    figures = {}
+    for name, page in _addresses(service.http).items():
+        for kind, address in (("page", page), ("API", "/api/v1" + ("/overview" if page == "/" else page))):
+            taken = []
+            for _ in range(REPEATS):
+                start = time.perf_counter()
+                service.http.get(address).raise_for_status()
+                taken.append(time.perf_counter() - start)
+            figures[f"{kind}: {name}, ms"] = round(statistics.median(taken) * 1000, 1)
+    return figures
+
+
+def export_memory(service, sizes=EXPORT_ROWS) -> dict[str, float]:
+    """The peak of the whole `rejects export` process, which streams as the service does."""
+    settings = service.db.settings
+    env = environment(database_url=settings.database_url.get_secret_value(), database_schema=service.db.schema or "")
+    figures = {}
+    for size in sizes:
+        with service.db.read(timeout=0) as conn:
+            first_left_out = select(rejects.c.occurred_at).order_by(rejects.c.occurred_at).offset(size).limit(1)
+            until = conn.execute(first_left_out).scalar_one()
+            # Rejects that share that time are left out with it.
+            ties = conn.execute(first_left_out.offset(size * 99 // 100)).scalar_one() == until
+        if ties:
+            raise ValueError(f"too many rejects share a time for --until to pick {size:,}; give each its own")
+        for form in FORMATS:
+            export = [COMMAND, "rejects", "export", "--until", until.isoformat(), "--format", form]
+            start = time.perf_counter()
+            peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, *export], env=env))
+            name = f"export: {size:,} rows as {form}"
+            figures[f"{name}, s"] = round(time.perf_counter() - start, 1)
+            figures[f"{name}, MB"] = round(peak / (2**20 if os.uname().sysname == "Darwin" else 2**10), 1)
+    return figures
