@@ -1,0 +1,75 @@
+"""A load that commits by chunk, and goes on from where it died."""
+
+from dataclasses import replace
+from typing import Unpack
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.load.database import Database, TableName, full_name, transaction
+from etl_ledger.load.loader import Chunk, Loader, loading
+from etl_ledger.load.options import LoadOptions, Names, Options, names
+from etl_ledger.load.outcomes import Loaded
+from etl_ledger.load.staging import FILTERED, FLAGGED, LOADED, WAITING, RowKey, Staging, Where
+from etl_ledger.producer.run import Run
+
+
+def load_staged(
+    run: Run,
+    database: Database,
+    target: TableName,
+    staging: TableName,
+    *,
+    staging_key: Names = (),
+    side_table: TableName | None = None,
+    **options: Unpack[LoadOptions],
+) -> Loaded:
+    """Load the rows of a staging table that have not loaded yet. No row loads twice, whatever dies.
+
+    The staging table has the control columns, or else `side_table` names a table to keep them in.
+    """
+    given = Options.of(options)
+    if given.on_error == "gather":
+        raise LedgerError("on_error='gather' needs one transaction, and load_staged commits by chunk: use load_rows")
+    given = replace(given, source=given.source or full_name(staging))
+    with loading(run, database, target, given) as loader:
+        source = Staging(loader.engine, staging, names(staging_key), side_table)
+        loader.ignore |= set(source.key) - loader.target.columns
+        with transaction(loader.engine) as conn:
+            total = None if given.max_error_ratio is None else source.count(conn)
+        after: RowKey | None = None
+        while True:
+            # The claim commits by itself, so that after a crash the rows in flight show whose they were.
+            with transaction(loader.engine) as conn:
+                last = source.claim(conn, run.run_id, after, given.chunk_size)
+            if last is None:
+                break
+            _load_chunk(loader, source, source.in_flight(after, last), total)
+            after = last
+        if loader.target.to_itself:
+            _load_chunk(loader, source, source.waiting(), total, last_chance=True)
+        if not loader.counts.read:
+            loader.skip()
+    return loader.counts
+
+
+def _load_chunk(loader: Loader, source: Staging, where: Where, total: int | None, last_chance: bool = False) -> None:
+    """The target's rows and the marks that say so commit together."""
+    with loader.transaction() as conn:
+        if not (rows := source.read(conn, where)):
+            return
+        # A key of the staging table's own is a position. One that is the row's data goes where redaction sees it.
+        own = len(source.key) == 1 and source.key[0] in loader.ignore and type(rows[0][source.key[0]]) is int
+        chunk = Chunk(rows, [row[source.key[0]] if own else None for row in rows])
+        loader.load(chunk, last_chance=last_chance)
+        loader.check_limits(total)
+        unusual = chunk.problems.keys() | chunk.filtered | chunk.waiting
+        statuses = [(rows[index], _status(chunk, index)) for index in unusual]
+        source.mark(conn, loader.step.run.run_id, where, len(rows), statuses)
+
+
+def _status(chunk: Chunk, index: int) -> str:
+    if index in chunk.rejected:
+        code = chunk.problems[index][0].code
+        return f"{code}_ERROR" if code in (LOADED, FLAGGED, FILTERED, WAITING) else code
+    if index in chunk.waiting:
+        return WAITING
+    return FILTERED if index in chunk.filtered else FLAGGED

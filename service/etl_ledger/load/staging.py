@@ -1,0 +1,159 @@
+"""The control columns that say how far a restartable load has come, in the staging table or beside it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import JSON, Column, ColumnElement, Connection, DateTime, Engine, MetaData, Table, Text, func, select
+from sqlalchemy.types import NullType, TypeEngine
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.load import database as db
+from etl_ledger.load.locks import take_turn
+from etl_ledger.load.outcomes import LoadFailed
+
+CONTROL: dict[str, TypeEngine[Any]] = {
+    "etl_run_id": Text(),
+    "etl_loaded_at": DateTime(timezone=True),
+    "etl_status": Text(),
+}
+LOADED, FLAGGED, FILTERED, WAITING = "LOADED", "FLAGGED", "FILTERED", "WAITING"
+
+RowKey = tuple[Any, ...]
+Where = list[ColumnElement[bool]]
+
+
+def add_control_columns(database: db.Database, staging: db.TableName) -> None:
+    """Give a staging table those of etl_run_id, etl_loaded_at and etl_status that it lacks."""
+    with db.engine_for(database) as engine, db.transaction(engine) as conn:
+        take_turn(conn, "create", db.split(staging)[1])
+        table = db.reflect(conn, staging)
+        for name, kind in CONTROL.items():
+            if name not in table.c:
+                where = db.quoted(table.schema, table.name)
+                db.execute(conn, f"ALTER TABLE {where} ADD COLUMN {name} {kind.compile(conn.dialect)}")
+
+
+def _untyped(table: Table) -> sqlalchemy.TableClause:
+    """Values go as the driver has them: a key must come back unchanged, and a bad date must get to be rejected."""
+    kinds = {c.name: CONTROL.get(c.name, c.type if isinstance(c.type, JSON) else None) for c in table.c}
+    return sqlalchemy.table(table.name, *(sqlalchemy.column(*item) for item in kinds.items()), schema=table.schema)
+
+
+class Staging:
+    def __init__(self, engine: Engine, name: db.TableName, key: list[str], side_table: db.TableName | None) -> None:
+        with db.transaction(engine) as conn:
+            source = db.reflect(conn, name)
+            self.key = key or source.primary_key.columns.keys()
+            if not self.key or not set(self.key) <= set(source.c.keys()):
+                raise LedgerError(f"give {source.fullname} a primary key, or name its unique columns as staging_key")
+            self._source = self._control = _untyped(source)
+            self._check_key(conn, source)
+        if side_table is not None:
+            source = _side_table(engine, side_table, [source.c[name] for name in self.key])
+            self._control = _untyped(source)
+        if not {*CONTROL, *self.key} <= set(source.c.keys()):
+            raise LedgerError(f"{source.fullname} lacks control columns: call add_control_columns or name a side_table")
+        self.name = source.name
+        self._keys = [self._control.c[name] for name in self.key]
+        c = self._control.c
+        self._pending: Where = [c.etl_loaded_at.is_(None), c.etl_status.is_distinct_from(FILTERED)]
+        self._same_key = sqlalchemy.and_(*(c[name] == self._source.c[name] for name in self.key))
+        if side_table is not None:
+            self._pending.append(sqlalchemy.exists().where(self._same_key).correlate(self._control))
+            with db.transaction(engine) as conn:
+                self.take_turn(conn)
+                new = select(*(self._source.c[name] for name in self.key))
+                new = new.where(~sqlalchemy.exists().where(self._same_key).correlate(self._source))
+                conn.execute(self._control.insert().from_select(self.key, new))
+
+    def _check_key(self, conn: Connection, source: Table) -> None:
+        """A row with no key would never be loaded, and one that shares its key could be marked unread."""
+        keys = [self._source.c[name] for name in self.key]
+        faults = []
+        if any(source.c[name].nullable for name in self.key):
+            faults.append(select(*keys).where(sqlalchemy.or_(*(key.is_(None) for key in keys))))
+        if set(self.key) != set(source.primary_key.columns.keys()):
+            faults.append(select(*keys).group_by(*keys).having(func.count() > 1))
+        if any(conn.execute(query.limit(1)).first() for query in faults):
+            raise LedgerError(f"({', '.join(self.key)}) is empty or repeated in {source.fullname}: use a unique key")
+
+    def take_turn(self, conn: Connection) -> None:
+        take_turn(conn, "staging", self.name)
+
+    def count(self, conn: Connection) -> int:
+        return conn.execute(select(func.count()).select_from(self._source)).scalar_one()
+
+    def _between(self, after: RowKey | None, last: RowKey | None) -> Where:
+        def row(key: RowKey) -> sqlalchemy.Tuple:
+            return sqlalchemy.tuple_(*(sqlalchemy.bindparam(None, value, type_=NullType()) for value in key))
+
+        keys = sqlalchemy.tuple_(*self._keys)
+        return ([keys > row(after)] if after else []) + ([keys <= row(last)] if last else [])
+
+    def claim(self, conn: Connection, run_id: str, after: RowKey | None, size: int) -> RowKey | None:
+        """Put the run's id and no status on the next rows, and give the last one's key."""
+        self.take_turn(conn)
+        query = select(*self._keys).where(*self._pending, *self._between(after, None)).order_by(*self._keys)
+        if not (keys := conn.execute(query.limit(size)).all()):
+            return None
+        last = tuple(keys[-1])
+        claiming = self._control.update().where(*self._pending, *self._between(after, last))
+        conn.execute(claiming.values(etl_run_id=run_id, etl_status=None))
+        return last
+
+    def in_flight(self, after: RowKey | None, last: RowKey) -> Where:
+        """Whoever claimed them: of two loaders, the one whose turn comes first loads them."""
+        c = self._control.c
+        return [*self._between(after, last), c.etl_run_id.is_not(None), c.etl_status.is_(None)]
+
+    def waiting(self) -> Where:
+        return [self._control.c.etl_status == WAITING]
+
+    def read(self, conn: Connection, where: Where) -> list[dict[str, Any]]:
+        """Lock the rows and read them."""
+        self.take_turn(conn)
+        query = select(*(column for column in self._source.c if column.name not in CONTROL))
+        query = query.where(self._control.c.etl_loaded_at.is_(None), *where).order_by(*self._keys)
+        if self._control is not self._source:
+            query = query.where(self._same_key)
+        # The turn keeps loaders out; this keeps out someone who is mending a row.
+        query = query.with_for_update() if self._control is self._source else query
+        return [dict(row) for row in conn.execute(query).mappings()]
+
+    def mark(
+        self, conn: Connection, run_id: str, where: Where, count: int, unusual: Sequence[tuple[dict[str, Any], str]]
+    ) -> None:
+        """Give the `unusual` rows their statuses, and the rest of the `count` that were read LOADED."""
+        now, control = datetime.now(UTC), self._control
+        marks = [f"etl_key_{number}" for number in range(len(self.key))]
+        same = [key == sqlalchemy.bindparam(mark) for key, mark in zip(self._keys, marks, strict=True)]
+        changes = [
+            {mark: row[name] for mark, name in zip(marks, self.key, strict=True)}
+            | {"etl_run_id": run_id, "etl_status": status, "etl_loaded_at": now if status == FLAGGED else None}
+            for row, status in unusual
+        ]
+        if changes:
+            conn.execute(control.update().where(*same), changes)
+        rest = control.update().where(*self._pending, *where)
+        marked = conn.execute(rest.values(etl_run_id=run_id, etl_status=LOADED, etl_loaded_at=now)).rowcount
+        if marked != count - len(unusual):  # or a row would be lost, or load twice
+            raise LoadFailed(f"the keys or control columns of {self.name} changed under the load: run it again")
+
+
+def _side_table(engine: Engine, name: db.TableName, keys: Sequence[Column[Any]]) -> Table:
+    schema, bare = db.split(name)
+    columns = [
+        Column(
+            key.name,
+            sqlalchemy.BLOB() if isinstance(key.type, NullType) else key.type,  # SQLite's type for "as it comes"
+            primary_key=True,
+            autoincrement=False,
+        )
+        for key in keys
+    ]
+    control = [Column(*item) for item in CONTROL.items()]
+    db.create_if_missing(engine, Table(bare, MetaData(), *columns, *control, schema=schema))
+    with db.transaction(engine) as conn:
+        return db.reflect(conn, name)
