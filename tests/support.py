@@ -125,7 +125,7 @@ class Metrics:
 class Service:
     """One `etl-ledger serve` process, set up by the environment and by keywords."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, command=(COMMAND,), **settings):
         port = settings.setdefault("http_port", free_port())
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False)
@@ -133,7 +133,7 @@ class Service:
         self.log = folder / f"serve-{port}.log"
         with open(self.log, "ab") as log:
             self.process = subprocess.Popen(
-                [COMMAND, "serve"], env=environment(**settings), cwd=folder, stdout=log, stderr=log
+                [*command, "serve"], env=environment(**settings), cwd=folder, stdout=log, stderr=log
             )
 
     def probe(self, path):

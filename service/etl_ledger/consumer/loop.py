@@ -47,7 +47,7 @@ class Loop:
             # 1. Commit what the database has committed.
             self._finish_write(POLL_SECONDS if self._intake.full else 0)
             # 2. Find where to read from, for partitions that are new or in doubt.
-            self._notice_new_topics()
+            self._follow_topics()
             if (self._reader.unplaced or not self._migrated) and self.turned_at >= self._retry_at:
                 self._place()
             # 3. Decode, while the last batch is still being written.
@@ -100,15 +100,13 @@ class Loop:
     def joined(self) -> bool:
         return self._reader.joined
 
-    def _notice_new_topics(self) -> None:
+    def _follow_topics(self) -> None:
+        # Each answer is used once, or an old one would contradict what the reader has since found out.
+        seen, self.watcher.topic_ids = self.watcher.topic_ids, {}
+        self._reader.notice(seen)
         # Not before the watcher has made the topics, or the group would not see them until its next refresh.
         if not self._reader.subscribed and self.watcher.problem is None:
-            self._reader.subscribe(self._db.settings.topics)
-        seen, read = self.watcher.topic_ids, self._reader.topic_ids
-        stale = {topic for topic in read if topic in seen and seen[topic] != read[topic]}
-        if stale:
-            self.watcher.topic_ids = {}
-            self._reader.doubt([partition for partition in self._reader.positions if partition[0] in stale])
+            self._reader.subscribe()
 
     def _place(self) -> None:
         self._drain()

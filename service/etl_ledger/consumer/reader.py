@@ -48,19 +48,39 @@ class Reader:
     """A partition is paused from when it is assigned, or anything is in doubt, until it is placed."""
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._cluster, self._topics = cluster, settings.topics
         fixed = FIXED | {"group.id": settings.group, "error_cb": self._on_error, "on_commit": self._on_commit}
-        self._consumer: Any = connect(Consumer, client_config(settings, DEFAULTS, fixed))
+        self._config = client_config(settings, DEFAULTS, fixed)
         self._fatal: str | None = None
+        self._open()
+
+    def _open(self) -> None:
+        self._consumer: Any = connect(Consumer, self._config)
         self._fetched: deque[Any] = deque()
+        self._failed_seeks = 0
         self.positions: dict[Partition, int] = {}  # of the placed partitions: the next offset to read
         self.topic_ids: dict[str, str | None] = {}
         self.unplaced: set[Partition] = set()
         self.subscribed = self.joined = False
 
-    def subscribe(self, topics: list[str]) -> None:
-        self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke)
+    def _reopen(self, why: str) -> None:
+        """librdkafka may never read again from a partition that was deleted under it; a new client does."""
+        log.warning("%s; joining the group anew", why)
+        self._consumer.close()
+        self._open()
+
+    def subscribe(self) -> None:
+        callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_revoke}
+        self._consumer.subscribe(self._topics, **callbacks)
         self.subscribed = True
+
+    def notice(self, topic_ids: Mapping[str, str | None]) -> bool:
+        """Start afresh, and say so, if a topic is no longer the one that was being read."""
+        for topic, known in self.topic_ids.items():
+            if topic_ids.get(topic, known) != known:
+                self._reopen(f"the topic {topic} was deleted and made again")
+                return True
+        return False
 
     def _on_assign(self, consumer: Any, assigned: list[TopicPartition]) -> None:
         # Any offset but the group's will do until it is placed; with the group's it could not seek at once.
@@ -100,7 +120,8 @@ class Reader:
         counts = self._cluster.partitions({topic for topic, _ in self.unplaced})
         partitions = sorted(p for p in self.unplaced if p[1] < counts.get(p[0], 0))  # the rest will be revoked
         ids = self._cluster.topic_ids(counts)
-        self.doubt([p for p in self.positions if p[0] in ids and ids[p[0]] != self.topic_ids[p[0]]])
+        if self.notice(ids):
+            return
         self.topic_ids |= ids
         starts, ends = self._cluster.starts(partitions), self._cluster.ends(partitions)
         try:
@@ -121,8 +142,12 @@ class Reader:
                 self._consumer.seek(TopicPartition(*partition, offset))
                 self.positions[partition] = offset
                 self.unplaced.remove(partition)
+            self._failed_seeks = 0
         except KafkaException as error:
             self._consumer.pause(_listed(self.unplaced))
+            self._failed_seeks += error.args[0].code() == KafkaError._STATE
+            if self._failed_seeks >= 3:
+                self._reopen("the Kafka client will not seek")
             raise Unavailable(f"Kafka cannot place the partitions yet: {error.args[0].str()}") from None
 
     def fill(self, intake: Intake, wait: float) -> None:

@@ -10,7 +10,7 @@ from etl_ledger.kafka.cluster import Cluster, each_partition
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store import offsets, silence
 from etl_ledger.store.batch import Partition
-from etl_ledger.store.database import Database
+from etl_ledger.store.database import Database, DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,16 @@ class Watcher:
         self._answered_at = time.monotonic()
         self._settled_at = 0.0
         self.topic_ids: dict[str, str | None] = {}
-        self.database_ready = False
+        self.database_ready = self.database_down = False
         self.problem: str | None = "starting"
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
                 self.step()
+                self.database_down = False
             except LedgerError as error:  # the loop reports the database's outages
+                self.database_down = isinstance(error, DatabaseUnavailable)
                 log.debug("%s", error)
             stop.wait(INTERVAL_SECONDS)
 
@@ -81,9 +83,8 @@ class Watcher:
 
     def _keep_time(self, counts: dict[str, int], seen: dict[Partition, tuple[str | None, int, datetime]]) -> None:
         # A mark is kept until it is reached: under a steady load the newest end never is.
-        waiting = {
-            p: mark for p, mark in self._marks.items() if p in seen and seen[p][:2] > mark[:2] and seen[p][0] == mark[0]
-        }
+        same_log = {p: mark for p, mark in self._marks.items() if p in seen and seen[p][0] == mark[0]}
+        waiting = {p: mark for p, mark in same_log.items() if seen[p][1] > mark[1]}
         settled = time.monotonic() >= self._settled_at
         with self._db.write() as conn:
             if settled:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-from psycopg.types.string import TextLoader
 from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
 
 from etl_ledger.errors import LedgerError, Unavailable
@@ -75,7 +74,8 @@ class Database:
             execution_options={"schema_translate_map": {None: self.schema}} if self.schema else {},
             **options,
         )
-        event.listen(self.engine, "connect", _set_up_postgres if self.postgres else _set_up_sqlite)
+        if not self.postgres:
+            event.listen(self.engine, "connect", _set_up_sqlite)
 
     def __str__(self) -> str:
         """Where it is, with no password."""
@@ -122,8 +122,8 @@ class Database:
             return Refused(state, said)
         if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
             return Refused(getattr(error, "sqlite_errorname", "SQLITE_TOOBIG"), said)
-        if not state:
-            self.engine.dispose()  # the pool's other connections are as dead as this one
+        # The pool's other connections are as dead as this one, or lead to a primary that is now a standby.
+        self.engine.dispose()
         first_line = " ".join(said.partition("\n")[0].split())
         return DatabaseUnavailable(f"the database at {self} is unavailable: {first_line}")
 
@@ -142,10 +142,6 @@ def _url(settings: Settings) -> URL:
         return url
     url = url.set(drivername="postgresql+psycopg")
     return url.update_query_dict({name: value for name, value in _LIBPQ.items() if name not in url.query})
-
-
-def _set_up_postgres(driver: psycopg.Connection, _: Any) -> None:
-    driver.adapters.register_loader("json", TextLoader)
 
 
 def _set_up_sqlite(driver: sqlite3.Connection, _: Any) -> None:

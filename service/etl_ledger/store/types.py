@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import BigInteger, DateTime, Dialect, Integer, Text, TypeDecorator
+from sqlalchemy import BigInteger, ColumnElement, DateTime, Dialect, Integer, Text, TypeDecorator, cast, type_coerce
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.types import UserDefinedType
 
@@ -30,6 +30,9 @@ class JsonText(UserDefinedType[str]):
     """JSON, written and read as text. Not jsonb, which reorders keys and respells numbers."""
 
     cache_ok = True
+
+    def column_expression(self, column: ColumnElement[str]) -> ColumnElement[str]:
+        return type_coerce(cast(column, Text), column.type)  # or psycopg would parse it
 
 
 @compiles(JsonText)

@@ -88,7 +88,7 @@ def _lineage(text: str) -> Iterator[Event | None]:
         yield event
 
 
-def router(settings: Settings, metrics: ServiceMetrics | None = None) -> APIRouter:
+def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
     link = Link(settings)
     turn = asyncio.Semaphore(AT_ONCE)
 
@@ -111,8 +111,7 @@ def router(settings: Settings, metrics: ServiceMetrics | None = None) -> APIRout
         except Unavailable:
             detail = "Kafka has not acknowledged; send again, which is safe for events with event_id and occurred_at"
             raise _Refusal(503, detail) from None
-        if metrics:
-            metrics.events.labels("skipped").inc(items - len(values))
+        metrics.events.labels("skipped").inc(items - len(values))
         return {"accepted": len(values), "skipped": items - len(values)}
 
     def endpoint(read: Reader) -> Callable[[Request], Any]:

@@ -5,14 +5,16 @@ import time
 from etl_ledger.consumer.loop import Loop
 from etl_ledger.settings import Settings
 
+# One turn of the loop may wait out two transactions, and this much for Kafka.
+SLACK_SECONDS = 30
+
 
 class Probes:
     """Each gives what is wrong, or None. Anyone may ask, so the words name no host and no user."""
 
     def __init__(self, loop: Loop, settings: Settings) -> None:
         self._loop = loop
-        # One turn may wait out two transactions and a few requests to Kafka.
-        self._stuck_after = 2 * settings.database_timeout_seconds + 30
+        self._stuck_after = 2 * settings.database_timeout_seconds + SLACK_SECONDS
 
     def liveness(self) -> str | None:
         """A restart mends a stuck loop. It does not mend an outage, so an outage passes."""
@@ -24,4 +26,6 @@ class Probes:
             return "waiting for Kafka; see the log"
         if not self._loop.joined:
             return "waiting for the topics, or to join the consumer group; see the log"
-        return "not storing events just now; see the log" if self._loop.problem else self.liveness()
+        if self._loop.problem or self._loop.watcher.database_down:
+            return "not storing events just now; see the log"
+        return self.liveness()

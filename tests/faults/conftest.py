@@ -1,0 +1,71 @@
+"""The fault suite stops and starts its servers, so it has its own, always as local processes."""
+
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from tests.faults.rig import POLL_INTERVAL_SECONDS, Rig
+from tests.servers.kafka import LocalKafka
+from tests.servers.local import free_port, program
+from tests.servers.postgres import LocalPostgres
+from tests.support import required
+
+QUICK = f"session.timeout.ms=3000\nheartbeat.interval.ms=300\nmax.poll.interval.ms={POLL_INTERVAL_SECONDS}000\n"
+
+
+@pytest.fixture(scope="package")
+def broker(tmp_path_factory):
+    """Plain clients may do anything. On the SASL and TLS listener, the user `service` has only its ACLs."""
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    with required():
+        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
+        command = [program("openssl"), *request.split(), "-keyout", "key.pem", "-out", "ca.pem"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        (folder / "store.pem").write_text((folder / "key.pem").read_text() + (folder / "ca.pem").read_text())
+        login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_service="open-sesame";'
+        properties = {
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": folder / "store.pem",
+            "sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "auto.create.topics.enable": "false",
+        }
+        server = LocalKafka({"SASL_SSL": port}, properties)
+    server.secure_address = f"127.0.0.1:{port}"
+    server.secure_properties = (
+        f"security.protocol=SASL_SSL\nssl.ca.location={folder / 'ca.pem'}\n"
+        "sasl.mechanism=PLAIN\nsasl.username=service\nsasl.password=open-sesame\n"
+    )
+    with closing(server):
+        yield server.start()
+
+
+@pytest.fixture(scope="package")
+def database_server():
+    with required():
+        server = LocalPostgres()
+    with closing(server):
+        yield server.start()
+
+
+@pytest.fixture(scope="package")
+def kafka(broker):
+    return broker.address
+
+
+@pytest.fixture(scope="package")
+def postgres(database_server):
+    return database_server.url
+
+
+@pytest.fixture
+def rig(start_service, topics, tmp_path, monkeypatch):
+    (tmp_path / "kafka.properties").write_text(QUICK)
+    monkeypatch.setenv("ETL_LEDGER_KAFKA_CONFIG", str(tmp_path / "kafka.properties"))
+    monkeypatch.setenv("ETL_LEDGER_DATABASE_TIMEOUT_SECONDS", "4")
+    rig = Rig(start_service, topics)
+    yield rig
+    rig.load.stop()
