@@ -14,6 +14,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --explicit-package-bases deploy/generate
 	$(BIN)/lint-imports --no-cache
 
 stack: .venv/.dev  ## Start real Kafka and PostgreSQL, and print the settings for them
