@@ -10,7 +10,7 @@ from itertools import islice
 from sqlalchemy import Column, Connection, Engine, LargeBinary, MetaData, Table, Text, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from etl_ledger.load.database import create_if_missing, exists, is_sqlite, transaction
+from etl_ledger.load.database import connect, create_if_missing, exists, is_sqlite, transaction
 from etl_ledger.load.outcomes import LoadFailed
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class BadKeys:
         self._known: set[bytes] | None = set()  # None when they are too many to hold
         self._told = False
         try:
-            with transaction(engine) as conn:
+            with connect(engine) as conn:
                 if exists(conn, self._table):
                     known = set(conn.scalars(select(self._table.c.key_hash).where(*self._own).limit(_HELD_IN_MEMORY)))
                     self._known = known if len(known) < _HELD_IN_MEMORY else None

@@ -20,6 +20,7 @@ TableName = Table | str
 
 # SQLite has one writer, and the driver's own five seconds are less than another load takes.
 _SQLITE_SETTINGS = {"foreign_keys": 1, "busy_timeout": 600_000}
+_SQLITE_COMMIT_MILLISECONDS = 30_000  # a commit waits for readers, unless the file is in WAL mode
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def driver_of(conn: Connection) -> Any:
 def connect(engine: Engine) -> Iterator[Connection]:
     """A connection whose errors come out as LoadFailed, since the driver's own repeat the row."""
     try:
-        with engine.connect() as conn:
+        with engine.connect() as conn, _set_up(conn):
             yield conn
     except (StatementError, engine.dialect.loaded_dbapi.Error) as error:
         raise LoadFailed(f"the database failed: {without_sql_values(said(error))}", sql_state(error)) from None
@@ -70,7 +71,7 @@ def connect(engine: Engine) -> Iterator[Connection]:
 @contextmanager
 def transaction(engine: Engine) -> Iterator[Connection]:
     """Commit or roll back as a whole, however the engine was set up."""
-    with connect(engine) as conn, _set_up(conn):
+    with connect(engine) as conn:
         try:
             conn.begin()
             if is_sqlite(conn):
@@ -116,10 +117,9 @@ def _not_waiting_for_readers(conn: Connection) -> Iterator[None]:
     if not is_sqlite(conn):
         yield
         return
-    (patience,) = driver_of(conn).execute("PRAGMA busy_timeout").fetchone()
     execute(conn, "PRAGMA busy_timeout = 0")
     yield
-    execute(conn, f"PRAGMA busy_timeout = {patience}")
+    execute(conn, f"PRAGMA busy_timeout = {_SQLITE_COMMIT_MILLISECONDS}")
 
 
 def execute(conn: Connection, sql: str) -> None:
@@ -176,7 +176,9 @@ def exists(conn: Connection, name: TableName) -> bool:
 
 
 def create_if_missing(engine: Engine, table: Table) -> None:
+    with connect(engine) as conn:
+        if exists(conn, table):
+            return
     with transaction(engine) as conn:
-        if not exists(conn, table):
-            take_turn(conn, "create", table.name)  # IF NOT EXISTS alone fails when two sessions race
-            table.create(conn, checkfirst=True)
+        take_turn(conn, "create", table.name)  # IF NOT EXISTS alone fails when two sessions race
+        table.create(conn, checkfirst=True)

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text, columns_of
 from etl_ledger.load.bad_keys import BadKeys, Key
-from etl_ledger.load.database import Database, TableName, engine_for, full_name, transaction
+from etl_ledger.load.database import Database, TableName, connect, engine_for, full_name, transaction
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import LoadAborted, Loaded, Problem
 from etl_ledger.load.parents import lacks_parent, write_parents_first
@@ -69,7 +69,7 @@ class Loader:
     def __init__(self, step: Step, engine: Engine, target: TableName, dataset: str, options: Options) -> None:
         self.step, self.engine, self.dataset, self.options = step, engine, dataset, options
         self.counts = Loaded()
-        with transaction(engine) as conn:
+        with connect(engine) as conn:
             self.target = Target(conn, target)
             self._writer = Writer(conn, self.target)
             self._tests = [check.prepare(conn) for check in options.checks]

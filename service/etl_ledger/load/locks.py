@@ -33,7 +33,6 @@ def alone(conn: Connection, job: str, batch_id: str) -> Iterator[None]:
         with _file_lock(f"{path}-driver-{_number((job,)) % 2**32:08x}" if path else ":memory:", job):
             yield
         return
-    conn.execution_options(isolation_level="READ COMMITTED")
     limits = "'idle_in_transaction_session_timeout', 'transaction_timeout', 'statement_timeout', 'lock_timeout'"
     conn.exec_driver_sql(f"SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN ({limits})")
     if not conn.scalar(select(func.pg_try_advisory_xact_lock(_number((job, batch_id))))):
