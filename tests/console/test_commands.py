@@ -48,7 +48,7 @@ def test_runs_are_listed_filtered_and_acknowledged(command, nights):
     assert listed(command, "runs", "--status", "failed,lost", name="run_id") == ["bad"]
     assert listed(command, "runs", "--owner", "sales", "--until", "12h", name="run_id") == ["good"]
     assert command("runs", "ack", "orders", "--note", "reloaded") == "Acknowledged run bad of orders.\n"
-    assert command("runs", "-n", 1).splitlines()[1].split()[2:] == "orders FAILED (ack) 10s 100 90 3 bad".split()
+    assert " ".join(command("runs", "-n", 1).splitlines()[1].split()[2:]) == "orders FAILED (ack) 10s 100 90 3 bad"
 
 
 def test_explain_says_it_on_one_screen(db, nights):
