@@ -62,7 +62,7 @@ def _statuses(document: Any, job: str) -> list[JobStatus]:
         steps.append(event(f"{number}-end", status, max(times, default=ended_at), step=step, **ending))
 
     times = [step.occurred_at for step in steps]
-    started_at = min([ended_at - timedelta(seconds=document.get("elapsed_time") or 0), *times])
+    started_at = min([ended_at - timedelta(seconds=float(document.get("elapsed_time") or 0)), *times])
     end = event("end", "SUCCEEDED" if results else "SKIPPED", max([ended_at, *times]))
     if failed := sorted((step for step in steps if step.status == "FAILED"), key=lambda step: step.occurred_at):
         end.status = "FAILED"

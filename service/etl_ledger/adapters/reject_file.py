@@ -93,20 +93,27 @@ def _errors(given: Mapping[str, str | None], reading: Reading) -> list[RowError]
     return [error for error in errors if any(error.values())]
 
 
+def _count(text: str | None) -> int | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() and 0 <= number < 2**31 else None
+
+
 def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, reading: Reading) -> BadRow:
     given = {role: as_text(columns[name]) for role, name in roles.columns.items()}
-    count = (given.get("count") or "").strip().removesuffix(".0")
-    if count and not (count.isdecimal() and len(count) < 10):
-        roles = roles._replace(columns={role: name for role, name in roles.columns.items() if role != "count"})
-        count = ""  # no number, so it stays among the row's own columns
+    count = _count(given.get("count"))
+    # What stands in the count's place and is no count stays among the row's own columns.
+    taken = {name for role, name in roles.columns.items() if role != "count" or count is not None or not given[role]}
     return BadRow(
         position=given.get("position") or str(line.number),
         line=line.number,
-        columns={name: value for name, value in columns.items() if name not in roles.columns.values()},
+        columns={name: value for name, value in columns.items() if name not in taken},
         raw=given.get("raw"),
         key={key: columns[name] if name else None for key, name in roles.keys.items()},
         errors=_errors(given, reading),
-        error_count=int(count) if count else None,
+        error_count=count,
     )
 
 

@@ -3,6 +3,7 @@
 Each module imports the database and web libraries inside its commands, so that those a job calls start fast.
 """
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -39,6 +40,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no way to print a job's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except LedgerError as error:

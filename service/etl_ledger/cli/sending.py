@@ -1,21 +1,26 @@
 """How `emit` and `import` send: as the library does, but then they wait for as long as Kafka keeps taking."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from etl_ledger.errors import LedgerError, Unavailable
-from etl_ledger.events.fit import encode_within
+from etl_ledger.events.fit import encodable, encode_within
 from etl_ledger.events.json_form import to_json
 from etl_ledger.events.model import Event
 from etl_ledger.producer.publisher import publisher_for
 from etl_ledger.settings import ProducerSettings
 
 
+def _print(event: Event) -> None:
+    sys.stdout.buffer.write(f"{to_json(encodable(event))}\n".encode())  # JSON is UTF-8, whatever the locale
+
+
 @contextmanager
 def sending(settings: ProducerSettings, *, dry_run: bool) -> Iterator[Callable[[Event], None]]:
     if dry_run:
-        yield lambda event: print(to_json(event))
+        yield _print
         return
     publisher = publisher_for(settings)
     done = threading.Event()

@@ -80,7 +80,7 @@ def _status(event: JobStatus, most: int) -> JobStatus:
     return replace(event, **texts, attributes=_attributes(event, most))
 
 
-def _without_surrogates(event: Event) -> Event:
+def encodable(event: Event) -> Event:
     """UTF-8 cannot hold a lone surrogate. A field that has one is also kept, escaped, among the attributes."""
     changed = {name: value for name, value in asdict(event).items() if cleaned(value) != value}
     event = replace(event, **cleaned(changed))
@@ -93,7 +93,7 @@ def encode_within(event: Event, limit: int = MAX_MESSAGE_BYTES) -> bytes:
     try:
         value = encode(event)
     except UnicodeEncodeError:
-        value = encode(event := _without_surrogates(event))
+        value = encode(event := encodable(event))
     if len(value) <= limit:
         return value
     cuts: list[Callable[..., Event]] = [_status]
