@@ -29,10 +29,12 @@ SHUTDOWN_SECONDS = 20
 def _listen(settings: Settings) -> socket.socket:
     host, port = settings.http_host, settings.http_port
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
         raise LedgerError(f"cannot listen on {host}:{port} ({cause}); set ETL_LEDGER_HTTP_HOST or _HTTP_PORT") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each kept-alive request waits 40 ms
+    return listener
 
 
 class Service:

@@ -130,12 +130,13 @@ class Publisher:
         return self._healthy
 
 
-_publishers: dict[ProducerSettings, Publisher] = {}
+_DESTINATION = ("kafka", "kafka_config", "rejects_topic", "status_topic", "schema_registry_url", "spool_dir")
+_publishers: dict[tuple[object, ...], Publisher] = {}
 
 
 def publisher_for(settings: ProducerSettings) -> Publisher:
     """One for each process, so that its runs share one connection and one stock of patience."""
-    key = settings.model_copy(update=dict.fromkeys(("job", "run_id", "batch_id")))
+    key = tuple(getattr(settings, name) for name in _DESTINATION)
     return _publishers.get(key) or _publishers.setdefault(key, Publisher(settings))
 
 
