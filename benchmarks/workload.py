@@ -69,7 +69,7 @@ def backlog(events):
     settings = Settings.load()
     for topic in settings.topics:
         Cluster(settings).create(topic, settings.topic_partitions)
-    producer = Producer({"bootstrap.servers": settings.kafka, "enable.idempotence": True})
+    producer = Producer({"bootstrap.servers": settings.kafka, "enable.idempotence": True, "log_level": 3})
     count = size = 0
     for event in events:
         value = encode(event)

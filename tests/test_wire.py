@@ -245,3 +245,29 @@ def test_any_event_can_be_cut_to_fit(event):
     value = encode_within(event)
     assert len(value) <= 980_000
     assert read(value).event_id == event.event_id
+
+
+short = st.none() | st.sampled_from(["", "a", "ab", "é"])
+error = st.fixed_dictionaries({"code": short, "field": short, "message": short})
+
+
+@given(
+    st.lists(
+        st.builds(
+            reject,
+            step=short,
+            source=short,
+            record=short,
+            attributes=st.sampled_from([{}, {"a": "b"}]),
+            errors=st.lists(error, max_size=2),
+            truncated=st.booleans(),
+        ),
+        max_size=8,
+    )
+)
+def test_the_parts_that_are_converted_once_give_what_plain_fastavro_gives(events):
+    for event in events:
+        plain = io.BytesIO()
+        fastavro.schemaless_writer(plain, avro.SCHEMAS[Reject], asdict(event))
+        assert avro.encode(event)[10:] == plain.getvalue()
+        assert avro.decode(Reject, plain.getvalue(), 0) == event

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from etl_ledger.cli import common
-from etl_ledger.cli.opening import open_ledger
+from etl_ledger.cli.options import Json, ledger
 from etl_ledger.errors import LedgerError
 
 if TYPE_CHECKING:
@@ -19,21 +19,20 @@ app = typer.Typer(help="List, show, retry and discard the messages that could no
 Ids = Annotated[list[int] | None, Argument(help="Their ids, as listed.", min=0, max=2**63 - 1)]
 All = Annotated[bool, Option("--all", help="All of them, or all with --reason.")]
 Reason = Annotated[str | None, Option(help="Only those with this reason.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 
 @app.callback(invoke_without_command=True)
-def _by_default(context: typer.Context, reason: Reason = None, limit: int = 50, as_json: AsJson = False) -> None:
+def _by_default(context: typer.Context, reason: Reason = None, limit: int = 50, as_json: Json = False) -> None:
     if context.invoked_subcommand is None:
         list_(reason, limit, as_json)
 
 
 @app.command("list")
-def list_(reason: Reason = None, limit: int = 50, as_json: AsJson = False) -> None:
+def list_(reason: Reason = None, limit: int = 50, as_json: Json = False) -> None:
     """List them, newest first. This is what plain `dead-letters` does."""
     from etl_ledger.store import dead_letters
 
-    with open_ledger().read() as conn:
+    with ledger() as db, db.read() as conn:
         letters = dead_letters.listing(conn, reason=reason, limit=max(limit, 1))
     if as_json:
         common.print_json([letter._asdict() for letter in letters])
@@ -49,12 +48,12 @@ def list_(reason: Reason = None, limit: int = 50, as_json: AsJson = False) -> No
 def show(
     letter_id: Annotated[int, Argument(metavar="ID", min=0, max=2**63 - 1)],
     raw: Annotated[bool, Option("--raw", help="Write only the value's bytes, for a file or a pipe.")] = False,
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
     """Show one, bytes and all."""
     from etl_ledger.store import dead_letters
 
-    with open_ledger().read() as conn:
+    with ledger() as db, db.read() as conn:
         letter = dead_letters.require(conn, letter_id)
     if raw:
         sys.stdout.buffer.write(letter.value or b"")
@@ -89,10 +88,10 @@ def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> No
     """Read them again, once the cause is mended. Those that are stored now leave the list."""
     from etl_ledger.consumer.again import retry_letters
 
-    db = open_ledger()
     stored = failed = 0
-    for page in _chosen(db, ids, everything, reason):
-        for letter_id, fault in retry_letters(db, page, common.actor()):
+    with ledger() as db:
+        chosen = (letter_id for page in _chosen(db, ids, everything, reason) for letter_id in page)
+        for letter_id, fault in retry_letters(db, chosen, common.actor()):
             stored += fault is None
             failed += fault is not None
             if fault:
@@ -106,6 +105,6 @@ def discard(ids: Ids = None, everything: All = False, reason: Reason = None) -> 
     """Delete them for good. A replay does not bring them back."""
     from etl_ledger.store import dead_letters
 
-    db = open_ledger()
-    gone = sum(dead_letters.discard(db, page, common.actor()) for page in _chosen(db, ids, everything, reason))
+    with ledger() as db:
+        gone = sum(dead_letters.discard(db, page, common.actor()) for page in _chosen(db, ids, everything, reason))
     print(f"Discarded {gone:,}.")

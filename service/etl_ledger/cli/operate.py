@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from etl_ledger.cli import common, letters
-from etl_ledger.cli.opening import open_ledger
+from etl_ledger.cli.options import Job, ledger
 from etl_ledger.errors import LedgerError
 
 app = typer.Typer()
@@ -30,8 +30,8 @@ def replay(since: Annotated[str, Option(help="An age such as 12h or 3d, or a tim
 
     from etl_ledger.consumer import again
 
-    start, db = common.parse_time(since), open_ledger()
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    start = common.parse_time(since)
+    with ledger() as db, Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Reading", total=None)
         outcomes = again.replay(db, start, lambda done, total: bar.update(task, completed=done, total=total))
     print(f"Read again: {_said(outcomes)}.")
@@ -48,24 +48,25 @@ def purge(
     before = common.parse_time(older_than)
     if before > datetime.now(UTC) + timedelta(seconds=1):
         raise LedgerError("--older-than is in the future, so new events would be dropped as expired; give an age")
-    db = open_ledger()
     when = f"from before {before.astimezone():%Y-%m-%d %H:%M:%S %Z}"
-    if yes:
-        print(f"Deleted {_said(retention.purge(db, before))} {when}.")
-    else:
-        print(f"Would delete {_said(retention.count_old(db, before))} {when}. Add --yes to do it.")
+    with ledger() as db:
+        if yes:
+            print(f"Deleted {_said(retention.purge(db, before))} {when}.")
+        else:
+            print(f"Would delete {_said(retention.count_old(db, before))} {when}. Add --yes to do it.")
 
 
 @app.command(rich_help_panel=_PANEL)
 def erase(
     key: Annotated[list[str], Option(help="column=value; repeat for each column of the key.")],
-    job: Annotated[str | None, Option(help="Only in this job; in all if unsaid.")] = None,
+    job: Job = None,
     yes: Yes = False,
 ) -> None:
     """Blank one key's data wherever it is stored. Events keep their identity, and counts stay."""
     from etl_ledger.store import erasure
 
-    found = erasure.erase(open_ledger(), common.parse_key(key), job, common.actor(), dry_run=not yes)
+    with ledger() as db:
+        found = erasure.erase(db, common.parse_key(key), job, common.actor(), dry_run=not yes)
     if yes:
         print(f"Erased it from {_said(found)}. Kafka and backups hold it until their retention ends.")
     else:
@@ -80,5 +81,6 @@ def retire(
     """Take a job out of the metrics and alerts. It comes back if it reports again."""
     from etl_ledger.store import decisions
 
-    decisions.retire(open_ledger(), job, note, common.actor())
+    with ledger() as db:
+        decisions.retire(db, job, note, common.actor())
     print(f"Retired {common.plain(job)}. Its runs and rejects stay.")

@@ -10,6 +10,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec.structs import asdict
 
 from etl_ledger.errors import InvalidEvent
+from etl_ledger.events import reject_parts
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 
 SINGLE_OBJECT = b"\xc3\x01"
@@ -29,22 +30,34 @@ HEADERS: dict[Kind, bytes] = {
 }
 
 
+_rejects_writer = reject_parts.Writer(SCHEMAS[Reject])
+
+
 def encode(event: Event, header: bytes | None = None) -> bytes:
     """The message value: single-object encoding, unless `header` gives the registry's five bytes."""
     kind = type(event)
     out = BytesIO()
     out.write(header or HEADERS[kind])
-    schemaless_writer(out, SCHEMAS[kind], asdict(event))
+    if isinstance(event, Reject):
+        _rejects_writer.write(out, event, asdict(event))
+    else:
+        schemaless_writer(out, SCHEMAS[kind], asdict(event))
     return out.getvalue()
 
 
 _NO_BRANCH = {"type": "enum", "name": "NoBranch", "symbols": []}
 
 
+class _Union(list[Any]):
+    # fastavro asks every schema, a union too, whether "logicalType" is in it. Searching the padding for
+    # that would double the time of a decode.
+    __contains__ = frozenset().__contains__
+
+
 def _guarded(node: Any) -> Any:
     """fastavro reads a negative union or enum index from the end of the list, so pad each list's end."""
     if isinstance(node, list):
-        return [*map(_guarded, node), *[_NO_BRANCH] * 64]
+        return _Union([*map(_guarded, node), *[_NO_BRANCH] * 64])
     if not isinstance(node, dict):
         return node
     node = {**node, **{part: _guarded(node[part]) for part in ("type", "items", "values") if part in node}}
@@ -56,6 +69,7 @@ def _guarded(node: Any) -> Any:
 
 
 _GUARDED = {kind: _guarded(schema) for kind, schema in SCHEMAS.items()}
+_rejects_reader = reject_parts.Reader(_GUARDED[Reject])
 
 
 def read_datum(source: BytesIO, schema: Any) -> tuple[Any, bool]:
@@ -82,6 +96,11 @@ def read_whole(value: bytes, start: int, schema: Any) -> tuple[Any, bool]:
 
 def decode(kind: Kind, value: bytes, start: int) -> Event:
     """Read a record that was written with our own schema, from byte `start` on."""
+    if kind is Reject:
+        try:
+            return _rejects_reader.read(value, start)
+        except Exception:  # the plain way below mends it, or says what is wrong
+            pass
     fields, replaced = read_whole(value, start, _GUARDED[kind])
     if not (fields.get("disposition") or fields.get("status")):
         raise InvalidEvent("undecodable", "an enum index is negative")

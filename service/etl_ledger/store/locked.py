@@ -37,6 +37,13 @@ def lock_rows(
     }
 
 
+def save_changes(conn: Connection, table: Table, versions: Iterable[tuple[Row, Row]]) -> None:
+    """Write back the columns that differ between any row's before and after."""
+    changed = [(before, after) for before, after in versions if before != after]
+    names = {name for before, after in changed for name, value in after.items() if before[name] != value}
+    save_rows(conn, table, (after for _, after in changed), only=sorted(names))
+
+
 def save_rows(conn: Connection, table: Table, rows: Iterable[Row], only: Sequence[str] = ()) -> None:
     """Write back all columns, or `only` some, to rows of a table whose primary key is one column."""
     (key,) = table.primary_key

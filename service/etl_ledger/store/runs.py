@@ -16,7 +16,7 @@ from etl_ledger.store.batch import Batch, RunKey
 from etl_ledger.store.counts import Tally
 from etl_ledger.store.declared import declare, stamp, value_of
 from etl_ledger.store.event_log import between, of_run
-from etl_ledger.store.locked import Row, lock_rows, save_rows
+from etl_ledger.store.locked import Row, lock_rows, save_changes
 from etl_ledger.store.tables import job_control, job_events, rejects
 
 DEFAULT_SILENCE_SECONDS = 86_400
@@ -74,7 +74,7 @@ def update(conn: Connection, new: Batch, tallies: Sequence[Tally]) -> list[RunCh
         _count_rejects(conn, run, change, tallies_of[run])
         _mind_silence(change)
         changes.append(change)
-    save_rows(conn, job_control, (change.after for change in changes if change.after != change.before))
+    save_changes(conn, job_control, ((change.before, change.after) for change in changes))
     return changes
 
 

@@ -1,10 +1,11 @@
 """The few statements that differ between PostgreSQL and SQLite, or that must be fast."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, any_, bindparam, case, func, select
+from psycopg.adapt import PyFormat
+from sqlalchemy import ColumnElement, Connection, LargeBinary, Table, any_, bindparam, cast, func, literal, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from etl_ledger.store.types import Time
@@ -28,9 +29,12 @@ def chunks(items: Sequence[Item], size: int = 10_000) -> Iterator[Sequence[Item]
 
 def one_of(conn: Connection, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
     """IN, but on PostgreSQL as one array, which is far quicker to send than a parameter for each value."""
-    if is_postgres(conn):
-        return column == any_(bindparam(None, list(values), type_=postgresql.ARRAY(column.type)))
-    return column.in_(values)
+    if not is_postgres(conn):
+        return column.in_(values)
+    array = postgresql.ARRAY(column.type)
+    if isinstance(column.type, LargeBinary):  # psycopg takes ten times as long to write this array
+        return column == any_(cast(literal("{" + ",".join([f"\\\\x{value.hex()}" for value in values]) + "}"), array))
+    return column == any_(bindparam(None, list(values), type_=array))
 
 
 def lock(conn: Connection, name: str, *, shared: bool = False) -> None:
@@ -50,25 +54,29 @@ def upsert(
     greatest: Sequence[str] = (),
     replace: Sequence[str] = (),
 ) -> None:
-    """Insert rows, or merge each into the one with its primary key; in key order, against deadlocks."""
+    """Insert rows (JSON as text), or merge each into the one with its key; in key order, against deadlocks."""
     key = [column.name for column in table.primary_key]
     ordered = sorted(rows, key=lambda row: [row[name] for name in key])
     if not ordered:
         return
-    statement = insert(conn, table)
-    old, new = table.c, statement.excluded
-    merged = {
-        **{name: old[name] + new[name] for name in add},
-        **{name: case((new[name] < old[name], new[name]), else_=old[name]) for name in least},
-        **{name: case((new[name] > old[name], new[name]), else_=old[name]) for name in greatest},
-        **{name: new[name] for name in replace},
-    }
-    conn.execute(
-        statement.on_conflict_do_update(index_elements=key, set_=merged)
-        if merged
-        else statement.on_conflict_do_nothing(),
-        ordered,
+    old, new = "stored.{0}", "excluded.{0}"
+    merges = (
+        (add, f"{old} + {new}"),
+        (least, f"CASE WHEN {new} < {old} THEN {new} ELSE {old} END"),
+        (greatest, f"CASE WHEN {new} > {old} THEN {new} ELSE {old} END"),
+        (replace, new),
     )
+    merged = ", ".join(f"{name} = {merge.format(name)}" for names, merge in merges for name in names)
+    conflict = f"ON CONFLICT ({', '.join(key)}) DO {f'UPDATE SET {merged}' if merged else 'NOTHING'}"
+    columns = list(ordered[0])
+    start = f"INSERT INTO {qualified(conn, table.name)} AS stored ({', '.join(columns)})"
+    values = [[row[name] for name in columns] for row in ordered]
+    cursor: Any = conn.connection.cursor()
+    if is_postgres(conn):
+        select_rows, arrays = _as_arrays(conn, table, columns, values)
+        cursor.execute(f"{start} {select_rows} {conflict}", arrays)
+    else:
+        cursor.executemany(f"{start} {_marks(columns)} {conflict}", _sqlite_rows(table, columns, values))
 
 
 def _schema(conn: Connection) -> str | None:
@@ -90,12 +98,27 @@ def _type_names(conn: Connection, table: Table, columns: Sequence[str]) -> list[
     return [table.c[name].type.compile(conn.dialect).partition(" COLLATE")[0].lower() for name in columns]
 
 
+def _as_arrays(conn: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values]) -> tuple[str, list[Any]]:
+    """A SELECT of the rows, with an array for each column: one short statement, however many they are."""
+    arrays: list[str] = []
+    values: list[Any] = []
+    for name, column in zip(_type_names(conn, table, columns), zip(*rows, strict=True), strict=True):
+        given = any(value is not None for value in column)
+        arrays.append(f"%b::{name}[]" if given else f"array_fill(NULL::{name}, ARRAY[%s::int])")
+        values.append(list(column) if given else len(column))
+    return f"SELECT * FROM unnest({', '.join(arrays)})", values
+
+
+def _marks(columns: Sequence[str]) -> str:
+    return f"VALUES ({','.join('?' * len(columns))})"
+
+
 def _sqlite_rows(table: Table, columns: Sequence[str], rows: Iterable[Values]) -> Iterator[Values]:
     times = [index for index, name in enumerate(columns) if isinstance(table.c[name].type, Time)]
     for row in map(list, rows):
         for index in times:
             if isinstance(moment := row[index], datetime):
-                row[index] = moment.isoformat(" ", "microseconds")[:26]
+                row[index] = moment.astimezone(UTC).isoformat(" ", "microseconds")[:26]
         yield row
 
 
@@ -103,9 +126,11 @@ def append(conn: Connection, table: Table, columns: Sequence[str], rows: Iterabl
     """Insert rows that are taken to be new, by the fastest means: binary COPY on PostgreSQL."""
     cursor: Any = conn.connection.cursor()
     if not is_postgres(conn):
-        statement = f"INSERT INTO {_target(conn, table, columns)} VALUES ({','.join('?' * len(columns))})"
+        statement = f"INSERT INTO {_target(conn, table, columns)} {_marks(columns)}"
         cursor.executemany(statement, _sqlite_rows(table, columns, rows))
         return
+    # By type name alone psycopg would pick a dumper for bytea that is written in Python.
+    cursor.adapters.register_dumper(None, cursor.adapters.get_dumper(bytes, PyFormat.BINARY))
     with cursor.copy(f"COPY {_target(conn, table, columns)} FROM STDIN (FORMAT BINARY)") as copy:
         # The binary form of json is its text.
         copy.set_types(["text" if name == "json" else name for name in _type_names(conn, table, columns)])
@@ -123,7 +148,7 @@ def append_new(
     start = f"INSERT INTO {_target(conn, table, columns)}"
     skip = f"ON CONFLICT ({', '.join(unique)}) DO NOTHING"
     if not is_postgres(conn):
-        statement = f"{start} VALUES ({','.join('?' * len(columns))}) {skip}"
+        statement = f"{start} {_marks(columns)} {skip}"
         adapted = _sqlite_rows(table, columns, rows)
         return [index for index, row in enumerate(adapted) if cursor.execute(statement, row).rowcount]
     where = [columns.index(name) for name in unique]
@@ -131,11 +156,6 @@ def append_new(
     for index, row in enumerate(rows):
         positions.setdefault(tuple(row[column] for column in where), index)
     ordered = [rows[positions[key]] for key in sorted(positions)]  # opposite orders would deadlock
-    arrays, values = [], []
-    for name, column in zip(_type_names(conn, table, columns), zip(*ordered, strict=True), strict=True):
-        given = any(value is not None for value in column)
-        arrays.append(f"%b::{name}[]" if given else f"array_fill(NULL::{name}, ARRAY[%s::int])")
-        values.append(list(column) if given else len(column))
-    select_rows = f"SELECT * FROM unnest({', '.join(arrays)})"
+    select_rows, values = _as_arrays(conn, table, columns, ordered)
     cursor.execute(f"{start} {select_rows} {skip} RETURNING {', '.join(unique)}", values, binary=True)
     return sorted(positions[key] for key in cursor)
