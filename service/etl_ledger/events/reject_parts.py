@@ -77,6 +77,7 @@ class Reader:
 
         # No origin's bytes begin another's, so if a known one follows, that is the one.
         at = source.tell()
+        origin: Any
         for size in self._origin_sizes:
             if origin := self._origins.get(known := value[at : at + size]):
                 source.seek(at + len(known))
@@ -90,7 +91,8 @@ class Reader:
 
         row: Any = schemaless_reader(source, self._row, None)
         rest = value[source.tell() :]
-        if (verdict := self._verdicts.get(rest)) is None:
+        verdict: Any = self._verdicts.get(rest)
+        if verdict is None:
             verdict = schemaless_reader(source, self._verdict, None)
             if source.tell() != len(value) or not verdict["disposition"]:
                 raise ValueError

@@ -17,7 +17,7 @@ from etl_ledger.settings import ProducerSettings
 log = logging.getLogger(__name__)
 
 # All that a process waits for Kafka, over all its runs. It is earned back at a second a minute.
-PATIENCE_SECONDS = 3.5
+PATIENCE_SECONDS = 3.0
 # A round trip to a healthy cluster is not counted against that.
 FREE_WAIT_SECONDS = 0.1
 RETRY_SECONDS = 5.0
