@@ -15,7 +15,7 @@ from tests.support import COMMAND, environment
 JOB = "job00"  # a big one
 REPEATS = 5
 EXPORT_ROWS = (10_000, 1_000_000)
-FORMATS = ("csv", "csv-exact", "jsonl", "xlsx")
+FORMATS = ("csv", "jsonl", "xlsx")
 
 # A child starts with its parent's peak, so a small process stands between this one and the export.
 _PEAK = (

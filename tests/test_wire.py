@@ -76,6 +76,7 @@ GOOD = avro.encode(reject())
         (GOOD[:-3], "undecodable"),
         (GOOD[:-2] + b"\x01\x00", "enum index"),
         (GOOD[:-3] + b"\x01\x02\x00\x00", "undecodable"),  # a union index of -1
+        (GOOD[:-3] + b"\x02\x80\x80\x80\x80\x80\x01\x00\x00", "error_count is too large"),
         (b"\xc3\x01" + bytes(9), "fingerprint"),
         (b"\0\0\0\0\1" + GOOD[10:], "ETL_LEDGER_SCHEMA_REGISTRY_URL"),
         (avro.encode(reject(job=" ")), "job is empty"),
@@ -88,7 +89,7 @@ GOOD = avro.encode(reject())
         (as_json() + as_json(), "more follows"),
         (b'{"a":' + b"[" * 100_000, "nested too deeply"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_message_is_a_fault_that_says_why(value, said):
     assert said in fault_of(value)

@@ -21,6 +21,10 @@ _NAMES = {
     Reject: (*_REQUIRED, "batch_id", "step", "transformation", "dataset"),
     JobStatus: (*_REQUIRED, "batch_id", "step", "parent_job", "parent_run_id", "owner", "checked_dataset"),
 }
+_BOUNDS = {
+    Reject: [("error_count", 2**31)],
+    JobStatus: [("silence_limit_seconds", 2**31), ("status_code", 2**63), ("max_rejects", 2**63)],
+}
 _NAME_VALUES = {kind: attrgetter(*names) for kind, names in _NAMES.items()}
 
 
@@ -35,6 +39,9 @@ def check(event: Event, now: datetime) -> None:
         for name, value in zip(_NAMES[type(event)], values, strict=True):
             if value and len(value.encode(errors="surrogatepass")) > MAX_NAME_BYTES:
                 raise InvalidEvent("invalid", f"{name} is over {MAX_NAME_BYTES} bytes")
+    for name, bound in _BOUNDS[type(event)]:  # fastavro reads an int of any size
+        if (number := getattr(event, name)) and not -bound <= number < bound:
+            raise InvalidEvent("undecodable", f"{name} is too large for its Avro type")
     if event.occurred_at < EARLIEST:
         raise InvalidEvent("invalid", "occurred_at is before 2000; in Avro it counts microseconds")
     if event.occurred_at - now > MOST_AHEAD:
