@@ -1,5 +1,6 @@
 """Events, commands and a running service, as tests need them."""
 
+import io
 import itertools
 import os
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import fastavro
 import httpx
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -88,6 +90,12 @@ def publish(*values, topic=None, **options):
         producer.produce(topic or own, body, on_delivery=lambda fault, _: faults.append(fault), **options)
     assert producer.flush(60) == 0
     assert not any(faults), faults
+
+
+def container(schema, records, codec="null", **options):
+    out = io.BytesIO()
+    fastavro.writer(out, schema, records, codec=codec, **options)
+    return out.getvalue()
 
 
 def environment(**settings):

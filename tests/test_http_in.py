@@ -97,7 +97,7 @@ def test_the_openlineage_client_reports_with_configuration_alone(lineage, topics
     job = Job("air", "dag.task", {"ownership": owners, "tags": tags_job.TagsJobFacet(tags)})
     facets = {
         "parent": parent_run.ParentRunFacet(parent_run.Run(parent_id), parent_run.Job("air", "dag")),
-        "errorMessage": error_message_run.ErrorMessageRunFacet("boom", "python", "Traceback"),
+        "errorMessage": error_message_run.ErrorMessageRunFacet("boom", "python", "[parameters: ('s3cret',)]"),
     }
     read = {"inputStatistics": input_statistics_input_dataset.InputStatisticsInputDatasetFacet(rowCount=9)}
     written = {"outputStatistics": output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=4)}
@@ -114,7 +114,12 @@ def test_the_openlineage_client_reports_with_configuration_alone(lineage, topics
         client.emit(event)
     service.wait_until_caught_up()
     (run,) = rows(service.db, "job_control")
-    assert (run.job, run.status, run.message, run.stack_trace) == ("air/dag.task", "FAILED", "boom", "Traceback")
+    assert (run.job, run.status, run.message, run.stack_trace) == (
+        "air/dag.task",
+        "FAILED",
+        "boom",
+        "[parameters: [hidden]]",
+    )
     assert (run.parent_job, run.parent_run_id, run.owner) == ("air/dag", parent_id, "sales")
     assert (run.rows_read, run.rows_written, len(rows(service.db, "job_events"))) == (9, 4, 2)
     metrics = service.metrics()

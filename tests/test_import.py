@@ -103,7 +103,7 @@ def test_options_name_any_other_tools_columns(events):
 def test_a_ragged_line_or_a_stray_quote_is_kept_raw_and_costs_no_other_row(events):
     found = events('id,name,errorCode\n1,a\n2,"b,X\n3,c,X\n')[1:-1]
     assert [event.get("raw") for event in found] == ["MSxh", "MiwiYixY", None]
-    assert found[0]["errors"][0]["message"] == "it has 2 fields where the header has 3"
+    assert found[0]["errors"][0]["message"] == "the header has 3 fields, and it has 2"
 
 
 def test_json_lines_keep_their_numbers_and_redact_at_any_depth(events):

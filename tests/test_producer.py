@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pandas
 import polars
+import pydantic
 import pytest
 import sqlalchemy as sa
 
@@ -226,3 +227,29 @@ def test_joining_a_run_neither_starts_nor_ends_it():
         run.reject({"id": 1})
     assert story() == []
     assert {(event.job, event.run_id) for event in published()} == {("airflow/dag.task", "r9")}
+
+
+def test_redaction_reaches_nested_models_and_copies_in_the_key():
+    class Customer(pydantic.BaseModel):
+        ssn: str
+
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError
+
+    with Ledger().run("j", redact="ssn") as run:
+        run.reject({"ref": "US/078-05-1120", "customer": Customer(ssn="078-05-1120")}, key="ref")
+        run.reject({"ssn": Unprintable()}, code="KEPT")
+    nested, odd = only(Reject, published())
+    assert (nested.key, nested.record) == ({}, '{"ref":"US/[redacted]","customer":{"ssn":"[redacted]"}}')
+    assert (odd.truncated, odd.errors[0]["code"]) == (True, "KEPT")
+
+
+def test_counts_and_codes_of_other_types_do_not_cost_the_run_its_end():
+    with Ledger().run("j") as run:
+        run.reject({"id": 1}, errors=pandas.Series(["first", "second"]).to_numpy())
+        run.count(read=float("nan"), written=2.0)
+        run.fail("unique constraint", status_code="ORA-00001", sql_state=23505)
+    end = published()[-1]
+    assert (end.status, end.message, end.sql_state) == ("FAILED", "ORA-00001: unique constraint", "23505")
+    assert (end.rows_read, end.rows_written) == (None, 2)

@@ -78,3 +78,12 @@ def test_a_topic_with_a_small_limit_cuts_only_the_row_that_is_over_it(topics):
     events = only(Reject, published())
     assert keys() == list(range(100))
     assert [json.loads(event.record)["id"] for event in events if event.truncated] == [7]
+
+
+def test_sigterm_during_the_last_wait_loses_nothing(silent):
+    stopping = (
+        "    import os, signal, threading\n    threading.Timer(1.5, os.kill, [os.getpid(), signal.SIGTERM]).start()"
+    )
+    python(stopping + JOB.format(count=100), code=143, kafka=silent)
+    cli("flush")
+    assert keys() == list(range(100))

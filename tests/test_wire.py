@@ -16,7 +16,7 @@ from etl_ledger.events import avro, foreign, wire
 from etl_ledger.events.fit import encode_within
 from etl_ledger.events.json_form import to_json
 from etl_ledger.events.model import JobStatus, Reject
-from tests.support import ROOT, T0, reject, rows, status, store
+from tests.support import ROOT, T0, container, reject, rows, status, store
 
 VECTORS = json.loads((ROOT / "schemas/vectors.json").read_text(encoding="utf-8"))
 KINDS = {"Reject": Reject, "JobStatus": JobStatus}
@@ -152,12 +152,6 @@ def foreign_schema(*more):
     return {"type": "record", "name": "nifiRecord", "fields": [{"name": n, "type": t} for n, t in fields]}
 
 
-def container(schema, records, codec="null"):
-    out = io.BytesIO()
-    fastavro.writer(out, schema, records, codec=codec)
-    return out.getvalue()
-
-
 ROW = {"run_id": "r", "job": "j", "occurred_at": T0, "event_id": 1}
 
 
@@ -200,6 +194,18 @@ def test_a_container_past_the_size_limit_is_refused(codec):
     assert fault_of(big).startswith("too_large")
 
 
+def test_a_container_is_bounded_for_each_record_and_once_decoded():
+    schema = foreign_schema(
+        ("raw", "bytes"), ("x", {"type": "array", "items": {"type": "enum", "name": "e", "symbols": ["S" * 60]}})
+    )
+    large = ROW | {"raw": bytes(900_000), "x": []}
+    assert len(wire.decode(container(schema, [large] * 5, "deflate", sync_interval=10**7), Reject, NOW)[0]) == 5
+    assert "record of the container is over" in fault_of(
+        container(schema, [large | {"raw": bytes(3_000_000)}], "deflate")
+    )
+    assert "decodes to over" in fault_of(container(schema, [ROW | {"raw": b"", "x": ["S" * 60] * 600_000}], "deflate"))
+
+
 def doubling(depth):
     node = {"type": "record", "name": "n0", "fields": []}
     for level in range(1, depth):
@@ -215,8 +221,9 @@ def doubling(depth):
         {"type": "array", "items": {"type": "record", "name": "e", "fields": []}},
         ["null", "nifiRecord"],
         doubling(40),
+        {"type": "array", "items": {"type": "enum", "name": "e", "symbols": ["S" * 1000]}},
     ],
-    ids=["nulls", "empty records", "recursive", "doubling"],
+    ids=["nulls", "empty records", "recursive", "doubling", "long symbols"],
 )
 def test_a_schema_that_can_expand_without_bound_is_refused(extra):
     assert fault_of(b"\0\0\0\0\1\2", registry={1: json.dumps(foreign_schema(("x", extra)))}.get).startswith("too_large")

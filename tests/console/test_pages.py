@@ -181,3 +181,8 @@ def test_bad_input_gets_one_clear_line(web, nights):
 def test_the_api_is_described(web):
     paths = web.get("/openapi.json").json()["paths"]
     assert set(paths["/api/v1/rejects"]) == {"get", "post"}
+
+
+def test_an_export_refuses_a_filter_that_it_would_ignore(web):
+    answer = web.get("/api/v1/records/export?code=NOPE")
+    assert (answer.status_code, "'code' is not a parameter" in answer.text) == (400, True)

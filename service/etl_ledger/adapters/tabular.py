@@ -132,7 +132,7 @@ def read_csv(
             elif not names and cells == layout.names:  # files that were appended to one another
                 continue
             elif len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
-                yield Line(number, None, text, f"it has {len(cells)} fields where the header has {len(columns)}")
+                yield Line(number, None, text, f"the header has {len(columns)} fields, and it has {len(cells)}")
             else:
                 yield Line(number, dict(zip(columns, cells, strict=False)))
 

@@ -67,7 +67,9 @@ def erase(
 
     with ledger() as db:
         found = erasure.erase(db, common.parse_key(key), job, common.actor(), dry_run=not yes)
-    if yes:
+    if not any(found.values()):
+        print("Nothing stored has that key. Give all of its columns, spelt as the jobs report them.")
+    elif yes:
         print(f"Erased it from {_said(found)}. Kafka and backups hold it until their retention ends.")
     else:
         print(f"Would erase it from {_said(found)}. Add --yes to do it.")

@@ -202,15 +202,14 @@ def import_(
     reading = Reading(named, tuple(_listed(key or [])), separator, code, row_per_error)
     details = {"step": step, "dataset": dataset, "source": source or file.name, "transformation": transformation}
     work = RejectImport(origin, reading, target, redactor_for(settings, _listed(redact or [])), details, rows_read)
-    # A heartbeat would make a run that is known only from its rejects RUNNING, and in a day LOST.
-    _import_rejects(work, settings, counts=not run_id or rows_read is not None, dry_run=dry_run)
+    _import_rejects(work, settings, dry_run=dry_run)
 
 
 def _listed(options: list[str]) -> list[str]:
     return [name.strip() for option in options for name in option.split(",") if name.strip()]
 
 
-def _import_rejects(work: RejectImport, settings: ProducerSettings, *, counts: bool, dry_run: bool) -> None:
+def _import_rejects(work: RejectImport, settings: ProducerSettings, *, dry_run: bool) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -221,9 +220,13 @@ def _import_rejects(work: RejectImport, settings: ProducerSettings, *, counts: b
         work.survey(lambda done: bar.update(task, completed=done))
         bar.reset(task, description="Sending")
         with sending(settings, dry_run=dry_run) as send:
-            for event in work.events(lambda done: bar.update(task, completed=done), counts=counts):
+            for event in work.events(lambda done: bar.update(task, completed=done)):
                 send(event)
     if work.unparsed:
-        print(f"etl-ledger: {work.unparsed:,} lines did not parse, and are rejects with no columns", file=sys.stderr)
+        print(
+            f"etl-ledger: lines that did not parse, and are rejects with no columns: {work.unparsed:,}", file=sys.stderr
+        )
     if not dry_run:
-        print(f"Imported {work.rejected:,} rejects into run {work.run_id} of {work.target.placement.job}.")
+        job, joined, _ = work.target.placement
+        which = "the" if joined else "a new, successful"
+        print(f"Imported {work.rejected:,} rejects into {which} run {work.run_id} of {job}.")

@@ -3,8 +3,9 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -25,6 +26,12 @@ log = logging.getLogger(__name__)
 # Two batches are in memory at a time: one being written, one being decoded.
 MAX_EVENTS = 5000
 MAX_BYTES = 6 * 2**20
+# A status may cost several statements, and a batch that outlasted the database's timeout would never be stored.
+STATUS_WEIGHT = 10
+
+
+def _weight(events: Sequence[Event]) -> int:
+    return len(events) * (STATUS_WEIGHT if events and isinstance(events[0], JobStatus) else 1)
 
 
 class Decoder:
@@ -48,16 +55,18 @@ class Intake:
     decoder: Decoder
     batch: Batch = field(default_factory=Batch)
     messages: list[Any] = field(default_factory=list)
-    events: int = 0
+    weight: int = 0
     size: int = 0
     skipped: int = 0
 
     @property
     def full(self) -> bool:
-        return self.events >= MAX_EVENTS or self.size >= MAX_BYTES
+        return self.weight >= MAX_EVENTS or self.size >= MAX_BYTES
 
     def add(self, message: Any, topic: str) -> None:
         batch, value = self.batch, message.value()
+        if not self.messages:  # a replica with no partition may have held this empty batch for days
+            batch.received_at = datetime.now(UTC)
         events, fault = self.decoder.decode(topic, value, batch.received_at)
         for event in events:
             batch.add(event)
@@ -66,23 +75,24 @@ class Intake:
         elif not events:
             self.skipped += 1
         self.messages.append(message)
-        self.events += len(events) or 1
+        self.weight += _weight(events) or 1
         if value:  # a container may be compressed
             self.size += len(value) + (len(msgspec.msgpack.encode(events)) if value[:4] == CONTAINER else 0)
 
     def store(self, db: Database, *, expect_repeats: bool = False) -> Outcomes:
-        try:
-            outcomes = write(db, self.batch, expect_repeats=expect_repeats)
-            letters = self.batch.letters
-        except Refused:
-            outcomes, letters = self._store_all_but_the_refused(db)
+        outcomes, letters = None, self.batch.letters
+        if self.weight <= 2 * MAX_EVENTS:  # one container may hold far more
+            with suppress(Refused):
+                outcomes = write(db, self.batch, expect_repeats=expect_repeats)
+        if outcomes is None:
+            outcomes, letters = self._store_in_parts(db)
         if outcomes["dead_letter"]:
             first = letters[0]
             where = f"{first.topic} [{first.kafka_partition}] offset {first.kafka_offset}"
             log.warning("%d new dead letters, such as %s: %s", outcomes["dead_letter"], where, first.reason)
         return outcomes + Counter(skipped=self.skipped)
 
-    def _store_all_but_the_refused(self, db: Database) -> tuple[Outcomes, list[Letter]]:
+    def _store_in_parts(self, db: Database) -> tuple[Outcomes, list[Letter]]:
         """The offsets go in last, so a crash in between only reads again."""
         now = self.batch.received_at
         owners = [(m, event) for m in self.messages for event in self.decoder.decode(m.topic(), m.value(), now)[0]]
@@ -92,9 +102,10 @@ class Intake:
 
 
 def store_each(db: Database, events: Sequence[Event]) -> tuple[Outcomes, list[tuple[int, InvalidEvent]]]:
-    """Store what the database takes, halving to find what it refuses: their positions, and why."""
+    """Store what the database takes, halving what is too much or is refused. Gives the refused by position."""
     try:
-        return write(db, Batch.of(events), expect_repeats=True), []
+        if sum(_weight([event]) for event in events) <= 2 * MAX_EVENTS:
+            return write(db, Batch.of(events), expect_repeats=True), []
     except Refused as refused:
         if len(events) == 1:
             return Counter(), [(0, InvalidEvent("refused", f"{refused}: {refused.detail}"))]

@@ -54,6 +54,7 @@ def _texts(event: Reject, most: int) -> Reject:
         _row(event, most),
         errors=errors,
         attributes=_attributes(event, most),
+        **{name: _cut(getattr(event, name), max(most, 500)) for name in ("dataset", "transformation")},
         source=_cut(event.source, most),
         source_position=_cut(event.source_position, most),
     )

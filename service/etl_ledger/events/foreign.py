@@ -11,6 +11,7 @@ from io import BytesIO
 from typing import Any
 
 import cramjam
+import msgspec
 from fastavro import parse_schema
 from fastavro.schema import to_parsing_canonical_form
 
@@ -21,9 +22,13 @@ from etl_ledger.events.model import Kind
 CONTAINER = b"Obj\x01"
 MAX_DECOMPRESSED_BYTES = 16 * 2**20
 MAX_CONTAINER_EVENTS = 50_000
+MAX_RECORD_BYTES = 2**20
+# Decoded, each item of a collection repeats its field names and symbols.
+MAX_DECODED_BYTES = 32 * 2**20
 MAX_SCHEMA_NODES = 10_000
 # How many values one byte of an array or map may stand for. Nulls and empty records take no bytes.
-MAX_VALUES_A_BYTE = 16
+MAX_VALUES_A_BYTE = 2
+_NAME_BYTES_A_VALUE = 64
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,14 @@ def _measure(node: Any, named: dict[str, Any], inside: tuple[str, ...], budget: 
             if node["name"] in inside:
                 raise _too_large("the schema is recursive")
             parts = [_measure(f["type"], named, (*inside, node["name"]), budget) for f in node["fields"]]
-            return 1 + sum(values for values, _ in parts), sum(size for _, size in parts)
+            names = sum(len(field["name"]) // _NAME_BYTES_A_VALUE for field in node["fields"])
+            return 1 + names + sum(values for values, _ in parts), sum(size for _, size in parts)
         case "array" | "map":
             values, size = _measure(node.get("items", node.get("values")), named, inside, budget)
             if values > MAX_VALUES_A_BYTE * (size + (node["type"] == "map")):
                 raise _too_large("the schema has a collection whose items take almost no bytes")
+        case "enum":
+            return 1 + max(map(len, node["symbols"]), default=0) // _NAME_BYTES_A_VALUE, 1
         case "fixed" | "null":
             return 1, node.get("size", 0)
     return 1, 1
@@ -125,7 +133,7 @@ def read_container(value: bytes) -> Iterator[tuple[Any, bool, bytes]]:
     decompress = _CODECS.get(header["meta"].get("avro.codec", b"null"))
     if decompress is None:
         raise InvalidEvent("undecodable", f"the container's codec is none of {b', '.join(_CODECS).decode()}")
-    room, events = MAX_DECOMPRESSED_BYTES, 0
+    room, events, decoded = MAX_DECOMPRESSED_BYTES, 0, 0
     while source.tell() < len(value):
         block, _ = avro.read_datum(source, _BLOCK)
         if block["sync"] != header["sync"] or block["count"] < 0:
@@ -141,10 +149,30 @@ def read_container(value: bytes) -> Iterator[tuple[Any, bool, bytes]]:
             raise _too_large(
                 f"the container holds over {MAX_DECOMPRESSED_BYTES} bytes or {MAX_CONTAINER_EVENTS} events"
             )
-        records = BytesIO(data)
-        for _ in range(block["count"]):
-            start = records.tell()
-            datum, replaced = avro.read_datum(records, schema)
-            yield datum, replaced, data[start : records.tell()]
-        if records.tell() != len(data):
-            raise InvalidEvent("undecodable", "bytes are left in a block of the container")
+        for datum, replaced, own in _read_block(data, block["count"], schema):
+            decoded += decoded_size(datum, MAX_DECODED_BYTES - decoded)
+            yield datum, replaced, own
+
+
+def decoded_size(datum: Any, most: int = MAX_DECODED_BYTES) -> int:
+    size = len(msgspec.msgpack.encode(datum))
+    if size > most:
+        raise _too_large(f"it decodes to over {MAX_DECODED_BYTES} bytes")
+    return size
+
+
+def _read_block(data: bytes, count: int, schema: Any) -> Iterator[tuple[Any, bool, bytes]]:
+    """Through a window that moves along, so that no one record can be the whole of a large block."""
+    window, base, at = BytesIO(data[: 2 * MAX_RECORD_BYTES]), 0, 0
+    for _ in range(count):
+        if at - base > MAX_RECORD_BYTES:
+            window, base = BytesIO(data[at : at + 2 * MAX_RECORD_BYTES]), at
+        try:
+            datum, replaced = avro.read_datum(window, schema)
+        except InvalidEvent:
+            if window.tell() < 2 * MAX_RECORD_BYTES:
+                raise
+            raise _too_large(f"a record of the container is over {MAX_RECORD_BYTES} bytes") from None
+        yield datum, replaced, data[at : (at := base + window.tell())]
+    if at != len(data):
+        raise InvalidEvent("undecodable", "bytes are left in a block of the container")

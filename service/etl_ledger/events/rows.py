@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 _AS_THEY_ARE = {str, int, bool, type(None), date, bytes}
+_SCALARS = (str, int, float, Decimal, date, time, Enum, type)
 _MISSING = ("NAType", "NaTType")  # pandas's, known by name since pandas is no dependency
 
 _encode = msgspec.json.Encoder().encode
@@ -40,6 +41,15 @@ def columns_of(row: Any) -> Mapping[Any, Any] | None:
     return {name: getattr(row, name, None) for name in names if not name.startswith("_")} or None
 
 
+def nested_columns(value: Any) -> Mapping[Any, Any] | None:
+    """The columns of a value that is itself a row or a model. Other objects are written as their text."""
+    if type(value) in _AS_THEY_ARE or isinstance(value, _SCALARS) or hasattr(value, "tolist"):
+        return None
+    is_model = any(hasattr(value, mark) for mark in ("model_dump", "_sa_instance_state", "__attrs_attrs__"))
+    has_own_text = any("__str__" in vars(base) for base in type(value).__mro__[:-1])
+    return columns_of(value) if is_model or isinstance(value, Mapping) or not has_own_text else None
+
+
 def _plain(value: Any) -> Any:
     """The same value in a type that JSON can hold. NaN and infinity become text, since null would hide them."""
     kind = type(value)
@@ -57,8 +67,8 @@ def _plain(value: Any) -> Any:
         return _plain(value.value)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
-        return {str(name): _plain(item) for name, item in (columns_of(value) or {}).items()}
+    if (columns := nested_columns(value)) is not None:
+        return {str(name): _plain(item) for name, item in columns.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item) for item in value]
     return _plain(value.tolist()) if hasattr(value, "tolist") else str(value)  # NumPy's have tolist

@@ -23,7 +23,7 @@ def next_start(schedule: str, after: datetime) -> datetime:
     if words and words[0].upper().startswith(("CRON_TZ=", "TZ=")):
         try:
             zone = ZoneInfo(words.pop(0).partition("=")[2])
-        except (KeyError, ValueError, OSError):
+        except Exception:  # it searches files and packages by that name, and each has its own errors
             raise ValueError("the time zone is unknown; give one such as CRON_TZ=Europe/Paris") from None
     expression = " ".join(words)
     expression = _SHORTHANDS.get(expression.lower(), expression)

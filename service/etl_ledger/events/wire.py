@@ -65,7 +65,9 @@ def _registered(value: bytes, kind: Kind, registry: SchemaById | None) -> Event:
     schema = foreign.writer_schema(registry(int.from_bytes(value[1:5])))
     if schema.ours:
         return avro.decode(schema.ours, value, 5)
-    return _by_name(kind, *avro.read_whole(value, 5, schema.parsed), value)
+    fields, replaced = avro.read_whole(value, 5, schema.parsed)
+    foreign.decoded_size(fields)
+    return _by_name(kind, fields, replaced, value)
 
 
 def _container(value: bytes, kind: Kind, now: datetime) -> Decoded:

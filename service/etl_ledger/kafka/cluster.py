@@ -22,9 +22,9 @@ _NO_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 class Cluster:
     def __init__(self, settings: ProducerSettings) -> None:
         fixed = {"error_cb": self._note, "allow.auto.create.topics": False, "log_level": 0}
-        config = client_config(settings, {"reconnect.backoff.max.ms": 2000}, fixed)
-        self.address: str = config["bootstrap.servers"]
-        self._admin = connect(AdminClient, config)
+        self._config = client_config(settings, {"reconnect.backoff.max.ms": 2000}, fixed)
+        self.address: str = self._config["bootstrap.servers"]
+        self._admin = connect(AdminClient, self._config)
         self._last_fault: str | None = None
         self._embedded = False
 
@@ -33,21 +33,24 @@ class Cluster:
             self._last_fault = fault.str()
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _asking(self) -> Iterator[Any]:
+        admin = self._admin  # held, since the other thread may replace it while a request is in flight
         try:
-            yield
+            yield admin
         except KafkaException as error:
-            self._admin.poll(0)
+            admin.poll(0)
             timed_out = error.args[0].code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
             cause = (timed_out and self._last_fault) or error.args[0].str()
+            if timed_out:  # after a broker's restart, a client may never try to connect again
+                self._admin = connect(AdminClient, self._config)
             raise Unavailable(f"Kafka at {self.address} is unavailable: {cause}") from None
-        self._admin.poll(0)
+        admin.poll(0)
         self._last_fault = None
 
     def partitions(self, topics: Collection[str]) -> dict[str, int]:
         """How many partitions each topic has. One that is missing, or hidden from us, is left out."""
-        with self._asking():
-            answers = {topic: self._admin.list_topics(topic, timeout=TIMEOUT) for topic in topics}
+        with self._asking() as admin:
+            answers = {topic: admin.list_topics(topic, timeout=TIMEOUT) for topic in topics}
         # librdkafka's built-in cluster lets a request to describe or create a topic time out.
         self._embedded = any((answer.cluster_id or "").startswith("mockCluster") for answer in answers.values())
         counts = {topic: len(answer.topics[topic].partitions) for topic, answer in answers.items()}
@@ -57,8 +60,9 @@ class Cluster:
         """Make a topic with the cluster's default replication, or say why that cannot be done."""
         if self._embedded:
             return "the embedded broker makes a topic when it is first written to"
+        admin = self._admin
         try:
-            self._admin.create_topics([NewTopic(topic, partitions)], request_timeout=TIMEOUT)[topic].result()
+            admin.create_topics([NewTopic(topic, partitions)], request_timeout=TIMEOUT)[topic].result()
             log.info("created the topic %s with %d partitions", topic, partitions)
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -71,8 +75,8 @@ class Cluster:
             raise Unavailable(f"the topic {min(missing)} does not exist")
         if self._embedded or not topics:
             return dict.fromkeys(topics)
-        with self._asking():
-            answers: Any = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
+        with self._asking() as admin:
+            answers: Any = admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
             ids = {topic: str(answer.result().topic_id) for topic, answer in answers.items()}
         return {topic: None if id_ == _NO_ID else id_ for topic, id_ in ids.items()}
 
@@ -89,8 +93,8 @@ class Cluster:
     def _offsets(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, int]:
         if not partitions:
             return {}
-        with self._asking():
-            answers = self._admin.list_offsets(
+        with self._asking() as admin:
+            answers = admin.list_offsets(
                 {TopicPartition(*partition): spec for partition in partitions},
                 isolation_level=IsolationLevel.READ_COMMITTED,
                 request_timeout=TIMEOUT,

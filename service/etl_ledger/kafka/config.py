@@ -12,9 +12,22 @@ from etl_ledger.settings import ProducerSettings
 
 Client = TypeVar("Client")
 
-# librdkafka warns of each producer property that a consumer is given, and the reverse; one file serves both.
+_REPEAT_SECONDS = 30
+_last_said: dict[str, float] = {}
+
+
+def _worth_saying(record: logging.LogRecord) -> bool:
+    """In an outage librdkafka logs twenty refused connections a second. Each line starts with its kind."""
+    kind = record.getMessage().partition(" ")[0]
+    # It also warns of each producer property that a consumer is given, and one file serves both.
+    if kind == "CONFWARN" or record.created - _last_said.get(kind, 0) < _REPEAT_SECONDS:
+        return False
+    _last_said[kind] = record.created
+    return True
+
+
 _log = logging.getLogger("etl_ledger.librdkafka")
-_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+_log.addFilter(_worth_saying)
 
 
 def read_properties(settings: ProducerSettings) -> dict[str, str]:

@@ -85,9 +85,9 @@ class Link:
         for index in self._send(values, deadline):
             value = values[index]
             while self._send([value], deadline):
-                if len(value) < _SMALLEST_LIMIT:
+                size, value = len(value), encode_within(_as_event(value), len(value) // 2)
+                if size < _SMALLEST_LIMIT or len(value) >= size:
                     raise Unavailable("Kafka refuses even a small event as too large; raise max.message.bytes")
-                value = encode_within(_as_event(value), len(value) // 2)
 
     def _send(self, values: Sequence[bytes], deadline: float) -> list[int]:
         """The positions of those that were refused for their size."""

@@ -93,7 +93,7 @@ def length(column: str, *, min: int | None = None, max: int | None = None, code:
 
 def in_range(column: str, *, min: Any = None, max: Any = None, code: str = "OUT_OF_RANGE") -> Check:
     """Both ends included. Text is read as a number, date or time, whichever the ends are."""
-    message, end = f"must be {_bounds('in_range', min, max)}", max if min is None else min
+    bounds, end = _bounds("in_range", min, max), max if min is None else min
     read = READERS[next((kind for kind in (datetime, date, time, str) if isinstance(end, kind)), Decimal)]
     try:
         low, high = (None if bound is None else read(bound) for bound in (min, max))
@@ -104,7 +104,8 @@ def in_range(column: str, *, min: Any = None, max: Any = None, code: str = "OUT_
         value = read(value)
         return _between(value.date() if type(end) is date and isinstance(value, datetime) else value, low, high)
 
-    return _of_value(column, passes, code, message)
+    kind = "a number, " if read is READERS[Decimal] else ""  # the same error serves for a value that is none
+    return _of_value(column, passes, code, f"must be {kind}{bounds}")
 
 
 def matches(column: str, pattern: str | re.Pattern[str], *, code: str = "NO_MATCH") -> Check:

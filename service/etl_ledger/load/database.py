@@ -10,10 +10,10 @@ from sqlalchemy.exc import ArgumentError, NoSuchTableError, SAWarning, Statement
 from sqlalchemy.types import NullType
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.sql_values import without_sql_values
 from etl_ledger.load.locks import take_turn
 from etl_ledger.load.outcomes import LoadFailed
 from etl_ledger.load.refusals import said, sql_state
-from etl_ledger.producer.failure import without_sql_values
 
 Database = Engine | URL | str
 TableName = Table | str
@@ -158,7 +158,10 @@ def reflect(conn: Connection, name: TableName) -> Table:
             warnings.simplefilter("ignore", SAWarning)  # of types and indexes that it does not know
             table = Table(bare, MetaData(), schema=schema, autoload_with=conn, resolve_fks=False)
     except NoSuchTableError:
-        raise LedgerError(f"there is no table {full_name(name)!r}: create it, or mind its letter case") from None
+        where = conn.engine.url.database
+        raise LedgerError(
+            f"there is no table {full_name(name)!r} in {where}: create it, or mind its letter case"
+        ) from None
     for column in table.c:
         if isinstance(column.type, JSON):
             column.type.none_as_null = True

@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import Connection, text
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.sql_values import without_sql_values
 from etl_ledger.load.database import driver_of, is_sqlite, quoted, split
 from etl_ledger.load.outcomes import Outcome
-from etl_ledger.producer.failure import without_sql_values
 
 log = logging.getLogger(__name__)
 

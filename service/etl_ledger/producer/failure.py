@@ -6,36 +6,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from etl_ledger.events.fit import middle_cut
+from etl_ledger.events.sql_values import HIDDEN, without_sql_values
 from etl_ledger.producer.redaction import Redactor, scrub
 
 MAX_MESSAGE = 4000
 MAX_TRACE = 50_000
-HIDDEN = "[hidden]"
-
-# SQLAlchemy appends the parameters; PostgreSQL repeats the row in DETAIL, CONTEXT and LINE, and a bad value
-# in the message itself; MySQL and SQL Server quote a duplicate key.
-_BEFORE_VALUES = (
-    r"\[parameters: ",
-    r"\bDETAIL: +",
-    r"\bCONTEXT: +(?=COPY|unnamed|JSON)",
-    r"\bLINE \d+: ",
-    r"\binvalid input (?:syntax|value) for [^:\n]{0,200}: ",
-    r"\bvalue out of range: (?=\")",
-    r"\bvalue (?=\"[^\n]{0,2000}\" is out of range)",
-    r"\bDuplicate entry ",
-    r"\bduplicate key value is ",
-)
-_VALUES = re.compile(f"(?P<lead>{'|'.join(_BEFORE_VALUES)}).*")
 
 
 class Failure(NamedTuple):
     message: str
     sql_state: str | None
     stack_trace: str
-
-
-def without_sql_values(text: str) -> str:
-    return _VALUES.sub(lambda match: match["lead"] + HIDDEN + ("]" if match[0][0] == "[" else ""), text)
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

@@ -193,8 +193,7 @@ class RejectImport:
             **fields,
         )
 
-    def events(self, progress: Progress, *, counts: bool = True) -> Iterator[Event]:
-        """`counts` says whether a run that is joined is told the totals."""
+    def events(self, progress: Progress) -> Iterator[Event]:
         joined = self.target.placement.joined_run_id
         if not joined:
             yield self._status("STARTED", 0)
@@ -210,8 +209,10 @@ class RejectImport:
         totals = {"rows_read": self.rows_read, "rows_rejected": self.rejected}
         if not joined:
             yield self._status("SUCCEEDED", last + 1, **totals)
-        elif counts:
-            yield replace(self._status("RUNNING", 0, **totals), occurred_at=datetime.now(UTC))
+        elif self.rows_read is not None or any(value is not None for value in self.target.declared.values()):
+            # This may be one of the run's several files, so its count is the run's only with --rows-read.
+            given = totals if self.rows_read is not None else {}
+            yield replace(self._status("RUNNING", 0, **given), occurred_at=datetime.now(UTC))
 
 
 def _noting_names(lines: Iterable[tabular.Line], seen: dict[str, None]) -> Iterator[tabular.Line]:

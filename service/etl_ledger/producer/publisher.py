@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from etl_ledger.errors import Unavailable
 from etl_ledger.kafka.link import Link
+from etl_ledger.producer import signals
 from etl_ledger.producer.spool import Spool
 from etl_ledger.settings import ProducerSettings
 
@@ -29,7 +30,6 @@ class Publisher:
     def __init__(self, settings: ProducerSettings) -> None:
         self._settings = settings
         self._link = Link(settings, **{"delivery.report.only.error": True})
-        self._resend_link: Link | None = None
         self.spool = Spool(settings)
         self.max_bytes = self._link.max_bytes
         self._sends = self._sends_at_tick = self._failures = self._lost_told = 0
@@ -85,8 +85,7 @@ class Publisher:
 
     def send_spool(self) -> int:
         """Send the spool, however long it is, and say how many events it held. Raises Unavailable."""
-        with self._lock:
-            link = self._resend_link = self._resend_link or Link(self._settings)
+        link = Link(self._settings)  # a new one each time, since an outage may have left the last one stuck
         sent = self.spool.drain(lambda values: link.deliver(values, FILE_TIMEOUT_SECONDS))
         if sent:
             self._healthy = True
@@ -100,11 +99,14 @@ class Publisher:
         free = FREE_WAIT_SECONDS if self._healthy else 0.0
         deadline = began + free + self._patience
         producer, failures, spooled = self._link.producer, self._failures, self.spool.spooled
-        if producer.flush(deadline - began):
-            producer.purge(in_queue=True, in_flight=True, blocking=False)
-            producer.flush(0.5)
-        self._healthy = self._failures == failures
-        self.spool.sync()
+        with signals.held() as interrupted:
+            while producer.flush(min(0.05, max(0.0, deadline - time.monotonic()))):
+                if interrupted or time.monotonic() >= deadline:
+                    producer.purge(in_queue=True, in_flight=True, blocking=False)
+                    producer.flush(0.5)
+                    break
+            self._healthy = self._failures == failures
+            self.spool.sync()
         if time.monotonic() < deadline and (resender := self._start_resending()):
             resender.join(max(0.0, deadline - time.monotonic()))
         self._patience_at = time.monotonic()

@@ -77,10 +77,15 @@ class Redactor:
         line = (event.raw or b"")[:100_000].decode(errors="replace")
         parts = {part.strip() for part in re.split(r"""[,;|\t\r\n"'\[\]{}:]""", line)} - {""}
         self.check_key(event.key)
-        for name, value in event.key.items():
+        whole_key = dict(event.key)
+        for name, value in whole_key.items():
             if value and fold(name) in self.columns:
                 secrets |= spellings(value)
                 event.key[name] = hashed(value, self._secret or "")
+            elif value and scrub(value, secrets, _SHORT) != value:  # a copy of a secret, under another name
+                event.key[name] = hashed(value, self._secret) if self._secret else None
+        if any(value and not event.key[name] for name, value in whole_key.items()):
+            event.key = {}  # what is left of it would lump different rows together
         if columns is not None:
             event.record = rows.to_json(_scrub_copies(masked, secrets))
         event.raw = None
@@ -93,13 +98,12 @@ class Redactor:
         self._recent.extend(secret[:1000] for secret in secrets if len(secret) >= _SHORT)
 
     def _mask(self, value: Any, secrets: set[str]) -> Any:
-        if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
+        if isinstance(value, list | tuple | set) and not hasattr(value, "_asdict"):
             return [self._mask(item, secrets) for item in value]
-        nested = isinstance(value, Mapping | tuple) or hasattr(value, "__dataclass_fields__")
-        if not nested:
+        if (columns := rows.nested_columns(value)) is None:
             return value
         masked = {}
-        for name, item in (rows.columns_of(value) or {}).items():
+        for name, item in columns.items():
             # csv.DictReader puts a ragged line's extra values under None, and any of them may be the secret.
             if item is not None and (name is None or fold(name) in self.columns):
                 secrets |= spellings(item)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from etl_ledger.errors import LedgerError
 from etl_ledger.events import rows
 from etl_ledger.events.model import Reject, RowError
 from etl_ledger.producer.redaction import Redactor
@@ -53,7 +54,10 @@ def fill(event: Reject, row: Any, key: KeySpec, redactor: Redactor | None) -> No
     if redactor:
         try:
             redactor.apply(event, columns)
-        except RecursionError:
+        except LedgerError:
+            raise
+        except Exception:
+            event.key, event.attributes = {}, {}
             redactor.apply(event, None)
             event.errors = [error | {"message": None} for error in event.errors]
             event.truncated = True

@@ -1,7 +1,9 @@
 """A run and its steps, as a job sees them."""
 
 import itertools
+import math
 import os
+import re
 import secrets
 import threading
 import time
@@ -16,6 +18,7 @@ from typing import Any, Self
 from etl_ledger.events import rows
 from etl_ledger.events.fit import encode_within, middle_cut
 from etl_ledger.events.model import Disposition, Event, JobStatus, Reject, Status
+from etl_ledger.events.sql_values import without_sql_values
 from etl_ledger.events.validity import MAX_COUNT, check
 from etl_ledger.producer import failure, rejects, signals
 from etl_ledger.producer.publisher import publisher_for
@@ -53,7 +56,7 @@ class _Scope:
         code: Any = None,
         field: str | None = None,
         message: Any = None,
-        errors: Iterable[ErrorSpec] = (),
+        errors: Iterable[ErrorSpec] | None = None,
         dataset: str | None = None,
         source: Any = None,
         source_position: Any = None,
@@ -65,7 +68,7 @@ class _Scope:
         """Report a row that was withheld. `key` names its key columns, or maps them to their values."""
         run, text = self.run, rows.as_text
         listed = [rejects.row_error(code, field, message)] if (code, field, message) != (None,) * 3 else []
-        if errors:
+        if errors is not None:
             listed += rejects.row_errors([errors] if isinstance(errors, str | Mapping) else errors)
         event = Reject(
             event_id=run._next_id(),
@@ -102,13 +105,13 @@ class _Scope:
     def count(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
         """Give the totals so far. Rejects are counted for you."""
         given = {"rows_read": read, "rows_written": written, "rows_filtered": filtered}
-        self._counts.update({name: int(count) for name, count in given.items() if count is not None})
+        self._counts.update(_known(given))
 
     def add(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
         """Add to the totals."""
         given = {"rows_read": read, "rows_written": written, "rows_filtered": filtered}
         with self.run._lock:
-            self._counts.update({n: self._counts.get(n, 0) + int(c) for n, c in given.items() if c is not None})
+            self._counts.update({name: self._counts.get(name, 0) + count for name, count in _known(given).items()})
 
     def skip(self, message: str | None = None) -> None:
         """End as SKIPPED, "no work to do", when the block ends."""
@@ -130,9 +133,14 @@ class _Scope:
         """Say how the block ends, unless it raises."""
         secrets_ = redactor.secrets_near([]) if (redactor := self.run._redactor) else ()
         texts = {"message": (message, failure.MAX_MESSAGE), "stack_trace": (stack_trace, failure.MAX_TRACE)}
-        self._end = {"status": status, "status_code": status_code, "sql_state": sql_state}
+        code = rows.as_text(status_code)
+        self._end = {"status": status, "sql_state": rows.as_text(sql_state)}
+        if code and re.fullmatch(r"-?[0-9]{1,18}", code):
+            self._end["status_code"] = int(code)
+        elif code:  # such as ORA-00001
+            texts["message"] = (f"{code}: {message}", failure.MAX_MESSAGE)
         for name, (text, most) in texts.items():
-            self._end[name] = text and middle_cut(scrub(failure.without_sql_values(str(text)), secrets_), most)
+            self._end[name] = text and middle_cut(scrub(without_sql_values(str(text)), secrets_), most)
 
     @property
     def status(self) -> str:
@@ -154,6 +162,11 @@ class _Scope:
         return {n: c if 0 <= c <= MAX_COUNT else None for n, c in self._counts.copy().items()} | {
             "rows_rejected": rejected
         }
+
+
+def _known(counts: Mapping[str, Any]) -> dict[str, int]:
+    """NaN, as a sum over an empty frame may give, is unknown."""
+    return {name: int(count) for name, count in counts.items() if count is not None and math.isfinite(count)}
 
 
 def _texts(attributes: Mapping[str, Any]) -> dict[str, str]:
@@ -201,7 +214,7 @@ class Run(_Scope):
         self._settings, self._redactor, self._joined = settings, redactor, joined
         self._declared = declared | {"attributes": _texts(declared.get("attributes") or {})}
         self._heartbeat_seconds = heartbeat_seconds
-        # Other processes report into this run too, so saying "no rejects" here would overwrite their count.
+        # Other processes report into this run too, so its own rejects are not the run's total unless it gives totals.
         self.shared = joined
         self._rejected: Counter[str | None] = Counter()
         self.step_statuses: dict[str | None, str] = {}  # how each step last ended
@@ -267,7 +280,7 @@ class Run(_Scope):
     def _report(self, status: Status, **fields: Any) -> JobStatus:
         """A status of the run itself. Each repeats the declarations, so that any one of them is enough."""
         rejected = sum(self._rejected.copy().values())
-        silent = self.shared and not rejected and not self._counts
+        silent = self.shared and not self._counts
         return self._status(status, **self._declared, **self._totals(None if silent else rejected), **fields)
 
     def _beat(self) -> None:

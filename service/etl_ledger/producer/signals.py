@@ -37,3 +37,20 @@ def sigterm_raises() -> Iterator[None]:
             signal.signal(signal.SIGTERM, previous)
         if getattr(previous, "__name__", "") != on_sigterm.__name__:
             terminated.clear()
+
+
+@contextmanager
+def held() -> Iterator[list[int]]:
+    """Put off SIGTERM and Ctrl-C until the block ends. The list that it gives holds those that have come."""
+    received: list[int] = []
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: handler for number in numbers if (handler := signal.getsignal(number)) is not None}
+    for number in previous:
+        signal.signal(number, lambda came, _: received.append(came))
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        for came in received:
+            signal.raise_signal(came)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from pydantic import AfterValidator, BaseModel, Field
 
 from etl_ledger.consumer.again import retry_letters
@@ -10,10 +10,23 @@ from etl_ledger.events.validity import clean_text
 from etl_ledger.reports import document, explain, export, letters, overview, period, rows
 from etl_ledger.store import decisions, find_records, find_rejects, find_runs
 from etl_ledger.store.paging import MAX_ID, PAGE_SIZE
-from etl_ledger.web.params import Actor, Cursor, Db, Limit, Period, Records, Rejects, RowId, Runs, Text, Zone
+from etl_ledger.web.params import (
+    Actor,
+    Cursor,
+    Db,
+    Limit,
+    Period,
+    Records,
+    Rejects,
+    RowId,
+    Runs,
+    Text,
+    Zone,
+    only_known,
+)
 from etl_ledger.web.render import Download, as_json
 
-router = APIRouter(prefix="/api/v1")
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(only_known)])
 
 Clean = Annotated[str, Field(max_length=2000), AfterValidator(clean_text)]
 

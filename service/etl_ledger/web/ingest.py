@@ -94,6 +94,7 @@ def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
 
     def publish(read: Reader, body: bytes) -> dict[str, int]:
         """All of the items or, if one is invalid, none."""
+        nonlocal link
         if not body.strip():
             raise _Refusal(400, "the body is empty; send a JSON object, an array or JSON lines")
         values, items = [], 0
@@ -109,6 +110,7 @@ def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
         try:
             link.deliver(values, ACKNOWLEDGE_SECONDS)
         except Unavailable:
+            link = Link(settings)  # after a broker's restart, a client may never try to connect again
             detail = "Kafka has not acknowledged; send again, which is safe for events with event_id and occurred_at"
             raise _Refusal(503, detail) from None
         metrics.events.labels("skipped").inc(items - len(values))

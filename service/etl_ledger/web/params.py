@@ -4,7 +4,9 @@ from datetime import datetime, tzinfo
 from typing import Annotated, Literal
 
 from fastapi import Depends, Query, Request
+from fastapi.dependencies.models import Dependant
 
+from etl_ledger.errors import LedgerError
 from etl_ledger.reports import period
 from etl_ledger.reports.inputs import parse_disposition, parse_time
 from etl_ledger.store import find_runs
@@ -126,3 +128,15 @@ Runs = Annotated[RunFilter, Depends(_runs)]
 Rejects = Annotated[RejectFilter, Depends(_rejects)]
 Records = Annotated[RecordFilter, Depends(_records)]
 Period = Annotated[RunFilter, Depends(_period)]
+
+
+def _names(dependant: Dependant) -> set[str]:
+    own = {parameter.alias for parameter in dependant.query_params}
+    return own.union(*map(_names, dependant.dependencies))
+
+
+async def only_known(request: Request) -> None:
+    """A filter that was ignored would put other people's rows into an export."""
+    known = _names(request.scope["route"].dependant) | {"tz"}
+    if unknown := sorted(request.query_params.keys() - known):
+        raise LedgerError(f"{unknown[0][:100]!r} is not a parameter here; these are: {', '.join(sorted(known))}")
