@@ -53,11 +53,10 @@ def _bare(rows):
 
 
 def _job(count, kafka):
-    """A job in a process of its own: its seconds and peak memory."""
+    """A job in a process of its own: its seconds, how many of them it was kept waiting, and its peak memory."""
     command = [sys.executable, "-m", "benchmarks.producer", str(count)]
-    began = time.monotonic()
     done = subprocess.run(command, env=os.environ | {"ETL_LEDGER_KAFKA": kafka}, check=True, capture_output=True)
-    return time.monotonic() - began, float(done.stdout)
+    return [float(figure) for figure in done.stdout.split()]
 
 
 def _rows(count):
@@ -77,13 +76,16 @@ def run(folder):
     }
     healthy = {count: _job(count, os.environ["ETL_LEDGER_KAFKA"]) for count in (100, 1_000_000)}
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        for count, (seconds, _) in healthy.items():
-            slowed, memory = _job(count, f"127.0.0.1:{silent.getsockname()[1]}")
-            figures[f"Kafka silent, {count:,} rejects: added delay, s (target: 5 at most)"] = slowed - seconds
+        for count, (seconds, _, _) in healthy.items():
+            slowed, waited, memory = _job(count, f"127.0.0.1:{silent.getsockname()[1]}")
+            figures[f"Kafka silent, {count:,} rejects: kept waiting, s (target: 5 at most)"] = waited
+            figures[f"Kafka silent, {count:,} rejects: the whole job, s"] = slowed
+            figures[f"Kafka up, {count:,} rejects: the whole job, s"] = seconds
             figures[f"Kafka silent, {count:,} rejects: the job's peak memory, MB"] = memory
     return figures
 
 
 if __name__ == "__main__":
-    _library(_rows(int(sys.argv[1])))
-    print(workload.peak_megabytes(os.getpid()))
+    working = time.thread_time()
+    taken = _library(_rows(int(sys.argv[1])))
+    print(taken, taken - (time.thread_time() - working), workload.peak_megabytes(os.getpid()))

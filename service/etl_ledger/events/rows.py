@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 _AS_THEY_ARE = {str, int, bool, type(None), date, bytes}
+_USUAL = _AS_THEY_ARE | {float}
 _SCALARS = (str, int, float, Decimal, date, time, Enum, type)
 _MISSING = ("NAType", "NaTType")  # pandas's, known by name since pandas is no dependency
 
@@ -43,6 +44,8 @@ def columns_of(row: Any) -> Mapping[Any, Any] | None:
 
 def nested_columns(value: Any) -> Mapping[Any, Any] | None:
     """The columns of a value that is itself a row or a model. Other objects are written as their text."""
+    if type(value) is dict:
+        return value
     if type(value) in _AS_THEY_ARE or isinstance(value, _SCALARS) or hasattr(value, "tolist"):
         return None
     is_model = any(hasattr(value, mark) for mark in ("model_dump", "_sa_instance_state", "__attrs_attrs__"))
@@ -84,9 +87,12 @@ def _escaped(value: Any) -> str:
 
 
 def to_json(row: Mapping[Any, Any] | list[Any] | tuple[Any, ...]) -> str:
-    as_it_is = type(row) is dict and _AS_THEY_ARE.issuperset(map(type, row.values()))
     try:
-        return _encode(row if as_it_is else _plain(row)).decode()
+        if type(row) is dict and _USUAL.issuperset(kinds := set(map(type, row.values()))):
+            text = _encode(row).decode()
+            if float not in kinds or "null" not in text:  # as NaN is written
+                return text
+        return _encode(_plain(row)).decode()
     except (UnicodeEncodeError, TypeError):  # a lone surrogate, or a column that is named None
         return _escaped(_plain(row))
 
