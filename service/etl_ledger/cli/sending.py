@@ -35,7 +35,7 @@ def sending(settings: ProducerSettings, *, dry_run: bool) -> Iterator[Callable[[
     finally:
         done.set()
         publisher.settle()
-    if publisher.healthy:
+    if publisher.healthy and publisher.spool.files():
         with suppress(Unavailable, OSError):
             publisher.send_spool()
     if publisher.spool.lost:

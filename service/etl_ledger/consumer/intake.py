@@ -30,8 +30,8 @@ MAX_BYTES = 6 * 2**20
 STATUS_WEIGHT = 10
 
 
-def _weight(events: Sequence[Event]) -> int:
-    return len(events) * (STATUS_WEIGHT if events and isinstance(events[0], JobStatus) else 1)
+def _weight(event: Event) -> int:
+    return STATUS_WEIGHT if isinstance(event, JobStatus) else 1
 
 
 class Decoder:
@@ -75,7 +75,7 @@ class Intake:
         elif not events:
             self.skipped += 1
         self.messages.append(message)
-        self.weight += _weight(events) or 1
+        self.weight += sum(map(_weight, events)) or 1
         if value:  # a container may be compressed
             self.size += len(value) + (len(msgspec.msgpack.encode(events)) if value[:4] == CONTAINER else 0)
 
@@ -104,7 +104,7 @@ class Intake:
 def store_each(db: Database, events: Sequence[Event]) -> tuple[Outcomes, list[tuple[int, InvalidEvent]]]:
     """Store what the database takes, halving what is too much or is refused. Gives the refused by position."""
     try:
-        if sum(_weight([event]) for event in events) <= 2 * MAX_EVENTS:
+        if sum(map(_weight, events)) <= 2 * MAX_EVENTS:
             return write(db, Batch.of(events), expect_repeats=True), []
     except Refused as refused:
         if len(events) == 1:

@@ -34,7 +34,7 @@ class Publisher:
         self.max_bytes = self._link.max_bytes
         self._sends = self._sends_at_tick = self._failures = self._lost_told = 0
         self._patience, self._patience_at = PATIENCE_SECONDS, time.monotonic()
-        self._healthy = True
+        self.healthy = True  # whether Kafka took all that was in hand when this last settled
         self._resender: threading.Thread | None = None
         self._retry_at = 0.0
         self._lock = threading.RLock()
@@ -88,15 +88,15 @@ class Publisher:
         link = Link(self._settings)  # a new one each time, since an outage may have left the last one stuck
         sent = self.spool.drain(lambda values: link.deliver(values, FILE_TIMEOUT_SECONDS))
         if sent:
-            self._healthy = True
+            self.healthy = True
             self._link.headers = link.headers
         return sent
 
-    def settle(self) -> bool:
-        """On return every event is acknowledged or on disk. True if none is left in the spool or was lost."""
+    def settle(self) -> None:
+        """On return every event is acknowledged or on disk, or its loss has been logged."""
         began = time.monotonic()
         self._patience = min(PATIENCE_SECONDS, self._patience + (began - self._patience_at) / 60)
-        free = FREE_WAIT_SECONDS if self._healthy else 0.0
+        free = FREE_WAIT_SECONDS if self.healthy else 0.0
         deadline = began + free + self._patience
         producer, failures, spooled = self._link.producer, self._failures, self.spool.spooled
         with signals.held() as interrupted:
@@ -105,7 +105,7 @@ class Publisher:
                     producer.purge(in_queue=True, in_flight=True, blocking=False)
                     producer.flush(0.5)
                     break
-            self._healthy = self._failures == failures
+            self.healthy = self._failures == failures
             self.spool.sync()
         if time.monotonic() < deadline and (resender := self._start_resending()):
             resender.join(max(0.0, deadline - time.monotonic()))
@@ -115,8 +115,7 @@ class Publisher:
         lost, self._lost_told = self.spool.lost - self._lost_told, self.spool.lost
         if lost:
             log.error("etl-ledger: %d EVENTS WERE LOST: neither Kafka nor the spool took them", lost)
-        waiting = bool(self.spool.files())
-        if waiting and (self.spool.spooled > spooled or deadline > began + 1):
+        if (self.spool.spooled > spooled or deadline > began + 1) and self.spool.files():
             log.warning(
                 "etl-ledger: Kafka at %s has not taken every event (%s). They are safe in %s;"
                 " the next run here, or `etl-ledger flush`, sends them.",
@@ -124,12 +123,6 @@ class Publisher:
                 self._link.fault or "it is slow",
                 self.spool.folder,
             )
-        return not (waiting or lost)
-
-    @property
-    def healthy(self) -> bool:
-        """Whether Kafka took all that was in hand when this last settled."""
-        return self._healthy
 
 
 _DESTINATION = ("kafka", "kafka_config", "rejects_topic", "status_topic", "schema_registry_url", "spool_dir")

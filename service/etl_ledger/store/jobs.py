@@ -11,7 +11,7 @@ from etl_ledger.events.run_state import FAILURES
 from etl_ledger.events.schedule import next_start
 from etl_ledger.store.counts import OTHER
 from etl_ledger.store.declared import declare, stamp, time_of, value_of
-from etl_ledger.store.locked import Row, lock_rows, save_rows
+from etl_ledger.store.locked import Row, lock_rows, save_changes, save_rows
 from etl_ledger.store.runs import RunChange
 from etl_ledger.store.tables import job_control, jobs
 
@@ -33,26 +33,23 @@ def update(conn: Connection, changes: Sequence[RunChange], max_jobs: int) -> set
         by_job[change.after["job"]].append(change)
     # A blank starts as overflow, and is let in below; `last_started_at` is null only in a blank.
     blanks = {job: {"job": job, "declared": {}, "overflow": True} for job in by_job}
-    rows = lock_rows(conn, jobs, ("job",), blanks)
+    stored = lock_rows(conn, jobs, ("job",), blanks)
+    rows = {job: before | {"declared": dict(before["declared"])} for job, before in stored.items()}
     newcomers = [row for row in rows.values() if row["last_started_at"] is None and row["job"] != OTHER]
     if newcomers:
         named = select(func.count()).where(~jobs.c.overflow, jobs.c.retired_at.is_(None))
         for row in newcomers[: max(0, max_jobs - conn.execute(named).scalar_one())]:
             row["overflow"] = False
 
-    changed = []
-    for job, before in rows.items():
-        row = before | {"declared": dict(before["declared"])}
+    for job, row in rows.items():
         for change in by_job[job]:
             _apply(conn, row, change)
         _find_last_run(conn, row, by_job[job])
-        _schedule(row, before)
-        if row != before:
-            changed.append(row)
-        ownerless = [c.after for c in by_job[job] if not c.after["owner"] and "owner" not in c.after["declared"]]
+        _schedule(row, stored[job])
         if row["owner"]:
+            ownerless = [c.after for c in by_job[job] if not c.after["owner"] and "owner" not in c.after["declared"]]
             save_rows(conn, job_control, (run | {"owner": row["owner"]} for run in ownerless), only=["owner"])
-    save_rows(conn, jobs, changed)
+    save_changes(conn, jobs, ((stored[job], row) for job, row in rows.items()))
     return {job for job, row in rows.items() if row["overflow"]}
 
 
