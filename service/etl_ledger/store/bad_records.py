@@ -9,13 +9,10 @@ import msgspec
 from msgspec.structs import astuple
 from sqlalchemy import Connection, func, select, type_coerce
 
-from etl_ledger.events.run_state import within
-from etl_ledger.store import keys, sql
+from etl_ledger.store import checks, keys, sql
 from etl_ledger.store.batch import Batch, RejectRow
-from etl_ledger.store.declared import time_of
-from etl_ledger.store.event_log import of_run
 from etl_ledger.store.locked import Row, lock_rows, save_rows
-from etl_ledger.store.runs import CHECKED, RunChange
+from etl_ledger.store.runs import RunChange
 from etl_ledger.store.tables import bad_records, dataset_checks, datasets, resolutions
 from etl_ledger.store.types import Json, JsonText
 
@@ -75,7 +72,7 @@ def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
         if record_id:
             sightings[row.job, row.dataset].append((row, record_id))
     mended = [event for event in new.resolutions if any(event.key.values())]
-    checked = {name for change in changes for name in _record_checks(conn, change)}
+    checked = {name for change in changes for name in checks.record(conn, change)}
     names = {*sightings, *checked, *((event.job, event.dataset or None) for event in mended)}
     if not names:
         return
@@ -147,33 +144,10 @@ def _earlier_resolutions(
                 yield keys.record_id(job, dataset, key), moment
 
 
-def _record_checks(conn: Connection, change: RunChange) -> list[Dataset]:
-    """Note or take back what a run's success proves, and name the datasets that it may have changed."""
-    run = change.after
-    since, until = run["attempt_since"], run["attempt_until"]
-    names = [
-        name.removeprefix(CHECKED)
-        for name in run["declared"]
-        if name.startswith(CHECKED) and within(time_of(run["declared"], name), since, until)
-    ]
-    if not names or "SUCCEEDED" not in (change.before["status"], run["status"]):
-        return []
-    c = dataset_checks.c
-    checked_from = since or run["first_event_at"]
-    if run["status"] == "SUCCEEDED" and run["rejects_stored"] >= (run["rows_rejected"] or 0):
-        rows = [{"job": run["job"], "run_id": run["run_id"], "dataset": name} for name in names]
-        rows = [row | {"checked_from": checked_from} for row in rows]
-        sql.upsert(conn, dataset_checks, rows, replace=["checked_from"])
-    else:
-        this_run = of_run(dataset_checks, (run["job"], run["run_id"]))
-        conn.execute(dataset_checks.delete().where(this_run, c.checked_from >= checked_from))
-    return [(run["job"], name) for name in names]
-
-
 def _apply_checks(conn: Connection, of_set: Row) -> None:
     """A record that was last seen before the latest complete check began is resolved."""
-    checks = select(func.max(dataset_checks.c.checked_from)).filter_by(job=of_set["job"], dataset=of_set["dataset"])
-    was, through = of_set["checked_through"], conn.execute(checks).scalar()
+    latest = select(func.max(dataset_checks.c.checked_from)).filter_by(job=of_set["job"], dataset=of_set["dataset"])
+    was, through = of_set["checked_through"], conn.execute(latest).scalar()
     of_set["checked_through"] = through
     c = bad_records.c
     conditions: list[Any]

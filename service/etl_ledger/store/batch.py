@@ -119,7 +119,8 @@ class Batch:
         group_id = self._group_ids.get(alike)
         if group_id is None:
             short = dict.fromkeys((_short(code), _short(name)) for code, name in causes or [(None, None)])
-            group = Group(*alike[:-1], tuple(short))
+            source = keys.short_source(event.source)
+            group = Group(job, event.run_id, event.step, dataset, source, event.disposition, tuple(short))
             group_id = self._group_ids[alike] = keys.digest(*group)
             self.groups[group_id] = group
         key_hash = keys.value_hash(key.values())

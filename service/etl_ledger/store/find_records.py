@@ -76,11 +76,12 @@ def _narrowed(conn: Connection, wanted: RecordFilter, sets: Sequence[Row[Any]]) 
                 found.setdefault(dataset_id, []).append(id_)
         return {dataset_id: [c.id.in_(own)] for dataset_id, own in found.items()}
     if wanted.source and wanted.source != NONE:
+        of_source = reject_causes.c.source == keys.short_source(wanted.source)
         g = reject_causes.c
         spans = select(g.job, g.dataset, func.min(g.first_at), func.max(g.last_at)).group_by(g.job, g.dataset)
         return {
             (id_ := keys.dataset_id(job, dataset)): [c.dataset_id == id_, c.last_seen_at.between(first, last)]
-            for job, dataset, first, last in conn.execute(spans.where(*equal(reject_causes, wanted, "job", "source")))
+            for job, dataset, first, last in conn.execute(spans.where(of_source, *equal(reject_causes, wanted, "job")))
         }
     return {one.id: [c.dataset_id == one.id] for one in sets}
 

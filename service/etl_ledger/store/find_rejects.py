@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select, tuple_
 
 from etl_ledger.events.validity import clean_text
@@ -83,6 +84,7 @@ def owned_by(job: ColumnElement[Any], owner: str | None) -> list[ColumnElement[b
 
 def _groups(conn: Connection, wanted: RejectFilter) -> list[ColumnElement[bool]]:
     c = reject_causes.c
+    wanted = replace(wanted, source=keys.short_source(wanted.source))
     conditions = [*equal(reject_causes, wanted, "job", "run_id", *_OF_GROUP), *owned_by(c.job, wanted.owner)]
     if not (wanted.code or wanted.field):
         conditions.append(c.position == 0)

@@ -33,6 +33,13 @@ def record_id(job: str, dataset: str | None, key: Key) -> bytes:
     return digest(job, dataset or None, key)
 
 
+def short_source(source: str | None) -> str | None:
+    """For reject_causes, which repeats a source for each error. The digest keeps two long ones apart."""
+    if source is None or len(source) <= 500:
+        return source
+    return f"{source[:200]}…{blake2b(source.encode(), digest_size=16).hexdigest()}"
+
+
 def dataset_id(job: str, dataset: str | None) -> int:
     return _number((job, dataset or None))
 

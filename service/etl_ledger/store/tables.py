@@ -13,6 +13,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -245,6 +246,7 @@ datasets = Table(
     Column("dataset", Name),
     *_totals("open", "resolved", "ignored"),
     *_optional(Time, "checked_through", "last_resolution_at"),
+    Column("check_pending", Boolean, nullable=False, server_default=false()),  # some states lag checked_through
 )
 
 dataset_checks = Table(
