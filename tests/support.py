@@ -23,7 +23,7 @@ from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.settings import Settings
 from etl_ledger.store import offsets, tables
 from etl_ledger.store.batch import Batch
-from etl_ledger.store.database import Database
+from etl_ledger.store.database import Database, QueryFailed
 from etl_ledger.store.write import write
 from tests.servers.local import Missing, free_port, wait_for
 
@@ -173,7 +173,7 @@ class Service:
         now = datetime.now(UTC)
 
         def caught_up():
-            with suppress(Unavailable), self.db.read() as conn:
+            with suppress(Unavailable, QueryFailed), self.db.read() as conn:
                 return (offsets.clock(conn, self.db.settings.topics) or now) > now
 
         wait_for(caught_up, timeout, f"the service to catch up; see {self.log}")

@@ -1,37 +1,89 @@
 """From messages to stored batches, on both databases."""
 
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from confluent_kafka import Message
 from msgspec.structs import asdict
 
-from etl_ledger.consumer import intake
-from etl_ledger.consumer.intake import Decoder, Intake
-from etl_ledger.events import avro
+from etl_ledger.consumer import intake as intake_module
+from etl_ledger.consumer.decoder import Decoder
+from etl_ledger.consumer.intake import Intake
+from etl_ledger.events import avro, wire
 from etl_ledger.events.model import JobStatus
-from tests.support import container, rows, status
+from etl_ledger.store.database import QueryFailed
+from tests.support import container, reject, rows, status
 
 
-def take(db, filling, value):
-    topic = db.settings.status_topic
-    filling.add(Message(topic=topic, partition=0, offset=0, value=value), topic)
-    return filling.store(db)
+def take(db, *values, intake=None, max_rows=5000):
+    """Store messages as the loop does, in as many batches as they need."""
+    intake, topic, outcomes = intake or Intake(max_rows), db.settings.status_topic, Counter()
+    for offset, value in enumerate(values):
+        value = value if isinstance(value, bytes) else avro.encode(value)
+        message = Message(topic=topic, partition=0, offset=offset, value=value)
+        items = Decoder(db.settings).read(topic, value)
+        while not intake.add(message, items):
+            outcomes += intake.store(db)
+            intake = Intake(max_rows)
+    return outcomes + intake.store(db)
 
 
-def test_a_batch_that_has_waited_for_days_judges_its_first_event_by_the_present(db):
-    waiting = Intake(Decoder(db.settings))
+def test_a_batch_that_has_waited_for_days_stamps_its_first_event_with_the_present(db):
+    waiting = Intake()
     waiting.batch.received_at = datetime.now(UTC) - timedelta(days=2)
-    assert take(db, waiting, avro.encode(status("FAILED"))) == {"stored": 1}
+    assert take(db, status("FAILED"), intake=waiting) == {"stored": 1}
+    assert rows(db, "job_events")[0].received_at > datetime.now(UTC) - timedelta(days=1)
 
 
-def test_a_large_container_is_stored_in_several_transactions(db, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_EVENTS", 20)
+def test_a_large_container_is_stored_in_several_transactions(db):
     value = container(avro.SCHEMAS[JobStatus], [asdict(status("FAILED", run_id=str(n))) for n in range(16)])
-    assert take(db, Intake(Decoder(db.settings)), value) == {"stored": 16}
+    assert take(db, value, max_rows=40) == {"stored": 16}
     assert len({row.received_at for row in rows(db, "job_events")}) == 4
 
 
 def test_no_schedule_stops_a_batch(db):
     for zone in ("Europe/__init__/x", "a/" * 400 + "b"):
-        value = avro.encode(status("STARTED", job=zone[:9], schedule=f"CRON_TZ={zone} 0 2 * * *"))
-        assert take(db, Intake(Decoder(db.settings)), value) == {"stored": 1}
+        assert take(db, status("STARTED", job=zone[:9], schedule=f"CRON_TZ={zone} 0 2 * * *")) == {"stored": 1}
+
+
+def test_a_trigger_that_fails_for_one_event_makes_one_dead_letter(db):
+    """With an error that is no refusal of data, and no outage."""
+    with db.write() as conn:
+        if db.postgres:
+            body = "BEGIN IF NEW.source = 'x' THEN PERFORM no_such_column FROM jobs; END IF; RETURN NEW; END"
+            conn.exec_driver_sql(f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $${body}$$")
+            conn.exec_driver_sql("CREATE TRIGGER t BEFORE INSERT ON rejects FOR EACH ROW EXECUTE FUNCTION f()")
+        else:
+            conn.exec_driver_sql(
+                "CREATE TRIGGER t BEFORE INSERT ON rejects WHEN NEW.source = 'x' BEGIN SELECT json('{'); END"
+            )
+    assert take(db, reject(), reject(source="x"), reject()) == {"stored": 2, "dead_letter": 1}
+    assert [(letter.reason, letter.kafka_offset) for letter in rows(db, "dead_letters")] == [("refused", 1)]
+
+
+def test_a_missing_column_is_named_and_blamed_on_no_event(db):
+    with db.write() as conn:
+        conn.exec_driver_sql("ALTER TABLE rejects RENAME COLUMN transformation TO other")
+    with pytest.raises(QueryFailed, match=r"transformation.*not as etl-ledger made them"):
+        take(db, reject())
+    assert rows(db, "dead_letters") == []
+
+
+def test_a_bug_that_one_event_brings_out_stops_no_other(db, monkeypatch, caplog):
+    def storable(event, sent):
+        return 1 / 0 if event.source == "decoding" else event
+
+    def write(db, batch, **options):
+        return (
+            {}["secret".upper()]
+            if any(row.source == "storing" for row, _ in batch.rejects)
+            else real(db, batch, **options)
+        )
+
+    real = intake_module.write
+    monkeypatch.setattr(wire, "make_storable", storable)
+    monkeypatch.setattr(intake_module, "write", write)
+    assert take(db, reject(source="decoding"), reject(), reject(source="storing")) == {"stored": 1, "dead_letter": 2}
+    assert [letter.reason for letter in rows(db, "dead_letters")] == ["undecodable", "refused"]
+    assert ("KeyError" in caplog.text, "SECRET" in caplog.text) == (True, False)

@@ -1,5 +1,7 @@
 """Expected failures, named for what the caller must do."""
 
+import traceback
+
 
 class LedgerError(Exception):
     """Stop. The message is one line that names the fix, and holds no secret and no row value."""
@@ -15,3 +17,8 @@ class InvalidEvent(LedgerError, ValueError):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+
+
+def where_raised(error: BaseException) -> str:
+    """An unexpected error's type and frames, for the log. Not its message, which may quote a row."""
+    return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"

@@ -31,6 +31,9 @@ def broker(tmp_path_factory):
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
+            "group.consumer.heartbeat.interval.ms": 200,
+            "group.consumer.min.heartbeat.interval.ms": 200,
+            "group.consumer.assignment.interval.ms": 0,
             "auto.create.topics.enable": "false",
         }
         server = LocalKafka({"SASL_SSL": port}, properties)

@@ -2,20 +2,26 @@
 
 import itertools
 import os
+import random
+import sys
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer
 from confluent_kafka.admin import AdminClient
 from sqlalchemy import func, select
 
 from etl_ledger.errors import Unavailable
 from etl_ledger.events.avro import encode
 from etl_ledger.events.model import Reject
+from etl_ledger.kafka.config import read_properties
+from etl_ledger.settings import Settings
 from etl_ledger.store import tables
+from etl_ledger.store.database import QueryFailed
 from tests.servers.local import wait_for
 from tests.support import reject, rows, status
 
@@ -23,6 +29,7 @@ LONG = os.environ.get("CHAOS") == "long"
 EVENTS_A_SECOND = 1000 if LONG else 400
 MOST_SECONDS = 1500
 POLL_INTERVAL_SECONDS = 6
+UNSTEADY = (sys.executable, str(Path(__file__).with_name("unsteady.py")))
 
 
 class Load:
@@ -85,9 +92,29 @@ class Rig:
         self.load = Load(settings)
         self.replicas = []
         self.options = {}
+        self.faults = 0
 
     def add(self, count=1):
-        self.replicas += [self._start_service(ready=False, **self.options) for _ in range(count)]
+        options = {"command": UNSTEADY} | self.options
+        self.replicas += [self._start_service(ready=False, **options) for _ in range(count)]
+
+    def visit(self, chance: random.Random):
+        """Another member joins the group, is given partitions, reads nothing, and leaves: two hand-overs."""
+        config = {"bootstrap.servers": self.settings.kafka, "group.id": self.settings.group, "log_level": 0}
+        config |= read_properties(Settings.load()) | {"enable.auto.commit": False}
+        if "group.protocol" not in config:
+            config["partition.assignment.strategy"] = "cooperative-sticky"
+        with closing(Consumer(config)) as member:
+            member.subscribe(self.settings.topics)
+            wait_for(lambda: (member.poll(0), member.assignment())[1], what="the visitor's share")
+            time.sleep(chance.uniform(0, 0.1))  # the moment is the point
+        self.faults += 1
+        everything = len(self.settings.topics) * self.settings.topic_partitions
+        wait_for(lambda: self.assigned() == everything, what="the replicas to take the partitions back")
+        self.faults += 1
+
+    def assigned(self):
+        return sum(replica.metrics().value("etl_ledger_assigned_partitions") for replica in self.replicas)
 
     def start(self, count=2, **options):
         self.options = options
@@ -106,7 +133,7 @@ class Rig:
             assert self.replicas.pop().stop() == 0
 
     def stored(self):
-        with suppress(Unavailable), self.db.read() as conn:
+        with suppress(Unavailable, QueryFailed), self.db.read() as conn:
             return conn.execute(select(func.count()).select_from(tables.rejects)).scalar()
         return 0
 

@@ -28,9 +28,9 @@ def test_an_outage_longer_than_the_poll_interval(rig, database_server):
     database_server.stop()
     try:
         until = time.monotonic() + POLL_INTERVAL_SECONDS * (10 if LONG else 1.5)
-        wait_for(lambda: all(replica.probe("/readyz") == 503 for replica in rig.replicas))
+        wait_for(lambda: all("waiting" in replica.log.read_text() for replica in rig.replicas))
         while time.monotonic() < until:
-            assert [replica.probe("/healthz") for replica in rig.replicas] == [200, 200]
+            assert {replica.probe(path) for replica in rig.replicas for path in ("/healthz", "/readyz")} == {200}
             rig.load.wait_for_more()
         metrics = rig.replicas[0].metrics()
         assert (metrics.value("etl_ledger_database_up"), metrics.value("etl_rejects_total")) == (0, None)

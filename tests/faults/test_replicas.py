@@ -2,6 +2,8 @@ import random
 import sys
 import time
 
+import pytest
+
 from tests.faults.rig import LONG
 from tests.servers.local import wait_for
 
@@ -24,6 +26,19 @@ def test_replicas_joining_and_leaving(rig):
         rig.replicas[-1].wait_until_ready()
         rig.wait_for_progress()
         assert rig.replicas.pop(0).stop() == 0
+    rig.verify()
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_member_that_joins_and_leaves_again_and_again(rig, tmp_path, protocol):
+    # So many that taking them over outlasts the client's 100 ms timers, which is where it has races.
+    rig.settings = rig.settings.model_copy(update={"topic_partitions": 40})
+    if protocol == "consumer":
+        (tmp_path / "kafka.properties").write_text("group.protocol=consumer\n")
+    rig.start(2 if LONG else 1, topic_partitions=40)
+    chance = random.Random(11)
+    for _ in range(235 if LONG else 12):
+        rig.visit(chance)
     rig.verify()
 
 

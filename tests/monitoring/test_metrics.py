@@ -202,7 +202,7 @@ def test_dead_letters_and_expired_messages_are_counted(db):
     write(db, Batch(letters=[Letter(topic, 0, 0, 0, None, b"?", [], "undecodable", "it is noise")]))
     for low in (0, 25):
         with db.write() as conn:
-            offsets.resume(conn, {(topic, 0): offsets.Log("id", low, 30, None)})
+            offsets.resume(conn, {(topic, 0): offsets.Log("id", low, False, None)})
     read_through(db, at(5), topic)
     metrics = scrape(db)
     assert metrics.value("etl_ledger_dead_letters_total") == metrics.value("etl_ledger_dead_letters_waiting") == 1

@@ -86,7 +86,7 @@ def _chosen(db: "Database", ids: list[int] | None, everything: bool, reason: str
 @app.command()
 def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> None:
     """Read them again, once the cause is mended. Those that are stored now leave the list."""
-    from etl_ledger.consumer.again import retry_letters
+    from etl_ledger.consumer.dead_letters import retry_letters
 
     stored = failed = 0
     with ledger() as db:

@@ -28,12 +28,12 @@ def replay(since: Annotated[str, Option(help="An age such as 12h or 3d, or a tim
     from rich.console import Console
     from rich.progress import Progress
 
-    from etl_ledger.consumer import again
+    from etl_ledger.consumer import replay as replaying
 
     start = common.parse_time(since)
     with ledger() as db, Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Reading", total=None)
-        outcomes = again.replay(db, start, lambda done, total: bar.update(task, completed=done, total=total))
+        outcomes = replaying.replay(db, start, lambda done, total: bar.update(task, completed=done, total=total))
     print(f"Read again: {_said(outcomes)}.")
 
 

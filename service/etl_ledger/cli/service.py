@@ -39,13 +39,16 @@ def _listen(settings: Settings) -> socket.socket:
 
 class Service:
     def __init__(self, settings: Settings, *, banner: str | None = None) -> None:
-        self.db = Database(settings)
+        # A pool each, so that neither storing nor a scrape ever waits for a connection that a page holds.
+        self.db = Database(settings, connections=4)
+        scrapes, web = Database(settings, connections=2), Database(settings, connections=9)
+        self._pools = (self.db, scrapes, web)
         self._socket = _listen(settings)
         host, port = self._socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        metrics = ServiceMetrics(self.db)
+        metrics = ServiceMetrics(scrapes)
         self._loop = Loop(self.db, metrics)
-        app = create_app(self.db, metrics, Probes(self._loop, settings), banner=banner)
+        app = create_app(web, metrics, Probes(self._loop, settings), banner=banner)
         config = uvicorn.Config(
             app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=12
         )
@@ -100,7 +103,8 @@ class Service:
         elif stuck := [thread.name for thread in self._threads if thread.is_alive()]:
             log.warning("stopped without waiting for the %s; its messages will be read again", stuck[0])
         else:
-            self.db.close()
+            for pool in self._pools:
+                pool.close()
             log.info("stopped")
             return
         os._exit(1 if self._failure else 0)  # a normal exit would wait for the threads that hang

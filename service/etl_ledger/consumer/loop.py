@@ -2,152 +2,243 @@
 
 import logging
 import time
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from functools import partial
 
-from etl_ledger.consumer.intake import Decoder, Intake
+from etl_ledger.consumer.decoder import Decoder
+from etl_ledger.consumer.intake import MAX_ROWS, Intake
+from etl_ledger.consumer.member import Member
+from etl_ledger.consumer.placement import Start, find_starts
 from etl_ledger.consumer.reader import Reader
 from etl_ledger.consumer.watcher import Watcher
-from etl_ledger.errors import Unavailable
-from etl_ledger.kafka.cluster import Cluster
+from etl_ledger.errors import LedgerError, Unavailable
+from etl_ledger.kafka.cluster import Cluster, KafkaUnavailable, Partition
+from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store.database import Database, DatabaseUnavailable, Refused
+from etl_ledger.store.database import Database, DatabaseUnavailable, QueryFailed, Refused, TimedOut
 from etl_ledger.store.offsets import Behind
 from etl_ledger.store.schema import migrate
+from etl_ledger.store.table_check import check_tables
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.02
 # Under a light load, gather for this long: a transaction costs much the same for one event as for a hundred.
 LINGER_SECONDS = 0.05
 IDLE_CHECK_SECONDS = 2.0
+PLACE_AGAIN_SECONDS = 0.5
+REGISTRY_WAIT_SECONDS = 0.2
 MAX_BACKOFF_SECONDS = 5.0
+# A failure that is no outage and no event's fault stops the service, after enough tries to outlast a restore.
+MAX_FAILURES = 7
+
+_PROBLEMS = (Unavailable, Behind, Refused, QueryFailed)
+
+
+@dataclass
+class Lane:
+    """Statuses and rejects are fetched and batched apart, so that no failure waits behind a backlog of rejects."""
+
+    topics: Collection[str]
+    reader: Reader
+    intake: Intake = field(default_factory=Intake)
+    max_rows: int = MAX_ROWS  # less for a while, after a batch has outlasted the database's timeout
+    repeats: bool = False  # whether its last batch had any
+    written_at: float = 0.0
+
+    def is_due(self) -> bool:
+        waited = time.monotonic() - self.written_at
+        if self.intake.rows or self.reader.has_moved:
+            return self.intake.full or waited >= LINGER_SECONDS
+        return bool(self.reader.progress) and waited >= IDLE_CHECK_SECONDS
 
 
 class Loop:
     def __init__(self, db: Database, metrics: ServiceMetrics) -> None:
         self._db, self._metrics = db, metrics
-        cluster = Cluster(db.settings)
-        self.watcher = Watcher(db, cluster, metrics)
-        self._decoder = Decoder(db.settings)
-        self._reader = Reader(db.settings, cluster)
+        self._cluster = Cluster(db.settings)
+        self.watcher = Watcher(db, self._cluster, metrics)
+        self._decoder = Decoder(db.settings, REGISTRY_WAIT_SECONDS)
+        self._connect()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
-        self._intake = Intake(self._decoder)
-        self._writing: tuple[Future[None], Intake] | None = None
-        self._repeats = False
+        self._placer = ThreadPoolExecutor(1, thread_name_prefix="placer")
+        self._writing: tuple[Future[None], Lane, Intake] | None = None
+        self._placing: Future[dict[Partition, Start]] | None = None
         self._migrated = False
-        self._backoff = 0.0
-        self._retry_at = self._written_at = self._checked_at = self._warned_at = 0.0
+        self._failures = 0
+        self._backoff = self._place_at = self._failed_at = self._warned_at = 0.0
         self.turned_at = time.monotonic()
-        self.problem: str | None = "starting"  # why it stores nothing just now
+        self.problem: str | None = None  # why it stores nothing just now
+        self.started = False  # once it has migrated the database, or found it down
 
-    def step(self) -> None:
-        """One turn. It blocks for a transaction's timeout at most, and keeps polling in an outage."""
-        self.turned_at = time.monotonic()
-        try:
-            # 1. Commit what the database has committed.
-            self._finish_write(POLL_SECONDS if self._intake.full else 0)
-            # 2. Find where to read from, for partitions that are new or in doubt.
-            self._follow_topics()
-            if (self._reader.unplaced or not self._migrated) and self.turned_at >= self._retry_at:
-                self._place()
-            # 3. Decode, while the last batch is still being written.
-            self._reader.fill(self._intake, POLL_SECONDS / 5 if self._intake.batch.spans else POLL_SECONDS)
-            # 4. Hand the batch over.
-            self._finish_write(0)
-            if not self._writing and self._due():
-                self._start_write()
-        except (Unavailable, Behind, Refused) as problem:
-            self._start_over(problem)
-        self._metrics.partitions.set(len(self._reader.positions) + len(self._reader.unplaced))
-
-    def _due(self) -> bool:
-        now = time.monotonic()
-        if self._reader.positions and now - self._checked_at >= IDLE_CHECK_SECONDS:
-            self._checked_at = now
-            self._reader.cover_idle(self._intake.batch.spans)
-        waited = now - self._written_at >= LINGER_SECONDS
-        return bool(self._intake.batch.spans) and (self._intake.full or waited)
-
-    def _start_write(self) -> None:
-        intake, self._intake = self._intake, Intake(self._decoder)
-        self._writing = self._writer.submit(self._write, intake), intake
-        self._written_at = time.monotonic()
-
-    def _write(self, intake: Intake) -> None:
-        began = time.monotonic()
-        outcomes = intake.store(self._db, expect_repeats=self._repeats)
-        if intake.messages:
-            self._metrics.batch_seconds.observe(time.monotonic() - began)
-            self._repeats = outcomes["duplicate"] > 0
-        for outcome, count in outcomes.items():
-            self._metrics.events.labels(outcome).inc(count)
-
-    def _finish_write(self, timeout: float | None) -> None:
-        if self._writing and wait([self._writing[0]], timeout).done:
-            (future, intake), self._writing = self._writing, None
-            future.result()
-            self._reader.commit(intake.batch.spans)
-            if intake.messages or self._backoff == 0 or time.monotonic() > self._retry_at + IDLE_CHECK_SECONDS:
-                self._recovered()
-
-    def _drain(self) -> None:
-        self._finish_write(None)
-        if self._intake.batch.spans:
-            self._start_write()
-            self._finish_write(None)
+    def _connect(self) -> None:
+        settings = self._db.settings
+        self._member = Member(settings)
+        self._topic_ids: dict[str, str | None] = {}
+        self._lanes = [
+            Lane(topics, Reader(partial(Fetcher, settings), self._decoder))
+            for topics in (settings.status_topics, [settings.rejects_topic])
+        ]
 
     @property
     def joined(self) -> bool:
-        return self._reader.joined
+        return self._member.joined
 
-    def _follow_topics(self) -> None:
-        # Each answer is used once, or an old one would contradict what the reader has since found out.
+    def step(self) -> None:
+        """One turn. It waits for neither the database nor a broker, so it keeps its place in the group in an outage."""
+        self.turned_at = time.monotonic()
+        try:
+            # 1. Commit what the database has committed.
+            self._finish_write()
+            # 2. Read the partitions that the group gives us, from where the database has got to.
+            self._follow_group()
+            self._place()
+            # 3. Decode, while the last batch is still being written.
+            statuses, rejects = self._lanes
+            statuses.reader.fill(statuses.intake, 0)
+            rejects.reader.fill(rejects.intake, 0 if statuses.intake.full else POLL_SECONDS)
+            # 4. Hand a batch over, from the lane that has waited longer.
+            self._finish_write(POLL_SECONDS if statuses.intake.full or rejects.intake.full else 0)
+            if not self._writing and (due := [lane for lane in self._lanes if lane.is_due()]):
+                self._start_write(min(due, key=lambda lane: lane.written_at))
+        except _PROBLEMS as problem:
+            self._start_over(problem)
+        self._metrics.partitions.set(len(self._member.owned))
+
+    def _start_write(self, lane: Lane) -> None:
+        intake, lane.intake = lane.intake, Intake(lane.max_rows)
+        intake.batch.spans = lane.reader.take_spans()
+        self._writing = self._writer.submit(self._write, lane, intake), lane, intake
+        lane.written_at = time.monotonic()
+
+    def _write(self, lane: Lane, intake: Intake) -> None:
+        began = time.monotonic()
+        try:
+            outcomes = intake.store(self._db, expect_repeats=lane.repeats)
+        except TimedOut:  # the same batch might never be stored
+            lane.max_rows = max(1, intake.rows // 4) if intake.rows else lane.max_rows
+            raise
+        seconds = time.monotonic() - began
+        if intake.rows:
+            self._metrics.batch_seconds.observe(seconds)
+            lane.repeats = outcomes["duplicate"] > 0
+        if intake.full and seconds < self._db.timeout / 4:
+            lane.max_rows = min(MAX_ROWS, intake.max_rows * 2)
+        for outcome, count in outcomes.items():
+            self._metrics.events.labels(outcome).inc(count)
+
+    def _finish_write(self, timeout: float | None = 0) -> None:
+        if self._writing and wait([self._writing[0]], timeout).done:
+            (future, _, intake), self._writing = self._writing, None
+            future.result()
+            self._member.commit({partition: span.end for partition, span in intake.batch.spans.items()})
+            # An empty batch proves little: the failing one may be about to come round again.
+            if intake.rows or time.monotonic() > self._failed_at + self._backoff + IDLE_CHECK_SECONDS:
+                self._recovered()
+
+    def _follow_group(self) -> None:
+        # Each answer is used once, or an old one would contradict what has been found out since.
         seen, self.watcher.topic_ids = self.watcher.topic_ids, {}
-        self._reader.notice(seen)
+        self._notice(seen)
         # Not before the watcher has made the topics, or the group would not see them until its next refresh.
-        if not self._reader.subscribed and self.watcher.problem is None:
-            self._reader.subscribe()
+        if not self._member.subscribed and self.watcher.problem is None:
+            self._member.subscribe()
+        self._member.poll()
+        for lane in self._lanes:
+            lane.reader.stop(lane.reader.progress.keys() - self._member.owned)
+
+    def _notice(self, topic_ids: dict[str, str | None]) -> None:
+        """librdkafka may never read again from a partition that was deleted under it; a new client does."""
+        if replaced := [topic for topic, known in self._topic_ids.items() if topic_ids.get(topic, known) != known]:
+            log.warning("the topic %s was deleted and made again; joining the group anew", replaced[0])
+            self._placing = None
+            try:
+                self._drain()
+            finally:
+                self._disconnect()
+                self._connect()
+
+    def _unplaced(self) -> set[Partition]:
+        return self._member.owned.difference(*(lane.reader.progress for lane in self._lanes))
 
     def _place(self) -> None:
-        self._drain()
-        if not self._migrated:
+        if self._placing and self._placing.done():
+            placing, self._placing = self._placing, None
+            starts = placing.result()
+            self._migrated = self.started = True
+            ids = {topic: start.topic_id for (topic, _), start in starts.items()}
+            self._notice(ids)
+            self._topic_ids |= ids
+            for partition in starts.keys() & self._unplaced():
+                lane = next(lane for lane in self._lanes if partition[0] in lane.topics)
+                lane.reader.start(partition, *starts[partition])
+            if not self._member.owned:  # a replica with no partition has no write to prove itself by
+                self._recovered()
+        if not self._placing and self.turned_at >= self._place_at and (self._unplaced() or not self._migrated):
+            self._placing = self._placer.submit(self._find_starts, self._unplaced(), self._migrated)
+            self._place_at = self.turned_at + (PLACE_AGAIN_SECONDS if self._unplaced() else 0)
+
+    def _find_starts(self, partitions: set[Partition], migrated: bool) -> dict[Partition, Start]:
+        if not migrated:
             migrate(self._db)
-            self._migrated = True
+            check_tables(self._db)
             self.watcher.database_ready = True
-        if self._reader.unplaced:
-            self._reader.place(self._db)
-            self._retry_at = time.monotonic() + (0.5 if self._reader.unplaced else 0)
-        elif not self._reader.positions:  # a replica with no partition has no write to prove itself by
-            self._recovered()
+        try:
+            return find_starts(self._db, self._cluster, partitions) if partitions else {}
+        except KafkaUnavailable as problem:  # the watcher reports it, and the placed partitions go on
+            log.debug("%s", problem)
+            return {}
 
     def _recovered(self) -> None:
-        if self._backoff:
+        if self.problem:
             log.info("storing events again")
         self._backoff = self._warned_at = 0.0
+        self._failures = 0
         self.problem = None
         self._metrics.writes_failing = False
 
-    def _start_over(self, problem: Exception) -> None:
+    def _start_over(self, problem: LedgerError) -> None:
         """Reading twice is always safe, so drop whatever is in hand and place every partition again."""
+        self._failures += isinstance(problem, Refused | QueryFailed)
+        if self._failures >= MAX_FAILURES:
+            raise LedgerError(f"{problem}. Mend that and start again; events wait in Kafka meanwhile")
         if self._writing:
             wait([self._writing[0]])
-        self._writing, self._intake = None, Intake(self._decoder)
-        self._reader.doubt()
+        self._writing = self._placing = None
+        for lane in self._lanes:
+            lane.reader.stop(list(lane.reader.progress))
+            lane.intake = Intake(lane.max_rows)
         self._migrated = False  # it may be a new database
-        now = time.monotonic()
+        now = self._failed_at = time.monotonic()
         self._backoff = min(self._backoff * 2 or 0.1, MAX_BACKOFF_SECONDS)
-        self._retry_at = now + self._backoff
+        self._place_at = now + self._backoff
         if str(problem) != self.problem or now - self._warned_at > 60:
-            log.warning("%s; %s", problem, "reading again" if isinstance(problem, Behind) else "waiting")
+            log.warning("%s; %s", problem, "waiting" if isinstance(problem, Unavailable) else "reading again")
             self._warned_at = now
         self.problem = str(problem)
-        self._metrics.writes_failing = isinstance(problem, DatabaseUnavailable | Refused)
+        self.started |= isinstance(problem, Unavailable)
+        self._metrics.writes_failing = isinstance(problem, DatabaseUnavailable | Refused | QueryFailed)
+
+    def _drain(self) -> None:
+        self._finish_write(None)
+        for lane in self._lanes:
+            if lane.intake.rows or lane.reader.has_moved:
+                self._start_write(lane)
+                self._finish_write(None)
+
+    def _disconnect(self) -> None:
+        self._member.close()
+        for lane in self._lanes:
+            lane.reader.close()
 
     def close(self) -> None:
         """Store what is in hand, and leave the group."""
         try:
             self._drain()
-        except (Unavailable, Behind, Refused) as problem:
+        except _PROBLEMS as problem:
             log.warning("%s; the last messages will be read again", problem)
+        self._disconnect()
         self._writer.shutdown()
-        self._reader.close()
+        self._placer.shutdown()

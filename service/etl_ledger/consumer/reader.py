@@ -1,218 +1,170 @@
-"""The consumer group's member: which partitions it has, and where it is in each."""
+"""Reading partitions, and knowing how far each has really been read.
+
+The invariant: a partition's offset never passes one that was neither delivered nor known to hold nothing.
+Offsets may rightly be missing (a transaction's marker, an aborted or a compacted record), but a client that
+skips looks just the same. So every gap is fetched again by a second client, and is passed only if that one
+finds it empty too.
+"""
 
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
-
+from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake
-from etl_ledger.errors import LedgerError, Unavailable
-from etl_ledger.kafka.cluster import TIMEOUT, Cluster
-from etl_ledger.kafka.config import client_config, connect
-from etl_ledger.settings import Settings
-from etl_ledger.store import offsets
-from etl_ledger.store.batch import Partition, Span
-from etl_ledger.store.database import Database
+from etl_ledger.errors import InvalidEvent, Unavailable
+from etl_ledger.events.model import Event
+from etl_ledger.kafka.cluster import Partition
+from etl_ledger.kafka.consumers import Fetcher, is_end, is_out_of_range
+from etl_ledger.store.batch import Span
 
 log = logging.getLogger(__name__)
 
-DEFAULTS = {
-    "partition.assignment.strategy": "cooperative-sticky",
-    "session.timeout.ms": 20_000,
-    "topic.metadata.refresh.interval.ms": 5000,
-    "reconnect.backoff.max.ms": 2000,
-    # librdkafka would hold 64 MB and fetch 50 more. With so short a queue it must refill it promptly.
-    "queued.max.messages.kbytes": 6144,
-    "fetch.max.bytes": 4 * 2**20,
-    "fetch.queue.backoff.ms": 10,
-    "fetch.wait.max.ms": 100,
-}
-FIXED = {
-    "enable.auto.commit": False,
-    "enable.auto.offset.store": False,
-    "auto.offset.reset": "error",  # "earliest" would skip expired messages in silence
-    "enable.partition.eof": True,  # the only word of offsets that hold a transaction's marker
-    "isolation.level": "read_committed",
-}
-_MESSAGES_A_CALL = 500
+FILL_SECONDS = 0.1
+REGISTRY_RETRY_SECONDS = 1.0
 
 
-def _listed(partitions: Iterable[Partition]) -> list[TopicPartition]:
-    return [TopicPartition(*partition) for partition in partitions]
+@dataclass
+class Progress:
+    """How far one partition has been read."""
+
+    topic_id: str | None
+    reported: int  # where the last span ended
+    position: int  # the next offset to read
+    gaps: deque[range] = field(default_factory=deque)  # not delivered, and not yet known to be empty
+    retry_at: float | None = None  # set while its next message waits for the registry
+
+    @property
+    def complete_to(self) -> int:
+        return self.gaps[0].start if self.gaps else self.position
 
 
 class Reader:
-    """A partition is paused from when it is assigned, or anything is in doubt, until it is placed."""
+    def __init__(self, new_fetcher: Callable[[], Fetcher], decoder: Decoder) -> None:
+        self._new_fetcher, self._decoder = new_fetcher, decoder
+        self._fetcher = new_fetcher()
+        self._gap_checker: Fetcher | None = None  # most topics never need one
+        # A container may hold more events than one batch takes.
+        self._unfinished: tuple[Partition, Any, Iterator[Event | InvalidEvent]] | None = None
+        self.progress: dict[Partition, Progress] = {}
 
-    def __init__(self, settings: Settings, cluster: Cluster) -> None:
-        self._cluster, self._topics = cluster, settings.topics
-        fixed = FIXED | {"group.id": settings.group, "error_cb": self._on_error, "on_commit": self._on_commit}
-        self._config = client_config(settings, DEFAULTS, fixed)
-        self._fatal: str | None = None
-        self._open()
+    def start(self, partition: Partition, offset: int, topic_id: str | None) -> None:
+        self.stop([partition])
+        self.progress[partition] = Progress(topic_id, offset, offset)
+        self._fetcher.start(partition, offset)
 
-    def _open(self) -> None:
-        self._consumer: Any = connect(Consumer, self._config)
-        self._fetched: deque[Any] = deque()
-        self._failed_seeks = 0
-        self.positions: dict[Partition, int] = {}  # of the placed partitions: the next offset to read
-        self.topic_ids: dict[str, str | None] = {}
-        self.unplaced: set[Partition] = set()
-        self.subscribed = self.joined = False
+    def stop(self, partitions: Collection[Partition]) -> None:
+        """What was read of them may still be stored, but their offsets move no further."""
+        self._stop_fetching(partitions)
+        for partition in list(partitions):
+            self.progress.pop(partition, None)
 
-    def _reopen(self, why: str) -> None:
-        """librdkafka may never read again from a partition that was deleted under it; a new client does."""
-        log.warning("%s; joining the group anew", why)
-        self._consumer.close()
-        self._open()
-
-    def subscribe(self) -> None:
-        callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_revoke}
-        self._consumer.subscribe(self._topics, **callbacks)
-        self.subscribed = True
-
-    def notice(self, topic_ids: Mapping[str, str | None]) -> bool:
-        """Start afresh, and say so, if a topic is no longer the one that was being read."""
-        for topic, known in self.topic_ids.items():
-            if topic_ids.get(topic, known) != known:
-                self._reopen(f"the topic {topic} was deleted and made again")
-                return True
-        return False
-
-    def _on_assign(self, consumer: Any, assigned: list[TopicPartition]) -> None:
-        # Any offset but the group's will do until it is placed; with the group's it could not seek at once.
-        parked = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in assigned]
-        try:
-            consumer.incremental_assign(parked)
-        except KafkaException:  # the user has chosen an eager strategy
-            consumer.assign(parked)
-        consumer.pause(parked)
-        self.joined = True
-        self.unplaced.update((p.topic, p.partition) for p in assigned)
-
-    def _on_revoke(self, _: Any, revoked: list[TopicPartition]) -> None:
-        # What was read of them is still stored: the next owner reads it again at worst.
-        for partition in ((p.topic, p.partition) for p in revoked):
-            self.positions.pop(partition, None)
-            self.unplaced.discard(partition)
-
-    def _on_error(self, fault: KafkaError) -> None:
-        if fault.fatal():
-            self._fatal = fault.str()
-
-    def _on_commit(self, fault: KafkaError | None, _: Any) -> None:
-        if fault:
-            log.info("Kafka took no commit, so some messages may be read again: %s", fault.str())
-
-    def doubt(self, partitions: Iterable[Partition] | None = None) -> None:
-        """Stop reading these partitions, or all, until they have been placed again."""
-        doubted = self.positions.keys() & (self.positions if partitions is None else partitions)
-        self._consumer.pause(_listed(doubted))
-        for partition in doubted:
-            del self.positions[partition]
-        self.unplaced |= doubted
-
-    def place(self, db: Database) -> None:
-        """Seek each unplaced partition to the earlier of the database's offset and the group's."""
-        counts = self._cluster.partitions({topic for topic, _ in self.unplaced})
-        partitions = sorted(p for p in self.unplaced if p[1] < counts.get(p[0], 0))  # the rest will be revoked
-        ids = self._cluster.topic_ids(counts)
-        if self.notice(ids):
-            return
-        self.topic_ids |= ids
-        starts, ends = self._cluster.starts(partitions), self._cluster.ends(partitions)
-        try:
-            answers = self._consumer.committed(_listed(partitions), timeout=TIMEOUT) if partitions else []
-            committed = {(p.topic, p.partition): p.offset for p in answers if p.offset >= 0}
-            logs = {p: offsets.Log(ids[p[0]], starts[p], ends[p], committed.get(p)) for p in partitions}
-            with db.write() as conn:
-                places = offsets.resume(conn, logs)
-            for (topic, number), (_, expired) in places.items():
-                if expired:
-                    log.error("Kafka expired %d messages of %s [%d] before they were read", expired, topic, number)
-            for _ in range(len(self._fetched)):  # what was fetched before the seek is from the wrong place
-                if ((message := self._fetched.popleft()).topic(), message.partition()) not in places:
-                    self._fetched.append(message)
-            for partition, (offset, _) in places.items():
-                # Resumed first: resuming goes back to the last message that was handed out.
-                self._consumer.resume(_listed([partition]))
-                self._consumer.seek(TopicPartition(*partition, offset))
-                self.positions[partition] = offset
-                self.unplaced.remove(partition)
-            self._failed_seeks = 0
-        except KafkaException as error:
-            self._consumer.pause(_listed(self.unplaced))
-            self._failed_seeks += error.args[0].code() == KafkaError._STATE
-            if self._failed_seeks >= 3:
-                self._reopen("the Kafka client will not seek")
-            raise Unavailable(f"Kafka cannot place the partitions yet: {error.args[0].str()}") from None
+    def _stop_fetching(self, partitions: Collection[Partition]) -> None:
+        self._fetcher.stop(partitions)
+        if self._gap_checker:
+            self._gap_checker.stop(partitions)
+        if self._unfinished and self._unfinished[0] in partitions:
+            self._unfinished = None
 
     def fill(self, intake: Intake, wait: float) -> None:
         """Add what has arrived, waiting up to `wait` seconds for the first message.
 
-        If this raises, messages have been dropped: discard the intake and doubt everything.
+        A partition whose offset Kafka no longer has is stopped.
         """
-        positions, spans, fetched = self.positions, intake.batch.spans, self._fetched
-        deadline = time.monotonic() + 0.25
-        while not intake.full:
-            if not fetched:
-                if time.monotonic() > deadline or not self._fetch(wait):
-                    break
-                wait = 0
-            message = fetched.popleft()
-            topic = message.topic()
-            partition = (topic, message.partition())
-            if (fault := message.error()) is None:
-                if partition not in positions:
-                    continue
-                intake.add(message, topic)
-                end = message.offset() + 1
-            elif fault.code() == KafkaError._PARTITION_EOF and partition in positions:
-                end = message.offset()
+        self._retry_waiting()
+        self._check_gaps()
+        deadline = time.monotonic() + FILL_SECONDS
+        while not intake.full and time.monotonic() < deadline:
+            if self._unfinished:
+                (partition, message, items), self._unfinished = self._unfinished, None
+            elif not (fetched := self._fetcher.next(wait)):
+                break
             else:
-                self._on_fault(partition, fault)
+                (partition, message), wait = fetched, 0
+                if message.error() is not None:
+                    self._on_event(partition, message)
+                    continue
+                items = self._decoder.read(partition[0], message.value())
+            try:
+                finished = intake.add(message, items)
+            except Unavailable:
+                self._fetcher.stop([partition])
+                self.progress[partition].retry_at = time.monotonic() + REGISTRY_RETRY_SECONDS
                 continue
-            if end > positions[partition]:
-                self._extend(spans, partition, end)
-        if self._fatal:
-            raise LedgerError(f"the Kafka consumer cannot go on: {self._fatal}")
+            if finished:
+                offset = message.offset()
+                self._advance(partition, offset, offset + 1)
+            else:
+                self._unfinished = partition, message, items
 
-    def _fetch(self, wait: float) -> bool:
-        # With a timeout, consume() waits all of it for a full list.
-        self._fetched.extend(self._consumer.consume(_MESSAGES_A_CALL, 0))
-        if not self._fetched and wait and (first := self._consumer.poll(wait)) is not None:
-            self._fetched.append(first)
-        return bool(self._fetched)
-
-    def _extend(self, spans: dict[Partition, Span], partition: Partition, end: int) -> None:
-        if partition in spans:
-            spans[partition].end = end
+    def _on_event(self, partition: Partition, event: Any) -> None:
+        if is_end(event):
+            self._advance(partition, event.offset(), event.offset())
         else:
-            spans[partition] = Span(self.topic_ids[partition[0]], self.positions[partition], end)
-        self.positions[partition] = end
+            self.stop([partition])
 
-    def _on_fault(self, partition: Partition, fault: KafkaError) -> None:
-        self._on_error(fault)
-        if fault.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
-            self.doubt([partition])  # expired under us, or made again: placing tells which
-        elif fault.code() not in (KafkaError._PARTITION_EOF, KafkaError.UNKNOWN_TOPIC_OR_PART):
-            log.warning("Kafka: %s", fault.str())
+    def _advance(self, partition: Partition, delivered_from: int, position: int) -> None:
+        progress = self.progress[partition]
+        if delivered_from > progress.position:
+            progress.gaps.append(range(progress.position, delivered_from))
+        if position > progress.position:
+            progress.position = position
 
-    def cover_idle(self, spans: dict[Partition, Span]) -> None:
-        """Have the next transaction check the quiet partitions too, or a restore would go unnoticed there."""
-        for partition, offset in self.positions.items():
-            self._extend(spans, partition, offset)
+    def _retry_waiting(self) -> None:
+        for partition, progress in self.progress.items():
+            if progress.retry_at and time.monotonic() >= progress.retry_at:
+                progress.retry_at = None
+                self._fetcher.start(partition, progress.position)
 
-    def commit(self, spans: Mapping[Partition, Span]) -> None:
-        done = [TopicPartition(*p, span.end) for p, span in spans.items() if p in self.positions]
-        try:
-            if done:
-                self._consumer.commit(offsets=done, asynchronous=True)
-        except KafkaException as error:
-            self._on_commit(error.args[0], None)
+    def _check_gaps(self) -> None:
+        """Go on with the second reading of the gaps, without waiting for it."""
+        with_gaps = [partition for partition, progress in self.progress.items() if progress.gaps]
+        if not with_gaps:
+            return
+        checker = self._gap_checker = self._gap_checker or self._new_fetcher()
+        for partition in set(with_gaps) - checker.partitions:
+            checker.start(partition, self.progress[partition].gaps[0].start)
+        deadline = time.monotonic() + FILL_SECONDS
+        while time.monotonic() < deadline and (fetched := checker.next()):
+            partition, message = fetched
+            if is_out_of_range(message):
+                self.stop([partition])
+                continue
+            gaps, offset = self.progress[partition].gaps, message.offset()
+            while gaps and gaps[0].stop <= offset:
+                gaps.popleft()
+            if not gaps:
+                checker.stop([partition])
+            elif offset in gaps[0] and not is_end(message):
+                self._read_again(partition)
+
+    def _read_again(self, partition: Partition) -> None:
+        progress = self.progress[partition]
+        progress.position, progress.retry_at = progress.complete_to, None
+        progress.gaps.clear()
+        log.warning("the Kafka client skipped %s [%d] from offset %d; reading again", *partition, progress.position)
+        self._stop_fetching([partition])
+        self._fetcher.start(partition, progress.position)
+
+    @property
+    def has_moved(self) -> bool:
+        return any(progress.complete_to > progress.reported for progress in self.progress.values())
+
+    def take_spans(self) -> dict[Partition, Span]:
+        """What has been read since the last call, for the batch that is handed over now.
+
+        Quiet partitions get an empty span, so that the transaction notices a restore there too.
+        """
+        spans = {}
+        for partition, progress in self.progress.items():
+            spans[partition] = Span(progress.topic_id, progress.reported, progress.complete_to)
+            progress.reported = progress.complete_to
+        return spans
 
     def close(self) -> None:
-        self._consumer.close()
+        self._fetcher.close()
+        if self._gap_checker:
+            self._gap_checker.close()

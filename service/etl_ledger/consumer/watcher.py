@@ -1,4 +1,4 @@
-"""The slow work beside the loop: topics, lag, the clock of what has been read, and lost runs."""
+"""The slow work beside the loop: topics, lag, the clock of what has been read, and lost runs and large checks."""
 
 import logging
 import threading
@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, each_partition
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store import offsets, silence
+from etl_ledger.store import bad_records, offsets, silence
 from etl_ledger.store.batch import Partition
-from etl_ledger.store.database import Database, DatabaseUnavailable
+from etl_ledger.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -25,22 +25,26 @@ class Watcher:
         self._db, self._cluster, self._metrics = db, cluster, metrics
         self._marks: dict[Partition, tuple[str | None, int, datetime]] = {}
         self._stored: dict[Partition, int] = {}
+        self._ends: dict[Partition, int] = {}  # as last seen
+        self._leaderless: set[Partition] = set()
         self._warned: set[str] = set()
         self._answered_at = time.monotonic()
         self._settled_at = 0.0
         self.topic_ids: dict[str, str | None] = {}
-        self.database_ready = self.database_down = False
+        self.database_ready = False
         self.problem: str | None = "starting"
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
                 self.step()
-                self.database_down = False
+                until = time.monotonic() + INTERVAL_SECONDS
+                while self.database_ready and time.monotonic() < until and bad_records.continue_check(self._db):
+                    time.sleep(0.05)  # so that a batch that waits for the dataset's lock gets it
+                stop.wait(max(0.0, until - time.monotonic()))
             except LedgerError as error:  # the loop reports the database's outages
-                self.database_down = isinstance(error, DatabaseUnavailable)
                 log.debug("%s", error)
-            stop.wait(INTERVAL_SECONDS)
+                stop.wait(INTERVAL_SECONDS)
 
     def step(self) -> None:
         # Taken before asking, so that the ends cover all that was there by then.
@@ -60,12 +64,17 @@ class Watcher:
             self._settled_at = now + SETTLE_SECONDS
         self._answered_at, self.problem = now, None
         self._metrics.kafka_up.set(1)
+        self._ends = {p: ends.get(p, self._ends.get(p, 0)) for p in each_partition(counts)}
+        leaderless = self._ends.keys() - ends.keys()
+        for topic, number in sorted(leaderless - self._leaderless):
+            log.warning("%s [%d] has no leader; the other partitions go on", topic, number)
+        self._leaderless = leaderless
         try:
             if self.database_ready:
                 self._keep_time(counts, {p: (ids[p[0]], end, moment) for p, end in ends.items()})
         finally:  # with the database down, against the offsets that it last gave
             for topic in counts:
-                behind = (end - self._stored.get(p, 0) for p, end in ends.items() if p[0] == topic)
+                behind = (end - self._stored.get(p, 0) for p, end in self._ends.items() if p[0] == topic)
                 self._metrics.lag.labels(topic).set(sum(max(0, count) for count in behind))
 
     def _ensure_topics(self) -> dict[str, int]:
@@ -87,11 +96,11 @@ class Watcher:
         waiting = {p: mark for p, mark in same_log.items() if seen[p][1] > mark[1]}
         settled = time.monotonic() >= self._settled_at
         with self._db.write() as conn:
+            offsets.follow_topics(conn, counts)
             if settled:
                 reached = offsets.mark_read(conn, seen)
                 reached |= offsets.mark_read(conn, {p: mark for p, mark in waiting.items() if p not in reached})
                 self._marks = seen | {p: mark for p, mark in waiting.items() if p not in reached}
-            offsets.forget_gone(conn, counts)
-            self._stored = {p: row.next_offset or 0 for p, row in offsets.stored(conn).items()}
+            self._stored = offsets.next_offsets(conn)
         for job, run_id in silence.mark_lost(self._db):
             log.warning("run %r of job %r is LOST: it has been silent past its limit", run_id, job)

@@ -14,6 +14,7 @@ from etl_ledger.events import reject_parts
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 
 SINGLE_OBJECT = b"\xc3\x01"
+MAX_SMALL_BYTES = 2**20  # whatever a message of this size holds fits in memory
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries schemas/ inside the package; a checkout has it at the top.
@@ -81,12 +82,26 @@ def read_datum(source: BytesIO, schema: Any) -> tuple[Any, bool]:
         except UnicodeDecodeError:
             source.seek(start)
             return schemaless_reader(source, schema, None, handle_unicode_errors="replace"), True
+    except InvalidEvent:
+        raise
     except Exception as error:  # fastavro has no error type of its own for bad bytes
         raise InvalidEvent("undecodable", f"not Avro of its schema ({type(error).__name__})") from None
 
 
+class _Counted(BytesIO):
+    """Stops a decode that makes too many values. Each takes at least one read, and a hundred bytes or so."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.reads += 1
+        if self.reads > MAX_SMALL_BYTES:
+            raise InvalidEvent("too_large", f"an event of over {MAX_SMALL_BYTES} bytes has too many values")
+        return super().read(size)
+
+
 def read_whole(value: bytes, start: int, schema: Any) -> tuple[Any, bool]:
-    source = BytesIO(value)
+    source = BytesIO(value) if len(value) <= MAX_SMALL_BYTES else _Counted(value)
     source.seek(start)
     result = read_datum(source, schema)
     if source.tell() != len(value):
@@ -96,7 +111,7 @@ def read_whole(value: bytes, start: int, schema: Any) -> tuple[Any, bool]:
 
 def decode(kind: Kind, value: bytes, start: int) -> Event:
     """Read a record that was written with our own schema, from byte `start` on."""
-    if kind is Reject:
+    if kind is Reject and len(value) <= MAX_SMALL_BYTES:
         try:
             return _rejects_reader.read(value, start)
         except Exception:  # the plain way below mends it, or says what is wrong

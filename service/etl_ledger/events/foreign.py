@@ -70,8 +70,13 @@ def _measure(node: Any, named: dict[str, Any], inside: tuple[str, ...], budget: 
     return 1, 1
 
 
-@lru_cache(maxsize=64)
 def writer_schema(text: str | bytes) -> WriterSchema:
+    return (_parse_small if len(text) < 32_000 else _parse_large)(text)
+
+
+def _parse(text: str | bytes) -> WriterSchema:
+    if len(text) > MAX_RECORD_BYTES:
+        raise _too_large(f"the schema is over {MAX_RECORD_BYTES} bytes")
     named: dict[str, Any] = {}
     try:
         parsed: Any = parse_schema(json.loads(text), named)
@@ -87,6 +92,9 @@ def writer_schema(text: str | bytes) -> WriterSchema:
         if canonical == to_parsing_canonical_form(own) and fields[1]["type"] == own["fields"][1]["type"]:
             return WriterSchema(parsed, kind)
     return WriterSchema(parsed, None)
+
+
+_parse_small, _parse_large = lru_cache(maxsize=64)(_parse), lru_cache(maxsize=2)(_parse)
 
 
 def _into(decompress: Callable[[bytes, bytearray], int], data: bytes, size: int) -> bytes:

@@ -22,6 +22,23 @@ class Verbatim(str):
 # Not strict: a bad row may hold NaN or a bare control character, and is no reason to refuse its event.
 _decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number, strict=False)
 _SPACE = re.compile(r"[ \t\r\n]*")
+# Decoded, each value takes a hundred bytes or so, though it may be written in two.
+MAX_VALUES = 500_000
+_MARK = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{},]', re.DOTALL)
+
+
+def check_size(text: str, *, list_of_events: bool = False) -> None:
+    """Raises InvalidEvent, before anything is decoded, if one of the events has too many values."""
+    if sum(map(text.count, "[{,")) <= MAX_VALUES:
+        return
+    outside = int(list_of_events and text.startswith("[", skip_space(text, 0)))
+    depth = values = 0
+    for match in _MARK.finditer(text):
+        mark = text[match.start()]
+        depth += (mark in "[{") - (mark in "]}")
+        values = values + (mark in "[{,") if depth > outside else 0
+        if values > MAX_VALUES:
+            raise InvalidEvent("too_large", f"an event has over {MAX_VALUES:,} values")
 
 
 def skip_space(text: str, at: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 from fastavro import schemaless_reader, schemaless_writer
 
-from etl_ledger.events.model import Reject
+from etl_ledger.events.model import Reject, RowError
 
 _ORIGIN_FIELDS = ("job", "run_id", "batch_id", "step", "transformation", "dataset", "source")
 _origin_of = attrgetter(*_ORIGIN_FIELDS)
@@ -28,6 +28,10 @@ def _split(schema: dict[str, Any]) -> list[Any]:
     names = [field["name"] for field in schema["fields"]]
     cuts = [0, *map(names.index, ("job", "source_position", "errors")), len(names)]
     return [schema | {"fields": schema["fields"][start:end]} for start, end in pairwise(cuts)]
+
+
+def _length(error: RowError) -> int:
+    return len(error["message"] or "") + len(error["code"] or "") + len(error["field"] or "")
 
 
 class Writer:
@@ -49,12 +53,12 @@ class Writer:
 
     def write(self, out: BytesIO, event: Reject, fields: dict[str, Any]) -> None:
         schemaless_writer(out, self._identity, fields)
-        if event.attributes:
+        if event.attributes or len(event.source or "") > _LONGEST_KEPT:
             schemaless_writer(out, self._origin, fields)
         else:
             out.write(self._origin_bytes(*_origin_of(event)))
         schemaless_writer(out, self._row, fields)
-        if len(event.errors) == 1 and len((error := event.errors[0])["message"] or "") < _LONGEST_KEPT:
+        if len(event.errors) == 1 and _length(error := event.errors[0]) < _LONGEST_KEPT:
             out.write(self._verdict_bytes(error["code"], error["field"], error["message"], *_verdict_of(event)))
         else:
             schemaless_writer(out, self._verdict, fields)

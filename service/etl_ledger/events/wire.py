@@ -1,7 +1,7 @@
 """From a Kafka message's value to events that are fit to store."""
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -16,8 +16,10 @@ Decoded = tuple[list[Event], InvalidEvent | None]
 _KIND_BY_HEADER = {header: kind for kind, header in avro.HEADERS.items()}
 
 
-def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById | None = None) -> Decoded:
-    """The message's valid events, and the fault that makes it a dead letter, if it has one.
+def read(
+    value: bytes | None, kind: Kind, now: datetime, registry: SchemaById | None = None
+) -> Iterator[Event | InvalidEvent]:
+    """The message's valid events, and then the fault that makes it a dead letter, if it has one.
 
     `kind` is what the topic carries. Raises Unavailable when the registry is out.
     """
@@ -27,7 +29,8 @@ def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById 
         if own := _KIND_BY_HEADER.get(value[:10]):
             event = avro.decode(own, value, 10)
         elif value.startswith(foreign.CONTAINER):
-            return _container(value, kind, now)
+            yield from _container(value, kind, now)
+            return
         elif value[0] == 0 and len(value) > 5:
             event = _registered(value, kind, registry)
         elif value.startswith(avro.SINGLE_OBJECT):
@@ -37,8 +40,16 @@ def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById 
             event = _json(value, kind)
         check(event, now)
     except InvalidEvent as fault:
-        return [], fault.with_traceback(None)
-    return [make_storable(event, value)], None
+        yield fault.with_traceback(None)
+    else:
+        yield make_storable(event, value)
+
+
+def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById | None = None) -> Decoded:
+    """All that `read` gives, at once."""
+    items = list(read(value, kind, now, registry))
+    faults = (item for item in items if isinstance(item, InvalidEvent))
+    return [item for item in items if not isinstance(item, InvalidEvent)], next(faults, None)
 
 
 def _by_name(kind: Kind, fields: Any, replaced: bool, sent: bytes) -> Event:
@@ -56,6 +67,7 @@ def _json(value: bytes, kind: Kind) -> Event:
     if not body.lstrip().startswith(b"{"):
         raise InvalidEvent("undecodable", "the value is neither framed Avro nor a JSON object")
     text = body.decode(errors="replace")
+    json_form.check_size(text)
     return _by_name(kind, json_form.read_only_object(text), text.encode() != body, value)
 
 
@@ -70,17 +82,16 @@ def _registered(value: bytes, kind: Kind, registry: SchemaById | None) -> Event:
     return _by_name(kind, fields, replaced, value)
 
 
-def _container(value: bytes, kind: Kind, now: datetime) -> Decoded:
-    events: list[Event] = []
+def _container(value: bytes, kind: Kind, now: datetime) -> Iterator[Event]:
+    """Raises for its first bad record, once the good ones have all been given."""
     first_fault = None
-    try:
-        for number, (fields, replaced, sent) in enumerate(foreign.read_container(value), 1):
-            try:
-                event = _by_name(kind, fields, replaced, sent)
-                check(event, now)
-                events.append(make_storable(event, sent))
-            except InvalidEvent as fault:
-                first_fault = first_fault or InvalidEvent(fault.reason, f"record {number}: {fault}")
-    except InvalidEvent as fault:
-        first_fault = fault.with_traceback(None)
-    return events, first_fault
+    for number, (fields, replaced, sent) in enumerate(foreign.read_container(value), 1):
+        try:
+            event = _by_name(kind, fields, replaced, sent)
+            check(event, now)
+        except InvalidEvent as fault:
+            first_fault = first_fault or InvalidEvent(fault.reason, f"record {number}: {fault}")
+        else:
+            yield make_storable(event, sent)
+    if first_fault:
+        raise first_fault

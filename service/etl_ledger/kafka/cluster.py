@@ -5,7 +5,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from etl_ledger.errors import Unavailable
@@ -17,6 +24,10 @@ log = logging.getLogger(__name__)
 Partition = tuple[str, int]
 TIMEOUT = 5.0
 _NO_ID = "AAAAAAAAAAAAAAAAAAAAAA"
+
+
+class KafkaUnavailable(Unavailable):
+    """Wait: the brokers are down, out of reach or refusing us."""
 
 
 class Cluster:
@@ -43,7 +54,7 @@ class Cluster:
             cause = (timed_out and self._last_fault) or error.args[0].str()
             if timed_out:  # after a broker's restart, a client may never try to connect again
                 self._admin = connect(AdminClient, self._config)
-            raise Unavailable(f"Kafka at {self.address} is unavailable: {cause}") from None
+            raise KafkaUnavailable(f"Kafka at {self.address} is unavailable: {cause}") from None
         admin.poll(0)
         self._last_fault = None
 
@@ -72,7 +83,7 @@ class Cluster:
     def topic_ids(self, topics: Collection[str]) -> dict[str, str | None]:
         """None where the broker gives no id. Raises Unavailable if a topic is missing."""
         if missing := set(topics) - self.partitions(topics).keys():
-            raise Unavailable(f"the topic {min(missing)} does not exist")
+            raise KafkaUnavailable(f"the topic {min(missing)} does not exist")
         if self._embedded or not topics:
             return dict.fromkeys(topics)
         with self._asking() as admin:
@@ -91,15 +102,31 @@ class Cluster:
         return self._offsets(partitions, OffsetSpec.for_timestamp(milliseconds))
 
     def _offsets(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, int]:
-        if not partitions:
-            return {}
+        """A partition whose leader is missing, or does not answer, is left out."""
         with self._asking() as admin:
+            # librdkafka would spend the whole timeout looking for a leader, and then ask for no partition at all.
+            topics = {
+                name: admin.list_topics(name, timeout=TIMEOUT).topics[name] for name in {p[0] for p in partitions}
+            }
+            led = [p for p in partitions if getattr(topics[p[0]].partitions.get(p[1]), "leader", -1) >= 0]
+            if not led:
+                return {}
             answers = admin.list_offsets(
-                {TopicPartition(*partition): spec for partition in partitions},
+                {TopicPartition(*partition): spec for partition in led},
                 isolation_level=IsolationLevel.READ_COMMITTED,
                 request_timeout=TIMEOUT,
             )
-            return {(key.topic, key.partition): answer.result().offset for key, answer in answers.items()}
+            answered = {key: answer for key, answer in answers.items() if not answer.exception()}
+            return {(key.topic, key.partition): answer.result().offset for key, answer in (answered or answers).items()}
+
+    def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The group's offsets, where it has any."""
+        if not partitions:
+            return {}
+        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(*partition) for partition in partitions])
+        with self._asking() as admin:
+            answer = admin.list_consumer_group_offsets([wanted], request_timeout=TIMEOUT)[group].result()
+        return {(p.topic, p.partition): p.offset for p in answer.topic_partitions if p.offset >= 0}
 
 
 def each_partition(counts: dict[str, int]) -> list[Partition]:

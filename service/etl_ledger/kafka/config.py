@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.kafka import msk
 from etl_ledger.settings import ProducerSettings
 
 Client = TypeVar("Client")
@@ -47,6 +48,9 @@ def read_properties(settings: ProducerSettings) -> dict[str, str]:
         if not match:
             raise LedgerError(f"ETL_LEDGER_KAFKA_CONFIG: write line {number} of {path} as name=value")
         properties[match[1].lower()] = match[2]
+    if properties.get("sasl.mechanism", "").upper() == msk.MECHANISM:  # so that AWS's file for Java works as it is
+        properties.pop("sasl.jaas.config", None)
+        properties.pop("sasl.client.callback.handler.class", None)
     if "sasl.jaas.config" in properties:
         raise LedgerError("ETL_LEDGER_KAFKA_CONFIG: sasl.jaas.config is for Java; set sasl.username and sasl.password")
     return properties
@@ -57,7 +61,7 @@ def client_config(
 ) -> dict[str, Any]:
     """ETL_LEDGER_KAFKA, where it is set, wins over the file's bootstrap.servers."""
     brokers = {"bootstrap.servers": settings.kafka}
-    return {
+    config = {
         "client.id": "etl-ledger",
         "socket.keepalive.enable": True,
         "logger": _log,
@@ -67,6 +71,10 @@ def client_config(
         **(brokers if "kafka" in settings.model_fields_set else {}),
         **fixed,
     }
+    if msk.MECHANISM in (str(config.get(name)).upper() for name in ("sasl.mechanism", "sasl.mechanisms")):
+        config.pop("sasl.mechanisms", None)
+        return {"security.protocol": "SASL_SSL"} | config | msk.iam_config(config["bootstrap.servers"])
+    return config
 
 
 def connect(client: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:

@@ -74,7 +74,7 @@ class Link:
         """A message that was not delivered, as it was given."""
         value: bytes = message.value()
         kind: Kind = Reject if message.topic() == self.topics[Reject] else JobStatus
-        return avro.HEADERS[kind] + value[5:] if self._registry else value
+        return avro.HEADERS[kind] + value[5:] if value[0] == 0 else value
 
     def deliver(self, values: Sequence[bytes], timeout: float) -> None:
         """Return once Kafka has acknowledged every value, or raise Unavailable. Some may arrive even so."""

@@ -1,15 +1,26 @@
 """The schema registry, through confluent-kafka's client, which is imported only where one is set."""
 
 import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from etl_ledger.errors import InvalidEvent, Unavailable
-from etl_ledger.events.avro import SCHEMA_TEXT
+from etl_ledger.events.avro import HEADERS, SCHEMA_TEXT
 from etl_ledger.events.model import Kind
 from etl_ledger.settings import ProducerSettings
 
+log = logging.getLogger(__name__)
+
 _NO_SUCH_SCHEMA = 40403
+_WILL_NOT_REGISTER = {
+    403: "these credentials may not read or register it",
+    409: "the subject holds a schema that ours is not compatible with",
+    422: "the subject is read-only, or the schema is refused",
+}
+_REFUSAL_SECONDS = 30  # how long the registry's refusal of an id is believed
+_MOST_REMEMBERED = 1000
 
 
 class Registry:
@@ -25,7 +36,6 @@ class Registry:
         if parts.username:
             config["basic.auth.user.info"] = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
         self._client = SchemaRegistryClient.new_client(config)
-        self._schemas: dict[int, str] = {}
 
     @classmethod
     def of(cls, settings: ProducerSettings, timeout: float = 5) -> "Registry | None":
@@ -33,20 +43,33 @@ class Registry:
         return cls(url.get_secret_value(), timeout) if url else None
 
     def schema_text(self, schema_id: int) -> str:
-        """Only the registry's own "no such schema" blames the message; a proxy's 404 or a 401 is an outage."""
-        if schema_id not in self._schemas:
-            if not 0 < schema_id < 2**31:  # a registry would answer these with a plain 404 for ever
-                raise InvalidEvent("unknown_schema", f"{schema_id} is not a schema id")
+        """Raises InvalidEvent if the trouble is with this one id, and Unavailable if it is with the registry."""
+        if not 0 < schema_id < 2**31:
+            raise InvalidEvent("unknown_schema", f"{schema_id} is not a schema id")
+        registry_answers = False
+        while True:
             try:
-                self._schemas[schema_id] = self._client.get_schema(schema_id).schema_str or ""
+                return self._client.get_schema(schema_id).schema_str or ""
             except Exception as error:
+                status = getattr(error, "http_status_code", None)
                 if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
-                    raise InvalidEvent("unknown_schema", f"the registry has no schema {schema_id}") from None
-                raise _outage(error) from None
-        return self._schemas[schema_id]
+                    detail = f"the registry has no schema {schema_id}, or hides it from these credentials"
+                    raise InvalidEvent("unknown_schema", detail) from None
+                if status in (None, 401, 408, 429, 502, 503, 504):
+                    raise _outage(error) from None
+                if registry_answers:
+                    raise InvalidEvent(
+                        "unknown_schema", f"the registry answers {status} for schema {schema_id}"
+                    ) from None
+            # Registries answer 403, 404 or 500 for one id, and so does a proxy for all. Ask for something else.
+            self.check()
+            registry_answers = True
 
     def header(self, kind: Kind, topic: str) -> bytes:
-        """The five bytes of Confluent framing. The schema is looked up, and registered if it is not there."""
+        """The five bytes of Confluent framing. The schema is looked up, and registered if it is not there.
+
+        Where the registry will not have it, the header of single-object encoding, which the service reads too.
+        """
         from confluent_kafka.schema_registry import Schema
 
         subject, schema = f"{topic}-value", Schema(SCHEMA_TEXT[kind], "AVRO")
@@ -59,7 +82,15 @@ class Registry:
                 schema_id = self._client.register_schema(subject, schema)
             return b"\0" + int(schema_id or 0).to_bytes(4)
         except Exception as error:
-            raise _outage(error) from None
+            status = getattr(error, "http_status_code", 0)
+            if status not in _WILL_NOT_REGISTER:
+                raise _outage(error) from None
+        log.warning(
+            "etl-ledger: the schema registry answered %d for the subject %s: %s. Events are sent without a schema id,"
+            " and the service stores them all the same",
+            *(status, subject, _WILL_NOT_REGISTER[status]),
+        )
+        return HEADERS[kind]
 
     def check(self) -> None:
         try:
@@ -68,7 +99,39 @@ class Registry:
             raise _outage(error) from None
 
 
+class Schemas:
+    """Schemas by id, each asked for once and in another thread, so that a registry that hangs holds up no caller."""
+
+    def __init__(self, registry: Registry, wait_seconds: float | None) -> None:
+        self._registry, self._wait_seconds = registry, wait_seconds
+        self._asker = ThreadPoolExecutor(1, thread_name_prefix="registry")
+        self._asked: dict[int, tuple[Future[str], float]] = {}
+        self._warned_at = -60.0
+
+    def text(self, schema_id: int) -> str:
+        """As Registry.schema_text. It also raises Unavailable until the answer has come."""
+        now = time.monotonic()
+        if schema_id not in self._asked:
+            if len(self._asked) >= _MOST_REMEMBERED:
+                self._asked.clear()
+            self._asked[schema_id] = self._asker.submit(self._registry.schema_text, schema_id), now
+            wait([self._asked[schema_id][0]], self._wait_seconds)
+        answer, asked_at = self._asked[schema_id]
+        if not answer.done():
+            raise Unavailable("the schema registry has not answered yet")
+        if (fault := answer.exception()) is None:
+            return answer.result()
+        refused = isinstance(fault, InvalidEvent)
+        if not refused or now - asked_at > _REFUSAL_SECONDS:
+            del self._asked[schema_id]
+        if not refused and now - self._warned_at >= 60:
+            self._warned_at = now
+            log.warning("%s. Partitions whose next message has a new schema id wait for it", fault)
+        raise fault.with_traceback(None)
+
+
 def _outage(error: Exception) -> Unavailable:
     status = getattr(error, "http_status_code", None)
     cause = f"answered {status}" if status else f"cannot be reached ({type(error).__name__})"
-    return Unavailable(f"the schema registry {cause}; check ETL_LEDGER_SCHEMA_REGISTRY_URL")
+    what = "the user and password in " if status in (401, 403) else ""
+    return Unavailable(f"the schema registry {cause}; check {what}ETL_LEDGER_SCHEMA_REGISTRY_URL")

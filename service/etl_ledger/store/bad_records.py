@@ -3,20 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
-from sqlalchemy import Connection, func, select, type_coerce
+from msgspec.structs import asdict, astuple
+from sqlalchemy import Connection, func, null, select
 
 from etl_ledger.store import checks, keys, sql
 from etl_ledger.store.batch import Batch, RejectRow
+from etl_ledger.store.database import Database
 from etl_ledger.store.locked import Row, lock_rows, save_rows
 from etl_ledger.store.runs import RunChange
 from etl_ledger.store.tables import bad_records, dataset_checks, datasets, resolutions
-from etl_ledger.store.types import Json, JsonText
 
 STATES = ("open", "resolved", "ignored")
+MOVES_A_TRANSACTION = 5000
 
 Dataset = tuple[str, str | None]  # job, dataset
 
@@ -39,10 +39,13 @@ class Record(msgspec.Struct, gc=False):
     state: str = "open"
     resolved_at: datetime | None = None
 
+    @property
+    def rank(self) -> tuple[datetime, str, str]:
+        return self.last_seen_at, self.last_event_id, self.last_run_id
+
     def merged(self, other: "Record") -> "Record":
         """Both sightings as one, which shows the later one's errors."""
-        ranks = [(record.last_seen_at, record.last_event_id, record.last_run_id) for record in (self, other)]
-        newer, older = (self, other) if ranks[0] >= ranks[1] else (other, self)
+        newer, older = (self, other) if self.rank >= other.rank else (other, self)
         newer.first_seen_at = min(newer.first_seen_at, older.first_seen_at)
         newer.times_seen += older.times_seen
         newer.resolve(older.resolved_at)
@@ -77,8 +80,7 @@ def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
     if not names:
         return
     sets = lock_datasets(conn, names)
-    for name in checked:
-        _apply_checks(conn, sets[name])
+    _apply_checks(conn, (sets[name] for name in checked))
 
     # 1. What this batch says of each record.
     records: dict[bytes, Record] = {}
@@ -96,33 +98,43 @@ def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
         of_set["last_resolution_at"] = max(of_set["last_resolution_at"] or event.occurred_at, event.occurred_at)
     resolved += _earlier_resolutions(conn, sightings, sets)
 
-    # 2. Take out the stored rows and merge them in. Deleting and copying is quicker than an upsert, and
-    #    gives the old states, which the totals need.
+    # 2. Merge in the stored rows, whose old states the totals need.
     by_id = {of_set["id"]: of_set for of_set in sets.values()}
-    for old in _take_out(conn, [*records.keys() | {id_ for id_, _ in resolved}]):
+    replaced, kept = [], set()
+    for old in _stored(conn, [*records.keys() | {id_ for id_, _ in resolved}]):
         by_id[old.dataset_id][old.state] -= 1
         records[old.id] = records[old.id].merged(old) if old.id in records else old
+        if records[old.id] is old:
+            kept.add(old.id)
+        else:
+            replaced.append(old.id)
     for id_, moment in resolved:
         if id_ in records:
             records[id_].resolve(moment)
-
-    # 3. Put them back in their new states.
     for record in records.values():
         of_set = by_id[record.dataset_id]
         if record.state != "ignored":
             record.state = state_of(record.last_seen_at, record.resolved_at, of_set["checked_through"])
         of_set[record.state] += 1
-    if records:
-        sql.append(conn, bad_records, Record.__struct_fields__, map(astuple, records.values()))
+
+    # 3. Write them in their new states. Deleting and copying is quicker than an upsert.
+    for part in sql.chunks(replaced):
+        conn.execute(bad_records.delete().where(sql.one_of(conn, bad_records.c.id, part)))
+    if whole := [astuple(record) for id_, record in records.items() if id_ not in kept]:
+        sql.append(conn, bad_records, Record.__struct_fields__, whole)
+    life = ["first_seen_at", "times_seen", "state", "resolved_at"]
+    save_rows(conn, bad_records, (asdict(records[id_]) for id_ in kept), only=life)
     save_rows(conn, datasets, sets.values())
 
 
-def _take_out(conn: Connection, ids: Sequence[bytes]) -> Iterable[Record]:
-    stored = [bad_records.c[name] for name in Record.__struct_fields__]
-    columns = [type_coerce(c, JsonText) if isinstance(c.type, Json) else c for c in stored]
+def _stored(conn: Connection, ids: Sequence[bytes]) -> Iterable[Record]:
+    """Without their keys, sources and errors, each of which may be a megabyte."""
+    long = ("source", "record_key", "errors")
+    columns = [null().label(name) if name in long else bad_records.c[name] for name in Record.__struct_fields__]
     for part in sql.chunks(ids):
-        taking = bad_records.delete().where(sql.one_of(conn, bad_records.c.id, part)).returning(*columns)
-        yield from (Record(*row) for row in conn.execute(taking).all())
+        yield from (
+            Record(*row) for row in conn.execute(select(*columns).where(sql.one_of(conn, bad_records.c.id, part)))
+        )
 
 
 def _earlier_resolutions(
@@ -144,21 +156,44 @@ def _earlier_resolutions(
                 yield keys.record_id(job, dataset, key), moment
 
 
-def _apply_checks(conn: Connection, of_set: Row) -> None:
+def _apply_checks(conn: Connection, sets: Iterable[Row]) -> None:
     """A record that was last seen before the latest complete check began is resolved."""
-    latest = select(func.max(dataset_checks.c.checked_from)).filter_by(job=of_set["job"], dataset=of_set["dataset"])
-    was, through = of_set["checked_through"], conn.execute(latest).scalar()
-    of_set["checked_through"] = through
-    c = bad_records.c
-    conditions: list[Any]
-    if through and (not was or through > was):
-        old, new, conditions = "open", "resolved", [c.last_seen_at < through]
-    elif was and through != was:
-        unmended = c.resolved_at.is_(None) | (c.resolved_at <= c.last_seen_at)
-        old, new, conditions = ("resolved", "open", [unmended, *([c.last_seen_at >= through] if through else [])])
-    else:
-        return
-    moving = bad_records.update().where(c.dataset_id == of_set["id"], c.state == old, *conditions)
-    moved = conn.execute(moving.values(state=new)).rowcount
-    of_set[old] -= moved
-    of_set[new] += moved
+    room = MOVES_A_TRANSACTION
+    for of_set in sets:
+        latest = select(func.max(dataset_checks.c.checked_from))
+        through = conn.execute(latest.filter_by(job=of_set["job"], dataset=of_set["dataset"])).scalar()
+        if through != of_set["checked_through"]:
+            of_set["checked_through"] = through
+            room -= _move_states(conn, of_set, room)
+
+
+def _move_states(conn: Connection, of_set: Row, most: int) -> int:
+    """Make up to `most` records' states agree with the dataset's check, and mark it if more may be left."""
+    c, through = bad_records.c, of_set["checked_through"]
+    unmended = c.resolved_at.is_(None) | (c.resolved_at <= c.last_seen_at)
+    moves = [("resolved", "open", unmended & (c.last_seen_at >= through) if through else unmended)]
+    if through:
+        moves.append(("open", "resolved", c.last_seen_at < through))
+    moved = 0
+    for old, new, wrong in moves:
+        some = select(c.id).where(c.dataset_id == of_set["id"], c.state == old, wrong).limit(most - moved)
+        ids = conn.execute(some).scalars().all()
+        if ids:
+            conn.execute(bad_records.update().where(sql.one_of(conn, c.id, ids)).values(state=new))
+        of_set[old] -= len(ids)
+        of_set[new] += len(ids)
+        moved += len(ids)
+    of_set["check_pending"] = moved == most
+    return moved
+
+
+def continue_check(db: Database) -> bool:
+    """Go on with a check that changes more records than one transaction may. False if there is none."""
+    with db.read() as conn:
+        name = conn.execute(select(datasets.c.job, datasets.c.dataset).where(datasets.c.check_pending).limit(1)).first()
+    if name:
+        with db.write() as conn:
+            (of_set,) = lock_datasets(conn, [(name.job, name.dataset)]).values()
+            _move_states(conn, of_set, MOVES_A_TRANSACTION)
+            save_rows(conn, datasets, [of_set])
+    return name is not None

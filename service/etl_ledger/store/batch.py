@@ -92,6 +92,7 @@ class Batch:
     statuses: list[JobStatus] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
     spans: dict[Partition, Span] = field(default_factory=dict)
+    cause_rows: int = 0  # what its groups add to reject_causes
     _group_ids: dict[tuple[object, ...], bytes] = field(default_factory=dict)
 
     @classmethod
@@ -123,6 +124,7 @@ class Batch:
             group = Group(job, event.run_id, event.step, dataset, source, event.disposition, tuple(short))
             group_id = self._group_ids[alike] = keys.digest(*group)
             self.groups[group_id] = group
+            self.cause_rows += len(short)
         key_hash = keys.value_hash(key.values())
         row = RejectRow(
             event.event_id,

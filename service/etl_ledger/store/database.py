@@ -4,14 +4,17 @@ import os
 import socket
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import psycopg
-from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, create_engine, event, exc
 
+from etl_ledger import database_url
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.settings import Settings
 
@@ -24,8 +27,23 @@ class Refused(LedgerError):
         self.code, self.detail = code, detail
 
 
+class QueryFailed(LedgerError):
+    """A statement failed, and not for an outage: the tables were changed, a right is missing, or a trigger raised.
+
+    Waiting will not mend it. `detail` may quote the row.
+    """
+
+    def __init__(self, code: str, detail: str, message: str) -> None:
+        super().__init__(message)
+        self.code, self.detail = code, detail
+
+
 class DatabaseUnavailable(Unavailable):
     """Wait: it is down, read-only, full or out of reach."""
+
+
+class TimedOut(DatabaseUnavailable):
+    """The transaction outlasted its timeout: wait, and try less at a time."""
 
 
 class Conflict(Unavailable):
@@ -53,9 +71,18 @@ _LIMITS = (
 # which makes each batch slower than the last.
 _BY_INDEX = ", set_config('enable_seqscan', 'off', true)"
 
+# SQLSTATEs, or their starts, that waiting may mend: the connection, signing in, resources, a shutdown, the disk,
+# a standby or a lock. Likewise SQLite's codes.
+_OUTAGES = ("08", "28", "3D", "53", "57", "58", "XX001", "XX002", "25006", "25P03", "25P04", "55P03", "55006")
+_SQLITE_OUTAGES = tuple(
+    f"SQLITE_{name}"
+    for name in ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY", "NOMEM", "PROTOCOL", "CORRUPT", "PERM")
+)
+
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, connections: int = 15) -> None:
+        """Each Database has its own pool, of `connections` at most."""
         self.settings = settings
         self.url = _url(settings)
         self.postgres = self.url.get_backend_name() == "postgresql"
@@ -70,6 +97,8 @@ class Database:
         self.engine = create_engine(
             self.url,
             hide_parameters=True,
+            pool_size=min(connections, 5),
+            max_overflow=max(connections - 5, 0),
             pool_timeout=5,
             execution_options={"schema_translate_map": {None: self.schema}} if self.schema else {},
             **options,
@@ -79,7 +108,8 @@ class Database:
 
     def __str__(self) -> str:
         """Where it is, with no password."""
-        return self.url.set(drivername=self.url.get_backend_name(), query={}).render_as_string()
+        hosts = {name: value for name, value in self.url.query.items() if name in ("host", "port")}
+        return unquote(self.url.set(drivername=self.url.get_backend_name(), query=hosts).render_as_string())
 
     @property
     def file(self) -> Path | None:
@@ -103,6 +133,7 @@ class Database:
     @contextmanager
     def _transaction(self, begin: str, planner: str, timeout: float | None) -> Iterator[Connection]:
         seconds = self.timeout if timeout is None else timeout
+        began = time.monotonic()
         try:
             with self.engine.connect() as conn, _deadline(conn, seconds if self.postgres else 0), conn.begin():
                 conn.exec_driver_sql(_LIMITS.format(int(seconds * 1000)) + planner if self.postgres else begin)
@@ -110,27 +141,34 @@ class Database:
         except exc.TimeoutError:
             raise DatabaseUnavailable("every database connection is busy") from None
         except (exc.DBAPIError, psycopg.Error, sqlite3.Error) as error:
-            raise self._translate(getattr(error, "orig", error)) from None
+            late = 0 < seconds <= time.monotonic() - began
+            raise self._translate(getattr(error, "orig", error), late) from None
 
-    def _translate(self, error: Any) -> LedgerError:
+    def _translate(self, error: Any, late: bool) -> LedgerError:
         state = getattr(error, "sqlstate", None) or ""
+        code = state or getattr(error, "sqlite_errorname", type(error).__name__)
         said = str(error.diag.message_primary if state else error)
+        first_line = " ".join(said.partition("\n")[0].split())
         if state in ("40001", "40P01"):
             return Conflict("two transactions got in each other's way")
         # Bad data, a broken constraint, a size limit, or a user's trigger. A full disk is none of these.
-        if state[:2] in ("22", "23", "54", "P0"):
-            return Refused(state, said)
-        if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
-            return Refused(getattr(error, "sqlite_errorname", "SQLITE_TOOBIG"), said)
-        # The pool's other connections are as dead as this one, or lead to a primary that is now a standby.
-        self.engine.dispose()
-        first_line = " ".join(said.partition("\n")[0].split())
-        return DatabaseUnavailable(f"the database at {self} is unavailable: {first_line}")
+        if state[:2] in ("22", "23", "54", "P0") or isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
+            return Refused(code, said)
+        no_connection = not state and isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+        if no_connection or code.startswith(_OUTAGES + _SQLITE_OUTAGES):
+            # The pool's other connections are as dead as this one, or lead to a primary that is now a standby.
+            self.engine.dispose()
+            kind = TimedOut if late or state == "57014" else DatabaseUnavailable
+            return kind(f"the database at {self} is unavailable: {first_line}")
+        # These name tables, columns and rights. Any other may be a trigger's own words, with the row in them.
+        about_tables = state[:2] in ("42", "3F") or not self.postgres
+        cause = first_line if about_tables else f"SQLSTATE {code}"
+        return QueryFailed(code, said, f"the database at {self} cannot run a statement ({cause})")
 
 
 def _url(settings: Settings) -> URL:
     try:
-        url = make_url(settings.database_url.get_secret_value())
+        url = database_url.parse(settings.database_url.get_secret_value())
         if "@" in (url.host or ""):
             raise ValueError
     except (exc.ArgumentError, ValueError):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.store import sql
@@ -22,7 +22,7 @@ class Log(NamedTuple):
 
     topic_id: str | None
     low: int
-    high: int
+    shorter: bool  # it ends before the stored offset
     committed: int | None
 
 
@@ -42,7 +42,7 @@ def resume(conn: Connection, logs: Mapping[Partition, Log]) -> dict[Partition, t
         log, stored = logs[partition], row["next_offset"]
         values: dict[str, Any] = {"topic_id": log.topic_id}
         replaced = bool(row["topic_id"] and log.topic_id and row["topic_id"] != log.topic_id)
-        if stored is not None and (replaced or stored > log.high):  # another log than the one that was read
+        if stored is not None and (replaced or log.shorter):  # another log than the one that was read
             stored = 0
         expired = max(0, log.low - stored) if stored is not None else 0
         if expired:
@@ -64,8 +64,8 @@ def advance(conn: Connection, spans: Mapping[Partition, Span]) -> None:
     sql.upsert(conn, kafka_offsets, moved, replace=["next_offset"])
 
 
-def stored(conn: Connection) -> dict[Partition, Row[Any]]:
-    return {(row.topic, row.kafka_partition): row for row in conn.execute(select(kafka_offsets))}
+def next_offsets(conn: Connection) -> dict[Partition, int]:
+    return {(row.topic, row.kafka_partition): row.next_offset or 0 for row in conn.execute(select(kafka_offsets))}
 
 
 def mark_read(conn: Connection, marks: Mapping[Partition, tuple[str | None, int, datetime]]) -> set[Partition]:
@@ -79,11 +79,13 @@ def mark_read(conn: Connection, marks: Mapping[Partition, tuple[str | None, int,
     return {(row["topic"], row["kafka_partition"]) for row in reached}
 
 
-def forget_gone(conn: Connection, partition_counts: Mapping[str, int]) -> None:
-    """A topic that was made again may have fewer partitions, and one that is gone would stop the clock."""
-    c = kafka_offsets.c
+def follow_topics(conn: Connection, partition_counts: Mapping[str, int]) -> None:
+    """Keep a row for each partition and no other. The clock waits for every row, also of one with no leader."""
+    c, known = kafka_offsets.c, next_offsets(conn)
     for topic, count in partition_counts.items():
         conn.execute(kafka_offsets.delete().where(c.topic == topic, c.kafka_partition >= count))
+    wanted = ((topic, number) for topic, count in partition_counts.items() for number in range(count))
+    sql.upsert(conn, kafka_offsets, [{"topic": p[0], "kafka_partition": p[1]} for p in wanted if p not in known])
 
 
 def clock(conn: Connection, topics: Collection[str]) -> datetime | None:

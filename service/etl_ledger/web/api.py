@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Response
 from pydantic import AfterValidator, BaseModel, Field
 
-from etl_ledger.consumer.again import retry_letters
+from etl_ledger.consumer.dead_letters import retry_letters
 from etl_ledger.events.validity import clean_text
 from etl_ledger.reports import document, explain, export, letters, overview, period, rows
 from etl_ledger.store import decisions, find_records, find_rejects, find_runs

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import Field
 
-from etl_ledger.consumer.again import retry_letters
+from etl_ledger.consumer.dead_letters import retry_letters
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
 from etl_ledger.reports import rows

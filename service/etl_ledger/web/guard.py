@@ -1,12 +1,12 @@
 """What surrounds every request: the access rules, the headers that bind a browser, and errors that leak nothing."""
 
 import logging
-import traceback
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from etl_ledger.errors import where_raised
 from etl_ledger.web.access import Access
 from etl_ledger.web.render import problem
 
@@ -51,9 +51,8 @@ class Guard:
             answer = problem(request, *refusal, styled=refusal.status == 401) if refusal else self._app
             await answer(scope, receive, with_headers)
         except Exception as error:
-            # Not its message, nor the query string: either may quote a row.
-            frames = "".join(traceback.format_tb(error.__traceback__))
-            log.error("%s %r failed with %s\n%s", request.method, scope["path"], type(error).__name__, frames)
+            # Not the query string, which may quote a row.
+            log.error("%s %r failed with %s", request.method, scope["path"], where_raised(error))
             if started:
                 raise BrokenResponse from None
             await problem(request, 500, "an unexpected error; the service's log says where")(

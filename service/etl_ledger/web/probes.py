@@ -22,10 +22,11 @@ class Probes:
         return f"the consumer has not turned for {still:.0f} s" if still > self._stuck_after else None
 
     def readiness(self) -> str | None:
+        """It passes while the database is down, since taking events over HTTP needs only Kafka."""
         if self._loop.watcher.problem:
             return "waiting for Kafka; see the log"
         if not self._loop.joined:
             return "waiting for the topics, or to join the consumer group; see the log"
-        if self._loop.problem or self._loop.watcher.database_down:
-            return "not storing events just now; see the log"
+        if not self._loop.started:
+            return "waiting for the database's migration; see the log"
         return self.liveness()

@@ -1,0 +1,50 @@
+"""From a message's value to events, by the topic that it came on."""
+
+import logging
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from etl_ledger.adapters import openlineage
+from etl_ledger.errors import InvalidEvent, Unavailable, where_raised
+from etl_ledger.events import json_form, wire
+from etl_ledger.events.model import Event, JobStatus, Reject
+from etl_ledger.kafka.registry import Registry, Schemas
+from etl_ledger.settings import Settings
+
+log = logging.getLogger(__name__)
+
+MAX_MESSAGE_BYTES = 10 * 2**20
+
+
+class Decoder:
+    def __init__(self, settings: Settings, registry_wait: float | None = None) -> None:
+        """`registry_wait` is how long to wait for a schema; by default, until the registry's own timeout."""
+        registry = Registry.of(settings)
+        self._schema_text = Schemas(registry, registry_wait).text if registry else None
+        self._rejects_topic = settings.rejects_topic
+        self._lineage_topics = frozenset(settings.openlineage_topics)
+
+    def read(self, topic: str, value: bytes | None) -> Iterator[Event | InvalidEvent]:
+        """The message's valid events, and then the fault that makes it a dead letter, if it has one.
+
+        Raises Unavailable, before the first of them, while the registry is out.
+        """
+        now = datetime.now(UTC)
+        try:
+            if value and len(value) > MAX_MESSAGE_BYTES:
+                raise InvalidEvent("too_large", f"the message is over {MAX_MESSAGE_BYTES} bytes")
+            if topic in self._lineage_topics:
+                json_form.check_size((value or b"").decode(errors="replace"))
+                events, fault = openlineage.decode(value, now)
+                yield from [fault] if fault else events
+            else:
+                yield from wire.read(
+                    value, Reject if topic == self._rejects_topic else JobStatus, now, self._schema_text
+                )
+        except InvalidEvent as fault:
+            yield fault.with_traceback(None)
+        except Unavailable:
+            raise
+        except Exception as error:  # a bug that one message brings out would otherwise stop every start
+            log.error("a message of %s could not be decoded: %s", topic, where_raised(error))
+            yield InvalidEvent("undecodable", f"decoding failed with {type(error).__name__}; the log says where")

@@ -1,0 +1,38 @@
+"""Finding where to read each partition from. It waits for Kafka and the database, so it runs beside the loop."""
+
+import logging
+from collections.abc import Collection
+from typing import NamedTuple
+
+from etl_ledger.kafka.cluster import Cluster, Partition
+from etl_ledger.store import offsets
+from etl_ledger.store.database import Database
+
+log = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    offset: int
+    topic_id: str | None
+
+
+def find_starts(db: Database, cluster: Cluster, partitions: Collection[Partition]) -> dict[Partition, Start]:
+    """The earlier of the database's offset and the group's. A partition with no leader is left out."""
+    # Before Kafka is asked: a batch that is stored in between would look as if it were past the log's end.
+    with db.read() as conn:
+        stored = offsets.next_offsets(conn)
+    counts = cluster.partitions({topic for topic, _ in partitions})
+    ids = cluster.topic_ids(counts)
+    ends = cluster.ends([p for p in partitions if p[1] < counts.get(p[0], 0)])  # the rest will be revoked
+    starts = cluster.starts(ends)
+    committed = cluster.committed(db.settings.group, starts)
+    logs = {
+        p: offsets.Log(ids[p[0]], start, shorter=stored.get(p, 0) > ends[p], committed=committed.get(p))
+        for p, start in starts.items()
+    }
+    with db.write() as conn:
+        places = offsets.resume(conn, logs)
+    for (topic, number), (_, expired) in places.items():
+        if expired:
+            log.error("Kafka expired %d messages of %s [%d] before they were read", expired, topic, number)
+    return {partition: Start(offset, ids[partition[0]]) for partition, (offset, _) in places.items()}

@@ -1,0 +1,57 @@
+"""Reading Kafka again on request, beside the service."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from datetime import datetime
+from functools import partial
+
+from etl_ledger.consumer.decoder import Decoder
+from etl_ledger.consumer.intake import Intake
+from etl_ledger.consumer.reader import Reader
+from etl_ledger.errors import Unavailable
+from etl_ledger.kafka.cluster import Cluster, each_partition
+from etl_ledger.kafka.consumers import Fetcher
+from etl_ledger.store.database import Database
+from etl_ledger.store.write import Outcomes
+
+_STALL_SECONDS = 60
+
+
+def replay(db: Database, since: datetime | None, progress: Callable[[int, int], None]) -> Outcomes:
+    """Store what Kafka holds from `since`, or from its start, up to now. It joins no group and moves no offset."""
+    settings = db.settings
+    cluster = Cluster(settings)
+    partitions = each_partition(cluster.partitions(settings.topics))
+    ends = cluster.ends(partitions)
+    starts = cluster.first_since(ends, max(0, int(since.timestamp() * 1000))) if since else cluster.starts(ends)
+    left = {p: ends[p] for p, start in starts.items() if 0 <= start < ends[p]}
+    total, done = sum(end - starts[p] for p, end in left.items()), 0
+
+    outcomes: Outcomes = Counter()
+    with closing(Reader(partial(Fetcher, settings), Decoder(settings))) as reader:
+        for partition in left:
+            reader.start(partition, starts[partition], None)
+        moved_at = time.monotonic()
+        while left:
+            intake = Intake()
+            reader.fill(intake, 0.05)
+            if intake.rows:
+                outcomes += intake.store(db, expect_repeats=True)
+            if intake.rows or reader.has_moved:
+                moved_at = time.monotonic()
+            elif time.monotonic() - moved_at > _STALL_SECONDS:
+                raise Unavailable("Kafka or the registry has stopped answering; run the replay again, which is safe")
+            for partition, span in reader.take_spans().items():
+                done += min(span.end, left[partition]) - span.start
+                if span.end >= left[partition]:
+                    reader.stop([partition])
+                    del left[partition]
+            # Retention may overtake a replay that starts at the oldest message.
+            for partition, start in cluster.starts(left.keys() - reader.progress.keys()).items():
+                reader.start(partition, start, None)
+            progress(done, total)
+    if unread := sorted(set(partitions) - starts.keys()):
+        raise Unavailable("{} [{}] has no leader; the rest was read, so replay again later".format(*unread[0]))
+    return outcomes
