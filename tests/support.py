@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -187,6 +188,16 @@ class Service:
         self.process.wait()
         self.http.close()
         self.db.close()
+
+
+def stall(stack, service, request):
+    """Send a request, and read no more of the answer than its status."""
+    line = stack.enter_context(socket.socket())
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    line.connect(("127.0.0.1", httpx.URL(service.url).port))
+    line.sendall(request.encode())
+    line.settimeout(60)
+    return line
 
 
 def published(settings=None):

@@ -37,14 +37,16 @@ def test_the_producer_registers_its_schemas_and_frames_with_their_ids(registry, 
     assert [run.rejects_stored for run in rows(service.db, "job_control", status="SUCCEEDED")] == [1, 1]
 
 
-@pytest.mark.parametrize("answer", [503, 404])
+@pytest.mark.parametrize("answer", [503, 404, 403])
 def test_an_outage_waits_and_is_no_dead_letter(registry, service, answer):
     registry.schemas[1], registry.outage = avro.SCHEMA_TEXT[Reject], answer
     publish(reject(), framed(1), reject(), partition=0)
     wait_for(lambda: registry.refused >= 2)
+    publish(reject(job="other"), partition=1)
+    service.wait_for_rows("rejects", job="other")
     assert service.probe("/healthz") == 200
     registry.outage = None
-    service.wait_for_rows("rejects", 3)
+    service.wait_for_rows("rejects", 4)
     assert rows(service.db, "dead_letters") == []
     assert "p%40ss" not in service.log.read_text()
 
@@ -57,3 +59,19 @@ def test_no_such_schema_is_a_dead_letter_that_can_be_retried(registry, service):
     cli("dead-letters", "retry", letter.id)
     assert (len(rows(service.db, "rejects")), rows(service.db, "dead_letters")) == (1, [])
     assert service.metrics().value("etl_ledger_dead_letters_waiting") == 0
+
+
+@pytest.mark.parametrize("answer", [403, 500])
+def test_any_refusal_of_one_id_is_a_dead_letter_and_the_rest_go_on(registry, service, answer):
+    registry.unknown_id = (answer, answer)
+    publish(framed(9), reject(), partition=0)
+    service.wait_for_rows("rejects")
+    (letter,) = rows(service.db, "dead_letters")
+    assert (letter.reason, letter.detail) == ("unknown_schema", f"the registry answers {answer} for schema 9")
+
+
+def test_a_subject_that_will_not_take_our_schema_is_named_and_the_events_arrive(registry, service):
+    registry.registering = 409
+    said = python(JOB).stderr
+    assert f"answered 409 for the subject {service.db.settings.rejects_topic}-value" in said
+    service.wait_for_rows("job_control", status="SUCCEEDED", rejects_stored=1)

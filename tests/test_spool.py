@@ -1,14 +1,14 @@
 """With Kafka down or refusing, the job goes on and its events arrive later."""
 
 import json
-import os
+import shutil
 import socket
 
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from etl_ledger.events.model import JobStatus, Reject
-from tests.support import cli, only, published, python
+from tests.support import ROOT, cli, only, published, python
 
 JOB = """
     with Ledger().run("j") as run:
@@ -37,21 +37,39 @@ def test_more_than_the_queue_holds_is_spooled_privately_and_flush_sends_it(silen
     assert "Nothing waits" in cli("flush").stdout
 
 
-def test_the_next_run_sends_the_spool_but_not_another_environments(silent):
-    python(JOB.format(count=3), kafka=silent)
-    python(JOB.format(count=0), rejects_topic=os.environ["ETL_LEDGER_REJECTS_TOPIC"] + "-dev")
+def test_the_next_run_sends_the_spool_but_not_one_for_other_topics(topics, tmp_path):
+    (tmp_path / "broken").write_text("security.protocol=SSL")  # so that the same brokers take nothing
+    python(JOB.format(count=3), kafka_config=tmp_path / "broken")
+    python(JOB.format(count=0), rejects_topic=topics.rejects_topic + "-dev")
     assert keys() == []
-    python(JOB.format(count=0))
+    python(JOB.format(count=0), kafka=f" PLAINTEXT://{topics.kafka}, {topics.kafka}")
     assert keys() == [0, 1, 2]
+
+
+def test_a_run_leaves_what_was_spooled_for_other_brokers_and_flush_sends_it(silent, topics):
+    python(JOB.format(count=3), kafka=silent)
+    assert f"events that were spooled for {silent} wait" in python(JOB.format(count=0)).stderr
+    assert keys() == []
+    assert f"Sent 5 events to {topics.kafka}. They were spooled for {silent}." in cli("flush").stdout
+    assert keys() == [0, 1, 2]
+
+
+def test_flush_sends_the_first_releases_spool(kafka, monkeypatch, tmp_path):
+    """Version 0.1.0 wrote this folder, for two rejects on the topics below."""
+    shutil.copytree(ROOT / "tests/released/spool", tmp_path / "spool")
+    for name, value in {"KAFKA": kafka, "REJECTS_TOPIC": "released.rejects", "STATUS_TOPIC": "released.status"}.items():
+        monkeypatch.setenv(f"ETL_LEDGER_{name}", value)
+    assert "Sent 4 events" in cli("flush").stdout
+    assert keys() == [0, 1]
 
 
 def test_a_damaged_file_is_kept_and_holds_up_no_other(silent, tmp_path):
     python(JOB.format(count=2), kafka=silent)
-    (folder,) = (tmp_path / "spool").iterdir()
+    (folder,) = (tmp_path / "spool").glob("*/*")
     (folder / "0.spool").write_bytes(b"\x92\xc4")
     assert "cannot be read" in cli("flush", code=1).stderr
     assert keys() == [0, 1]
-    assert [path.name for path in folder.iterdir()] == ["0.unreadable"]
+    assert sorted(path.name for path in folder.iterdir()) == ["0.unreadable", "brokers"]
 
 
 def create(topics, **config):

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from etl_ledger.reports import export
-from etl_ledger.store import find_rejects
+from etl_ledger.store import sizes
 from etl_ledger.store.find_rejects import RejectFilter
 from tests.support import reject, store
 
@@ -110,8 +110,7 @@ def test_an_export_that_is_given_up_leaves_no_file_and_holds_no_connection(db, a
 
 
 def test_memory_does_not_grow_with_the_rows(db, monkeypatch):
-    monkeypatch.setattr(find_rejects, "BYTES_A_READ", 400_000)
-    monkeypatch.setattr(find_rejects, "FEW_ROWS", 10)
+    monkeypatch.setattr(sizes, "BYTES_A_READ", 400_000)
     store(db, *(reject(n, job="big" if n >= 60 else "small", record=f'{{"v":"{n:020000}"}}') for n in range(460)))
 
     def peak(job, form):

@@ -108,4 +108,4 @@ def test_a_role_that_may_not_make_the_view_starts_all_the_same(postgres_url, cap
             assert migrate_with(database_url=url, kettle_view="other") is False
         finally:
             query(db, f"DROP OWNED BY {role}; DROP ROLE {role}")
-    assert "the view other was not made or updated: permission denied" in caplog.text
+    assert re.search("the view other was not made or updated: .*permission denied", caplog.text)

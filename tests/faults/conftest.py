@@ -11,13 +11,16 @@ from tests.servers.local import free_port, program
 from tests.servers.postgres import LocalPostgres
 from tests.support import required
 
+OAUTH_LOGIN = (
+    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=iam;"
+)
 QUICK = f"session.timeout.ms=3000\nheartbeat.interval.ms=300\nmax.poll.interval.ms={POLL_INTERVAL_SECONDS}000\n"
 
 
 @pytest.fixture(scope="package")
 def broker(tmp_path_factory):
     """Plain clients may do anything. On the SASL and TLS listener, the user `service` has only its ACLs."""
-    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    folder, port, oauth_port = tmp_path_factory.mktemp("tls"), free_port(), free_port()
     with required():
         request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
         command = [program("openssl"), *request.split(), "-keyout", "key.pem", "-out", "ca.pem"]
@@ -29,14 +32,17 @@ def broker(tmp_path_factory):
             "ssl.keystore.location": folder / "store.pem",
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
+            "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "OAUTHBEARER",
+            "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": OAUTH_LOGIN,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            "super.users": "User:ANONYMOUS",
+            "super.users": "User:ANONYMOUS;User:iam",
             "group.consumer.heartbeat.interval.ms": 200,
             "group.consumer.min.heartbeat.interval.ms": 200,
             "group.consumer.assignment.interval.ms": 0,
             "auto.create.topics.enable": "false",
         }
-        server = LocalKafka({"SASL_SSL": port}, properties)
+        server = LocalKafka({"SASL_SSL": port, "SASL_PLAINTEXT": oauth_port}, properties)
+    server.oauth_address = f"127.0.0.1:{oauth_port}"
     server.secure_address = f"127.0.0.1:{port}"
     server.secure_properties = (
         f"security.protocol=SASL_SSL\nssl.ca.location={folder / 'ca.pem'}\n"

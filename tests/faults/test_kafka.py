@@ -1,4 +1,5 @@
 import signal
+from contextlib import closing
 
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
@@ -6,13 +7,16 @@ from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
     AclPermissionType,
+    NewPartitions,
     NewTopic,
     ResourcePatternType,
     ResourceType,
 )
 
+from etl_ledger.store import offsets
 from tests.faults.conftest import QUICK
 from tests.faults.rig import LONG
+from tests.servers.kafka import LocalKafka
 from tests.servers.local import wait_for
 from tests.support import cli, python, rows
 
@@ -105,3 +109,56 @@ def test_sasl_over_tls_with_no_right_to_create_topics(rig, broker, tmp_path):
 
     (tmp_path / "secure.properties").write_text(broker.secure_properties.replace("open-sesame", "wrong"))
     assert "Authentication failed" in cli("doctor", code=1, **secure).stdout
+
+
+def test_a_partition_with_no_leader_stops_no_other(rig, broker):
+    rig.start(1)  # so that the group's own topic is on the first broker
+    rig.stop_all()
+    rig.load.stop()
+    topic = rig.settings.rejects_topic
+    with closing(LocalKafka(joins=broker)) as second:
+        second.start()
+        assert done(rig.admin.create_partitions([NewPartitions(topic, 4, [[2]])]))
+        wait_for(lambda: getattr(rig.admin.list_topics(topic).topics[topic].partitions.get(3), "leader", 0) == 2)
+        rig.load.burst(200)
+        second.stop()
+
+        rig.start(1)  # at the start
+        rig.add()  # and after a rebalance
+        wait_for(lambda: rig.replicas[1].wait_until_ready().metrics().value("etl_ledger_assigned_partitions"))
+        assert rig.replicas.pop(0).stop() == 0
+        rig.wait_for_progress()
+        assert f"{topic} [3] has no leader" in rig.replicas[0].log.read_text()
+        with rig.db.read() as conn:
+            assert offsets.clock(conn, [topic]) is None  # nothing is judged by a time that was not read up to
+
+        second.start()
+        rig.verify()
+        assert done(rig.admin.delete_topics([topic]))
+        second.stop()
+
+
+SIGNER = """
+import base64, json, time
+
+class MSKAuthTokenProvider:
+    def generate_auth_token(region):
+        now = int(time.time())
+        parts = ({"alg": "none"}, {"sub": "iam", "iat": now - 5, "exp": now + 900})
+        text = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
+        return ".".join(text) + ".", (now + 900) * 1000
+"""
+
+
+def test_every_client_signs_in_with_msk_iam(rig, broker, tmp_path, monkeypatch):
+    """Only MSK can check AWS's token, so a stand-in signer makes one that Kafka's own OAUTHBEARER takes."""
+    (tmp_path / "aws_msk_iam_sasl_signer.py").write_text(SIGNER)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("AWS_REGION", "eu-west-3")
+    (tmp_path / "iam.properties").write_text("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=AWS_MSK_IAM")
+    iam = {"kafka": broker.oauth_address, "kafka_config": tmp_path / "iam.properties"}
+    rig.start(1, **iam)
+    rig.verify()
+    python("with Ledger().run('iam'): pass", **iam)
+    assert rig.replicas[0].http.post("/api/v1/rejects", json={"job": "iam", "run_id": "r"}).status_code == 200
+    rig.replicas[0].wait_for_rows("job_control", 2, job="iam")

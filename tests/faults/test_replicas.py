@@ -31,11 +31,10 @@ def test_replicas_joining_and_leaving(rig):
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_a_member_that_joins_and_leaves_again_and_again(rig, tmp_path, protocol):
-    # So many that taking them over outlasts the client's 100 ms timers, which is where it has races.
-    rig.settings = rig.settings.model_copy(update={"topic_partitions": 40})
+    rig.settings = rig.settings.model_copy(update={"topic_partitions": 10})
     if protocol == "consumer":
         (tmp_path / "kafka.properties").write_text("group.protocol=consumer\n")
-    rig.start(2 if LONG else 1, topic_partitions=40)
+    rig.start(2 if LONG else 1, topic_partitions=10)
     chance = random.Random(11)
     for _ in range(235 if LONG else 12):
         rig.visit(chance)

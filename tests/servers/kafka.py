@@ -14,24 +14,29 @@ POM = Path(__file__).with_name("kafka.pom.xml")
 
 
 class LocalKafka:
-    """`listeners` adds to the plain one, as {protocol: port}; `properties` adds to the broker's settings."""
+    """`listeners` adds to the plain one, as {protocol: port}; `properties` adds to the broker's settings.
 
-    def __init__(self, listeners=None, properties=None):
+    With `joins`, it is a second broker in that one's cluster.
+    """
+
+    def __init__(self, listeners=None, properties=None, joins=None):
         self.classpath = f"{jars(POM)}/*"
         self.folder = Path(tempfile.mkdtemp(prefix="etl-ledger-kafka-"))
         self.port, controller = free_port(), free_port()
+        self.controller = joins.controller if joins else controller
+        self.node = 2 if joins else 1
         self.address = f"127.0.0.1:{self.port}"
         self.process = None
         ports = {"PLAINTEXT": self.port, **(listeners or {})}
         advertised = ",".join(f"{protocol}://127.0.0.1:{port}" for protocol, port in ports.items())
         settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "process.roles": "broker" if joins else "broker,controller",
+            "node.id": self.node,
+            "controller.quorum.voters": f"1@127.0.0.1:{self.controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"{advertised},CONTROLLER://127.0.0.1:{controller}",
+            "listeners": advertised if joins else f"{advertised},CONTROLLER://127.0.0.1:{controller}",
             "advertised.listeners": advertised,
-            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL",
+            "listener.security.protocol.map": ",".join(["CONTROLLER:PLAINTEXT", *(f"{p}:{p}" for p in ports)]),
             "log.dirs": self.folder / "data",
             "num.partitions": 3,
             "offsets.topic.replication.factor": 1,
@@ -65,7 +70,7 @@ class LocalKafka:
         assert self.process.poll() is None, (self.folder / "kafka.log").read_text()[-3000:]
         try:
             admin = listens(self.port) and AdminClient({"bootstrap.servers": self.address, "log_level": 0})
-            return admin is not False and admin.list_topics(timeout=2).brokers
+            return admin is not False and self.node in admin.list_topics(timeout=2).brokers
         except KafkaException:
             return False
 

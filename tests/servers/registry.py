@@ -13,6 +13,8 @@ class RegistryStandIn(ThreadingHTTPServer):
         self.schemas = {}  # by id
         self.outage = None  # the HTTP status to answer everything with
         self.refused = 0
+        self.unknown_id = (404, 40403)  # Redpanda with ACLs answers 403
+        self.registering = None  # the HTTP status to refuse a new schema with
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):
@@ -46,6 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
         match path:
             case ["subjects"]:
                 return 200, []
+            case ["subjects", _, "versions"] if self.server.registering:
+                return self.server.registering, {"error_code": self.server.registering, "message": "incompatible"}
             case ["subjects", _, "versions"]:
                 schemas[number := known or len(schemas) + 1] = schema
                 return 200, {"id": number}
@@ -53,4 +57,6 @@ class _Handler(BaseHTTPRequestHandler):
                 return 200, {"subject": subject, "id": known, "version": 1, "schema": schema}
             case ["schemas", "ids", number] if int(number) in schemas:
                 return 200, {"schema": schemas[int(number)]}
+            case ["schemas", "ids", _]:
+                return self.server.unknown_id[0], {"error_code": self.server.unknown_id[1], "message": "no"}
         return 404, {"error_code": 40403, "message": "Schema not found"}

@@ -84,7 +84,7 @@ def list_rejects(
 
     wanted = _wanted(context)
     with ledger() as db, db.read() as conn:
-        page = find_rejects.page(conn, wanted, limit=limit)
+        page = find_rejects.page(conn, wanted, limit=limit, whole=True)
     found = [rows.reject_json(row) for row in page.items]
     if json:
         print_json(found)

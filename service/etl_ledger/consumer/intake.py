@@ -49,6 +49,11 @@ class Intake:
     def full(self) -> bool:
         return self._rows + self.batch.cause_rows >= self.max_rows or self._bytes >= MAX_BYTES
 
+    @property
+    def oversized(self) -> bool:
+        """One event alone may be."""
+        return self._bytes >= 3 * MAX_BYTES
+
     def add(self, message: Any, items: Iterator[Event | InvalidEvent]) -> bool:
         """Take the message's items. False if it filled up first: give the rest of them to the next intake."""
         batch, value, empty = self.batch, message.value() or b"", True

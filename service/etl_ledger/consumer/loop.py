@@ -96,16 +96,24 @@ class Loop:
             self._follow_group()
             self._place()
             # 3. Decode, while the last batch is still being written.
-            statuses, rejects = self._lanes
-            statuses.reader.fill(statuses.intake, 0)
-            rejects.reader.fill(rejects.intake, 0 if statuses.intake.full else POLL_SECONDS)
+            waiting = self._fill()
             # 4. Hand a batch over, from the lane that has waited longer.
-            self._finish_write(POLL_SECONDS if statuses.intake.full or rejects.intake.full else 0)
+            self._finish_write(POLL_SECONDS if waiting else 0)
             if not self._writing and (due := [lane for lane in self._lanes if lane.is_due()]):
                 self._start_write(min(due, key=lambda lane: lane.written_at))
         except _PROBLEMS as problem:
             self._start_over(problem)
         self._metrics.partitions.set(len(self._member.owned))
+
+    def _fill(self) -> bool:
+        """True if some lane can take no more until the write has ended."""
+        # A batch that one huge event has swollen takes the room of its lane's next batch too.
+        swollen = self._writing[1] if self._writing and self._writing[2].oversized else None
+        open_ = [lane for lane in self._lanes if lane is not swollen and not lane.intake.full]
+        waiting = len(open_) < len(self._lanes)
+        for lane in open_:
+            lane.reader.fill(lane.intake, 0 if waiting or lane is not open_[-1] else POLL_SECONDS)
+        return waiting
 
     def _start_write(self, lane: Lane) -> None:
         intake, lane.intake = lane.intake, Intake(lane.max_rows)

@@ -38,7 +38,7 @@ def check_size(text: str, *, list_of_events: bool = False) -> None:
         depth += (mark in "[{") - (mark in "]}")
         values = values + (mark in "[{,") if depth > outside else 0
         if values > MAX_VALUES:
-            raise InvalidEvent("too_large", f"an event has over {MAX_VALUES:,} values")
+            raise InvalidEvent("too_large", f"over {MAX_VALUES:,} JSON values would be decoded at once")
 
 
 def skip_space(text: str, at: int) -> int:

@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -38,6 +39,7 @@ class Publisher:
         self._resender: threading.Thread | None = None
         self._retry_at = 0.0
         self._lock = threading.RLock()
+        self._told_of: set[Path] = set()
         if self._link.headers is None:
             asking = threading.Thread(target=self._link.find_headers, daemon=True)
             asking.start()
@@ -83,10 +85,10 @@ class Publisher:
         except (Unavailable, OSError):
             self._retry_at = time.monotonic() + RETRY_SECONDS
 
-    def send_spool(self) -> int:
-        """Send the spool, however long it is, and say how many events it held. Raises Unavailable."""
+    def send_spool(self, folder: Path | None = None) -> int:
+        """Send its own spool, or one of `spool.others()`, and say how many events it held. Raises Unavailable."""
         link = Link(self._settings)  # a new one each time, since an outage may have left the last one stuck
-        sent = self.spool.drain(lambda values: link.deliver(values, FILE_TIMEOUT_SECONDS))
+        sent = self.spool.drain(lambda values: link.deliver(values, FILE_TIMEOUT_SECONDS), folder)
         if sent:
             self.healthy = True
             self._link.headers = link.headers
@@ -123,6 +125,15 @@ class Publisher:
                 self._link.fault or "it is slow",
                 self.spool.folder,
             )
+        for folder, brokers in self.spool.others().items():
+            if folder not in self._told_of:
+                self._told_of.add(folder)
+                log.warning(
+                    "etl-ledger: events that were spooled for %s wait in %s, and this job does not send them;"
+                    " run `etl-ledger flush` with the settings of the cluster that they belong to",
+                    brokers,
+                    folder,
+                )
 
 
 _DESTINATION = ("kafka", "kafka_config", "rejects_topic", "status_topic", "schema_registry_url", "spool_dir")

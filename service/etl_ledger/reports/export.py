@@ -12,7 +12,7 @@ import xlsxwriter
 
 from etl_ledger.events.json_form import Number
 from etl_ledger.reports import rows, words
-from etl_ledger.store import find_records, find_rejects, sql
+from etl_ledger.store import find_records, find_rejects
 from etl_ledger.store.database import Database
 from etl_ledger.store.find_records import RecordFilter
 from etl_ledger.store.find_rejects import RejectFilter
@@ -43,13 +43,9 @@ def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
     """Each with the row as it was last rejected, or only its key if that has been purged."""
 
     def items() -> Iterator[Item]:
-        pages = find_records.pages(db, wanted)
-        for records in (few for page in pages for few in sql.chunks(page, find_rejects.FEW_ROWS)):
-            with db.read() as conn:
-                latest = find_records.latest_rejects(conn, records)
-            for record in records:
-                reject = rows.reject_json(latest[record.id]) if record.id in latest else {}
-                yield rows.record_json(record) | {n: reject.get(n) for n in ("source_position", "record", "raw")}
+        for record, latest in find_records.with_latest_rejects(db, wanted):
+            reject = rows.reject_json(latest) if latest else {}
+            yield rows.record_json(record) | {n: reject.get(n) for n in ("source_position", "record", "raw")}
 
     return _file(items, _LIFE, form)
 

@@ -84,7 +84,8 @@ def about_record(conn: Connection, id_: str) -> dict[str, Any]:
     record = find_records.get(conn, record_id(id_))
     if record is None:
         raise NotFound("there is no such bad record; it may have been erased")
-    return _about(conn, find_records.latest_rejects(conn, [record]).get(record.id), record)
+    reject_id = find_records.latest_reject_ids(conn, [record]).get(record.id)
+    return _about(conn, reject_id and find_rejects.get(conn, reject_id), record)
 
 
 def _about(conn: Connection, reject: Any, record: Any) -> dict[str, Any]:
@@ -101,7 +102,7 @@ def _history(conn: Connection, record: Any) -> list[dict[str, Any]]:
     wanted = RejectFilter(job=record.job, dataset=record.dataset or NONE, key=words.key_parts(key))
     entries = [
         {"at": r.occurred_at, "what": r.disposition.lower(), "run_id": r.run_id, "reject_id": r.id, "errors": r.errors}
-        for r in find_rejects.page(conn, wanted, limit=HISTORY).items
+        for r in find_rejects.newest_in_brief(conn, wanted, HISTORY)
     ]
     for event in find_records.resolutions_of(conn, record.job, record.dataset, key, HISTORY):
         entries.append({"at": event.occurred_at, "what": "resolved", "run_id": event.run_id})

@@ -115,7 +115,7 @@ class Batch:
 
     def _add_reject(self, event: Reject) -> None:
         job, dataset, key, errors = event.job, event.dataset or None, event.key, event.errors
-        causes = tuple([(error["code"], error["field"]) for error in errors])
+        causes = tuple({(error["code"], error["field"]): None for error in errors})
         alike = (job, event.run_id, event.step, dataset, event.source, event.disposition, causes)
         group_id = self._group_ids.get(alike)
         if group_id is None:

@@ -1,15 +1,16 @@
 """Finding bad records: dataset by dataset, through the index on state, and never by counting them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
-from etl_ledger.store import keys, sql
+from etl_ledger.store import keys, sizes, sql
 from etl_ledger.store.bad_records import STATES
 from etl_ledger.store.database import Database
 from etl_ledger.store.find_rejects import NONE, ROWS_A_READ, SHOWN, KeySearch, equal, owned_by
-from etl_ledger.store.paging import PAGE_SIZE, Filter, Moment, Page, keep_index_order, page_of, past, place_of
+from etl_ledger.store.paging import PAGE_SIZE, Filter, Moment, Page, keep_index_order, past, place_of, sized_page
 from etl_ledger.store.tables import (
     audit_log,
     bad_records,
@@ -38,27 +39,30 @@ def totals(conn: Connection, wanted: RecordFilter) -> Sequence[Row[Any]]:
     return conn.execute(query.order_by(c.job, func.coalesce(c.dataset, ""))).all()
 
 
-def page(conn: Connection, wanted: RecordFilter, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page:
-    """By job and dataset, and within those the last seen first."""
+def page(
+    conn: Connection, wanted: RecordFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
+) -> Page:
+    """By job and dataset, and within those the last seen first. `whole` is as for `find_rejects.page`."""
     c = bad_records.c
     place = place_of(cursor, tuple[str, str, Moment, bytes])
     sets = [one for one in totals(conn, wanted) if getattr(one, wanted.state)]
     narrowed = _narrowed(conn, wanted, sets)
     if not wanted.key:
         keep_index_order(conn)
-    rows: list[Row[Any]] = []
+    places: list[tuple[Any, ...]] = []
     for one in sets:
         name = (one.job, one.dataset or "")
         if one.id not in narrowed or (place and name < place[:2]):
             continue
-        query = select(bad_records).where(c.state == wanted.state, *narrowed[one.id])
+        query = select(c.last_seen_at, c.id).where(c.state == wanted.state, *narrowed[one.id])
         query = query.where(*equal(bad_records, wanted, "source"))
         if place and name == place[:2]:
             query = query.where(*past([c.last_seen_at, c.id], place[2:]))
-        rows += conn.execute(query.order_by(c.last_seen_at.desc(), c.id.desc()).limit(limit + 1 - len(rows)))
-        if len(rows) > limit:
+        found = conn.execute(query.order_by(c.last_seen_at.desc(), c.id.desc()).limit(limit + 1 - len(places)))
+        places += ((*name, *row) for row in found)
+        if len(places) > limit:
             break
-    return page_of(rows, limit, lambda row: (row.job, row.dataset or "", row.last_seen_at, row.id))
+    return sized_page(conn, list(c), places, limit, whole)
 
 
 def _narrowed(conn: Connection, wanted: RecordFilter, sets: Sequence[Row[Any]]) -> dict[int, list[ColumnElement[bool]]]:
@@ -100,15 +104,26 @@ def get(conn: Connection, record_id: bytes) -> Row[Any] | None:
     return conn.execute(select(bad_records).where(bad_records.c.id == record_id)).first()
 
 
-def latest_rejects(conn: Connection, records: Sequence[Row[Any]]) -> dict[bytes, Row[Any]]:
-    """Each record's latest reject, unless that has been purged."""
+def with_latest_rejects(db: Database, wanted: RecordFilter) -> Iterator[tuple[Row[Any], Row[Any] | None]]:
+    for records in pages(db, wanted):
+        with db.read() as conn:
+            ids = latest_reject_ids(conn, records)
+        latest = chain.from_iterable(sizes.stream(db, SHOWN, [ids[r.id] for r in records if r.id in ids]))
+        reject = next(latest, None)
+        for record in records:
+            own = reject is not None and reject.id == ids.get(record.id)  # it may have been purged meanwhile
+            yield record, reject if own else None
+            reject = next(latest, None) if own else reject
+
+
+def latest_reject_ids(conn: Connection, records: Sequence[Row[Any]]) -> dict[bytes, int]:
+    """By record, the id of its latest reject, unless that has been purged."""
     b, r = bad_records.c, rejects.c
     same = (r.job == b.job, r.run_id == b.last_run_id, r.occurred_at == b.last_seen_at, r.event_id == b.last_event_id)
     # A subquery for each record, where a join might be planned as a scan of the rejects.
     latest = select(b.id, select(r.id).where(*same).scalar_subquery())
     pairs = conn.execute(latest.where(sql.one_of(conn, b.id, [record.id for record in records])))
-    owners = {reject_id: record_id for record_id, reject_id in pairs if reject_id}
-    return {owners[row.id]: row for row in conn.execute(select(*SHOWN).where(sql.one_of(conn, r.id, list(owners))))}
+    return {record_id: reject_id for record_id, reject_id in pairs if reject_id}
 
 
 def resolutions_of(conn: Connection, job: str, dataset: str | None, key: keys.Key, limit: int) -> list[Row[Any]]:

@@ -6,10 +6,24 @@ from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select, tuple_
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Table,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+    type_coerce,
+)
 
 from etl_ledger.events.validity import clean_text
-from etl_ledger.store import keys, purge, sql
+from etl_ledger.store import keys, purge, sizes, sql
 from etl_ledger.store.database import Database
 from etl_ledger.store.paging import (
     PAGE_SIZE,
@@ -18,22 +32,22 @@ from etl_ledger.store.paging import (
     Moment,
     Page,
     keep_index_order,
-    page_of,
     past,
     place_of,
+    sized_page,
     top_of_each,
 )
 from etl_ledger.store.tables import job_control, jobs, reject_causes, rejects
 
 NONE = "(none)"  # as a filter: the rejects that have no step, or no code, and so on
 ROWS_A_READ = 2000
-# One row may be a megabyte.
-BYTES_A_READ = 8_000_000
-FEW_ROWS = 100
 SHOWN = [column for column in rejects.c if column.name not in ("original", "key_hash", "group_id")]
 
 _OF_GROUP = ("dataset", "source", "step", "code", "field", "disposition")
 _GROUPS_A_READ = 200
+_BRIEF_BYTES = 32_000
+
+Place = tuple[datetime, int]  # a reject's time and id
 
 
 class RejectFilter(Filter, kw_only=True):
@@ -101,43 +115,62 @@ def _in_time(wanted: RejectFilter) -> list[ColumnElement[bool]]:
     return [*([moment >= wanted.since] if wanted.since else []), *([moment < wanted.until] if wanted.until else [])]
 
 
-def page(conn: Connection, wanted: RejectFilter, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page:
-    """Newest first."""
+def page(
+    conn: Connection, wanted: RejectFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
+) -> Page:
+    """Newest first. A page of large rows has fewer than `limit`, unless it must be `whole`."""
+    return sized_page(conn, SHOWN, _newest(conn, wanted, cursor, limit + 1), limit, whole)
+
+
+def newest_in_brief(conn: Connection, wanted: RejectFilter, count: int) -> list[Row[Any]]:
+    return _in_brief(conn, [id_ for _, id_ in _newest(conn, wanted, None, count)])
+
+
+def _in_brief(conn: Connection, ids: Sequence[int]) -> list[Row[Any]]:
+    """For a page that shows many rejects in passing: a very long value is left out, and its reject is `truncated`."""
     c = rejects.c
+    blanks = {"record_key": "'{}'", "attributes": "'{}'", "errors": "'[]'"}
+    blanks |= dict.fromkeys(("record", "raw", "source", "source_position"), "NULL")
+    long = {name: sizes.size_of(conn, c[name]) > _BRIEF_BYTES for name in blanks}
+    brief: dict[str, Any] = {
+        name: type_coerce(case((long[name], literal_column(blank)), else_=c[name]), c[name].type)
+        for name, blank in blanks.items()
+    }
+    brief["truncated"] = type_coerce(or_(c.truncated, *long.values()), Boolean)
+    return sizes.rows_by_id(conn, c.id, (brief.get(column.name, column).label(column.name) for column in SHOWN), ids)
+
+
+def _newest(conn: Connection, wanted: RejectFilter, cursor: str | None, count: int) -> list[Place]:
     place = place_of(cursor, tuple[Moment, Id])
-    bounds = [*_in_time(wanted), *past([c.occurred_at, c.id], place)]
+    bounds = [*_in_time(wanted), *past([rejects.c.occurred_at, rejects.c.id], place)]
     if wanted.key:
-        ids = _newest_with_key(conn, wanted, bounds, limit + 1)
-    else:
-        ids = _newest_of_groups(conn, wanted, bounds, place and place[0], limit + 1)
-    rows = [row for part in sql.chunks(ids) for row in conn.execute(select(*SHOWN).where(sql.one_of(conn, c.id, part)))]
-    rows.sort(key=_place, reverse=True)
-    return page_of(rows, limit, _place)
+        return _newest_with_key(conn, wanted, bounds, count)
+    return _newest_of_groups(conn, wanted, bounds, place and place[0], count)
 
 
-def _place(row: Any) -> tuple[datetime, int]:
+def _place(row: Any) -> Place:
     return row.occurred_at, row.id
 
 
-def _newest_with_key(conn: Connection, wanted: RejectFilter, bounds: list[Any], count: int) -> list[int]:
+def _newest_with_key(conn: Connection, wanted: RejectFilter, bounds: list[Any], count: int) -> list[Place]:
     c, search = rejects.c, KeySearch(wanted.key)
     # Materialized, or the planner may walk the index on time in the hope of meeting the key soon.
     hits = select(c.id, c.occurred_at, c.record_key, c.group_id).where(c.key_hash.in_(search.hashes), *bounds)
     keyed = hits.cte().prefix_with("MATERIALIZED")
     in_group = select(reject_causes).where(reject_causes.c.group_id == keyed.c.group_id, *_groups(conn, wanted))
     query = select(keyed).where(in_group.exists()).order_by(keyed.c.occurred_at.desc(), keyed.c.id.desc())
-    with conn.execute(query.execution_options(yield_per=count)) as found:
-        return list(islice((row.id for row in found if search.matches(row.record_key)), count))
+    with conn.execute(query.execution_options(yield_per=20)) as found:
+        return list(islice((_place(row) for row in found if search.matches(row.record_key)), count))
 
 
 def _newest_of_groups(
     conn: Connection, wanted: RejectFilter, bounds: list[Any], latest: datetime | None, count: int
-) -> list[int]:
+) -> list[Place]:
     """Merge each group's newest rejects, until no group that is left can hold one that is new enough."""
     c, g = rejects.c, reject_causes.c
     matching = select(g.last_at, g.group_id).where(*_groups(conn, wanted), *([g.first_at <= latest] if latest else []))
     matching = matching.order_by(g.last_at.desc(), g.group_id.desc())
-    best: list[tuple[datetime, int]] = []
+    best: list[Place] = []
     place, size = None, 10
     while True:
         floor = best[-1][0] if len(best) == count else None
@@ -152,7 +185,7 @@ def _newest_of_groups(
             found = conn.execute(select(tops).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count))
             best = sorted({*best, *map(_place, found)}, reverse=True)[:count]
         if len(groups) < size:
-            return [id_ for _, id_ in best]
+            return best
         place, size = groups[-1], _GROUPS_A_READ
 
 
@@ -178,7 +211,8 @@ def stream(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
         spans = select(g.job, g.run_id, func.min(g.first_at), func.max(g.last_at)).where(*groups)
         runs = conn.execute(spans.group_by(g.job, g.run_id).order_by(func.min(g.first_at), g.job, g.run_id)).all()
     for job, run_id, first, last in runs:
-        query = select(*SHOWN).where(c.job == job, c.run_id == run_id, c.occurred_at <= last, *_in_time(wanted))
+        query = select(c.id, c.occurred_at, c.event_id)
+        query = query.where(c.job == job, c.run_id == run_id, c.occurred_at <= last, *_in_time(wanted))
         if any(getattr(wanted, name) for name in _OF_GROUP):
             own = select(g.group_id).where(g.job == job, g.run_id == run_id, *groups)
             # As a plain test of each row, so that the walk stays on the index that gives the order.
@@ -192,23 +226,19 @@ def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iter
         with db.read() as conn:
             keep_index_order(conn)
             rest = query.where(*past(order, place, descending=False))
-            rows, room = [], BYTES_A_READ
-            with conn.execute(rest.order_by(*order).limit(ROWS_A_READ).execution_options(yield_per=FEW_ROWS)) as found:
-                for row in found:
-                    rows.append(row)
-                    if (room := room - len(row.record or "") - len(row.raw or b"")) < 0:
-                        break
-        yield from rows
-        if len(rows) < ROWS_A_READ and room >= 0:
+            found = conn.execute(rest.order_by(*order).limit(ROWS_A_READ)).all()
+        for rows in sizes.stream(db, SHOWN, [row.id for row in found]):
+            yield from rows
+        if len(found) < ROWS_A_READ:
             return
-        place = rows[-1].occurred_at, rows[-1].event_id
+        place = found[-1].occurred_at, found[-1].event_id
 
 
 def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
     cursor = None
     while True:
         with db.read() as conn:
-            rows, cursor = page(conn, wanted, cursor, FEW_ROWS)
+            rows, cursor = page(conn, wanted, cursor, ROWS_A_READ)
         yield from rows
         if not cursor:
             return
@@ -233,6 +263,9 @@ def samples(conn: Connection, job: str, run_id: str, cause: dict[str, Any], coun
     same = [g[name] == cause[name] for name in ("step", "code", "field", "disposition")]
     groups = select(g.group_id).where(g.job == job, g.run_id == run_id, *same).order_by(g.last_at.desc(), g.group_id)
     parents = groups.limit(count).subquery()
-    latest = select(*SHOWN).where(c.group_id == parents.c.group_id).order_by(c.occurred_at.desc()).limit(count)
+    latest = (
+        select(c.id, c.occurred_at).where(c.group_id == parents.c.group_id).order_by(c.occurred_at.desc()).limit(count)
+    )
     tops = top_of_each(conn, parents, rejects, latest)
-    return list(conn.execute(select(tops).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count)))
+    newest = select(tops.c.id).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count)
+    return _in_brief(conn, conn.execute(newest).scalars().all())

@@ -11,16 +11,19 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events.model import COUNTS
 from etl_ledger.events.validity import clean_text
 from etl_ledger.store import sql
+from etl_ledger.store.counts import OTHER
 from etl_ledger.store.find_rejects import equal, owned_by
 from etl_ledger.store.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
 from etl_ledger.store.tables import dead_letter_totals, job_control, job_steps, jobs, reject_causes, reject_counts
 
 STATUSES = ("RUNNING", "SUCCEEDED", "FAILED", "ABORTED", "LOST", "SKIPPED", "UNKNOWN")
 BROKEN = ("FAILED", "ABORTED", "LOST")
+MAX_LISTED_LENGTH = 4100
+MAX_NAMES_A_RUN = 100
 
 _c = job_control.c
 _BRIEF = [_c[n] for n in ("id", "job", "run_id", "status", "last_event_at", "rows_rejected", "rejects_stored")]
-_LISTED = [
+_WHOLE = [
     _c[name]
     for name in (
         *("id", "job", "run_id", "batch_id", "owner", "parent_job", "parent_run_id", "status", "status_code"),
@@ -29,6 +32,15 @@ _LISTED = [
         *("acknowledged_at", "acknowledged_by", "acknowledged_note"),
     )
 ]
+
+
+def _cut(column: Any) -> Any:
+    """For a list. Another tool's message may be a megabyte; the library's own are shorter than this."""
+    long = column.name in ("message", "log_url", "sql_state")
+    return func.substr(column, 1, MAX_LISTED_LENGTH).label(column.name) if long else column
+
+
+_LISTED = list(map(_cut, _WHOLE))
 
 
 class NotFound(LedgerError):
@@ -79,7 +91,7 @@ def page(
 def get(conn: Connection, job: str, run_id: str | None) -> Any:
     """With no `run_id`, the run that the job's alerts are about; or its newest, if none has ended yet."""
     job = clean_text(job)
-    query = select(*_LISTED, _c.stack_trace).where(_c.job == job)
+    query = select(*_WHOLE, _c.stack_trace).where(_c.job == job)
     known = conn.execute(select(jobs.c.last_run).where(jobs.c.job == job)).first()
     if known is None:
         raise NotFound(f"there is no job {job!r}; `etl-ledger runs` lists the runs of each")
@@ -93,7 +105,7 @@ def get(conn: Connection, job: str, run_id: str | None) -> Any:
 
 
 def messages(conn: Connection, ids: Sequence[int]) -> dict[int, Row[Any]]:
-    query = select(_c.id, _c.last_step, _c.message).where(sql.one_of(conn, _c.id, ids))
+    query = select(_c.id, _c.last_step, _cut(_c.message)).where(sql.one_of(conn, _c.id, ids))
     return {row.id: row for row in conn.execute(query)}
 
 
@@ -101,7 +113,7 @@ def steps(conn: Connection, job: str, run_id: str, limit: int) -> list[Row[Any]]
     """In order. Where there are too many, those that did not succeed are kept."""
     s = job_steps.c
     names = ("step", "status", "message", "attempts", "started_at", "ended_at", "last_event_at", *COUNTS)
-    query = select(*(s[name] for name in names)).where(s.job == job, s.run_id == run_id)
+    query = select(*(_cut(s[name]) for name in names)).where(s.job == job, s.run_id == run_id)
     found = conn.execute(query.order_by(s.status == "SUCCEEDED", s.last_event_at).limit(limit))
     return sorted(found, key=lambda step: (step.started_at or step.last_event_at, step.step))
 
@@ -123,10 +135,13 @@ def recent_of_each(conn: Connection, names: Sequence[str], count: int) -> dict[s
 
 
 def rejects_by(conn: Connection, name: str, job: str, run_ids: Sequence[str]) -> Sequence[Any]:
-    """Each run's withheld rows, by step or by their first error's code."""
-    c = reject_counts.c
-    query = select(c.run_id, c[name], func.sum(c.rejects)).where(c.job == job, c.run_id.in_(run_ids))
-    return conn.execute(query.where(c.disposition == "REJECTED").group_by(c.run_id, c[name])).all()
+    """Each run's withheld rows, by step or by their first error's code. The rarest of very many go under one name."""
+    c, count = reject_counts.c, func.sum(reject_counts.c.rejects)
+    rank = func.row_number().over(partition_by=c.run_id, order_by=(count.desc(), c[name]))
+    ranked = select(c.run_id, case((rank <= MAX_NAMES_A_RUN, c[name]), else_=OTHER).label("name"), count.label("count"))
+    ranked = ranked.where(c.job == job, c.run_id.in_(run_ids), c.disposition == "REJECTED")
+    r = ranked.group_by(c.run_id, c[name]).subquery().c
+    return conn.execute(select(r["run_id"], r["name"], func.sum(r["count"])).group_by(r["run_id"], r["name"])).all()
 
 
 def causes_in(wanted: RunFilter) -> ColumnElement[bool]:

@@ -48,7 +48,7 @@ def ensure_view(db: Database) -> None:
                 raise LedgerError("another table or view has that name; set ETL_LEDGER_KETTLE_VIEW to a free one")
             _replace(db, conn, names, query, mark, exists=present is not None)
     except LedgerError as error:
-        log.warning("the view %s was not made or updated: %s", name, str(error).rpartition(" is unavailable: ")[2])
+        log.warning("the view %s was not made or updated: %s", name, error)
 
 
 def _definition(db: Database, conn: Connection) -> tuple[list[str], str]:

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, literal, select, true, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, Table, literal, select, true, tuple_
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
-from etl_ledger.store import sql
+from etl_ledger.store import sizes, sql
 
 PAGE_SIZE = 50
 MAX_ID = 2**63 - 1
@@ -39,6 +39,16 @@ def page_of(rows: Sequence[Any], limit: int, place: Callable[[Any], Any]) -> Pag
         return Page(list(rows), None)
     cursor = base64.urlsafe_b64encode(msgspec.json.encode(place(rows[limit - 1])))
     return Page(list(rows[:limit]), cursor.decode().rstrip("="))
+
+
+def sized_page(
+    conn: Connection, columns: Sequence[Column[Any]], places: Sequence[Any], limit: int, whole: bool
+) -> Page:
+    """`places` are as `page_of`'s rows, and end in their ids. Large rows make it shorter, unless it must be `whole`."""
+    ids = [place[-1] for place in places[:limit]]
+    ids = ids if whole else list(sizes.fitting(conn, columns, ids))
+    following = page_of(places, len(ids), tuple).next
+    return Page(sizes.rows_by_id(conn, columns[0].table.c.id, columns, ids), following)
 
 
 def place_of(cursor: str | None, kind: Any) -> Any:

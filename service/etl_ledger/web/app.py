@@ -1,5 +1,6 @@
 """The web application."""
 
+import asyncio
 import logging
 from importlib.metadata import version
 
@@ -12,11 +13,12 @@ from starlette.exceptions import HTTPException
 
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store.database import Database, DatabaseUnavailable
+from etl_ledger.store.database import Database, DatabaseUnavailable, QueryFailed
 from etl_ledger.store.find_runs import NotFound
 from etl_ledger.web import api, console, forms, ingest
 from etl_ledger.web.access import Access
 from etl_ledger.web.guard import Guard
+from etl_ledger.web.limits import Limits
 from etl_ledger.web.probes import Probes
 from etl_ledger.web.render import problem
 
@@ -31,6 +33,7 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     )
     access = Access(db.settings)
     app.state.db, app.state.access, app.state.banner = db, access, banner
+    app.add_middleware(Limits)  # inside the guard, so that a request with no token takes no place
     app.add_middleware(Guard, access=access)
     for kind in (LedgerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _expected)
@@ -38,11 +41,11 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("etl_ledger.web", "static")]))
 
+    # None of these is in the pages' pool of threads, which slow requests may have used up.
     @app.get("/metrics", include_in_schema=False)
-    def scrape() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    async def scrape() -> Response:
+        return Response(await asyncio.to_thread(generate_latest, metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    # Not in the pool of threads, which slow requests may have used up.
     @app.get("/healthz", include_in_schema=False)
     async def healthz() -> Response:
         return _probe(probes.liveness())
@@ -70,5 +73,8 @@ async def _expected(request: Request, error: Exception) -> Response:
     if isinstance(error, DatabaseUnavailable):
         log.warning("%s", error)
         return problem(request, 503, "the database is unavailable; try again shortly. Events wait in Kafka meanwhile")
+    if isinstance(error, QueryFailed):
+        log.error("%s", error)
+        return problem(request, 500, "the database could not run a statement; the service's log says why")
     status = 503 if isinstance(error, Unavailable) else 404 if isinstance(error, NotFound) else 400
     return problem(request, status, str(error))

@@ -2,22 +2,25 @@
 
 import asyncio
 import gzip
-import io
 import json
+import tempfile
+import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from etl_ledger.adapters import openlineage, submitted
 from etl_ledger.errors import InvalidEvent, Unavailable
 from etl_ledger.events.fit import encode_within
+from etl_ledger.events.json_form import check_size
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 from etl_ledger.events.validity import check
 from etl_ledger.kafka.link import Link
@@ -31,7 +34,10 @@ MAX_BODY_BYTES = 10 * 2**20
 MAX_ITEMS = 50_000
 ACKNOWLEDGE_SECONDS = 10
 UPLOAD_SECONDS = 60
-AT_ONCE = 8  # bodies in memory; further requests wait their turn
+# A body waits on disk. Small ones are then published several at a time, and large ones one by one beside them.
+IN_MEMORY_BYTES = 2**16
+SMALL_BODY_BYTES = 2**19
+SMALL_AT_ONCE = 8
 
 Reader = Callable[[str], Iterator[Event | None]]  # None for an item that is skipped
 
@@ -47,30 +53,25 @@ def _too_large() -> _Refusal:
     return _Refusal(413, f"the body is over {MAX_BODY_BYTES} bytes or {MAX_ITEMS} items; send it in parts")
 
 
-async def _body(request: Request) -> bytes:
-    encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip"):
-        raise _Refusal(415, "Content-Encoding must be gzip, or absent")
-    body = bytearray()
+async def _receive(request: Request, file: IO[bytes]) -> None:
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
             async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
+                file.write(chunk)
+                if file.tell() > MAX_BODY_BYTES:
                     raise _too_large()
     except (TimeoutError, ClientDisconnect):
         raise _Refusal(408, f"the body did not arrive within {UPLOAD_SECONDS} s") from None
-    return await run_in_threadpool(_gunzip, bytes(body)) if encoding == "gzip" else bytes(body)
 
 
-def _gunzip(data: bytes) -> bytes:
+def _text(file: IO[bytes], zipped: bool, most_bytes: int) -> str | None:
+    """None if there is more than `most_bytes`."""
+    file.seek(0)
     try:
-        body = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BODY_BYTES + 1)
-    except (OSError, EOFError, zlib.error):
+        body = (gzip.GzipFile(fileobj=file, mode="rb") if zipped else file).read(most_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
         raise _Refusal(400, "the body is not whole gzip, though Content-Encoding says so") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise _too_large()
-    return body
+    return body.decode("utf-8-sig", errors="surrogateescape") if len(body) <= most_bytes else None
 
 
 def _events(kind: Kind, text: str) -> Iterator[Event]:
@@ -88,39 +89,86 @@ def _lineage(text: str) -> Iterator[Event | None]:
         yield event
 
 
-def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
-    link = Link(settings)
-    turn = asyncio.Semaphore(AT_ONCE)
+class _Publisher:
+    def __init__(self, settings: Settings, metrics: ServiceMetrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        self._link = Link(settings)
+        self._failed_at = 0.0
+        self._decoding = threading.Lock()  # decoded, one item may take fifty times its size
+        self._lanes = [
+            (SMALL_BODY_BYTES, ThreadPoolExecutor(SMALL_AT_ONCE, thread_name_prefix="upload")),
+            (MAX_BODY_BYTES, ThreadPoolExecutor(1, thread_name_prefix="large-upload")),
+        ]
 
-    def publish(read: Reader, body: bytes) -> dict[str, int]:
+    async def publish(self, read: Reader, request: Request) -> dict[str, int]:
         """All of the items or, if one is invalid, none."""
-        nonlocal link
-        if not body.strip():
-            raise _Refusal(400, "the body is empty; send a JSON object, an array or JSON lines")
-        values, items = [], 0
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        if encoding not in ("identity", "gzip"):
+            raise _Refusal(415, "Content-Encoding must be gzip, or absent")
+        with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+            await _receive(request, file)
+            arrived_at = time.monotonic()
+            for most_bytes, threads in self._lanes:
+                text = partial(_text, file, encoding == "gzip", most_bytes)
+                if answer := await asyncio.wrap_future(threads.submit(self._publish, read, text, arrived_at)):
+                    return answer
+        raise _too_large()
+
+    def _publish(self, read: Reader, body: Callable[[], str | None], arrived_at: float) -> dict[str, int] | None:
+        if self._failed_at > arrived_at:  # or each of a long queue would wait out the timeout in turn
+            raise _not_acknowledged()
+        if (text := body()) is None:
+            return None
+        values, items = self._encode(read, text)
+        del text
         try:
-            for event in read(body.decode("utf-8-sig", errors="surrogateescape")):
+            self._link.deliver(values, ACKNOWLEDGE_SECONDS)
+        except Unavailable:
+            self._failed_at = time.monotonic()
+            self._link = Link(self._settings)  # after a broker's restart, a client may never try to connect again
+            raise _not_acknowledged() from None
+        self._metrics.events.labels("skipped").inc(items - len(values))
+        return {"accepted": len(values), "skipped": items - len(values)}
+
+    def _encode(self, read: Reader, text: str) -> tuple[list[bytes], int]:
+        if not text or text.isspace():
+            raise _Refusal(400, "the body is empty; send a JSON object, an array or JSON lines")
+        try:
+            # OpenLineage's list is decoded whole, and ours one event at a time.
+            check_size(text, list_of_events=read is not _lineage)
+        except InvalidEvent as fault:
+            raise _Refusal(413, f"{fault}; send it in parts") from None
+        encoded = (event and encode_within(event, self._link.max_bytes) for event in read(text))
+        values: list[bytes] = []
+        items = 0
+        try:
+            while True:
+                with self._decoding:
+                    value = next(encoded, b"")
+                if value == b"":
+                    return values, items
                 if (items := items + 1) > MAX_ITEMS:
                     raise _too_large()
-                if event:
-                    values.append(encode_within(event, link.max_bytes))
+                if value:
+                    values.append(value)
         except InvalidEvent as fault:
             status = 400 if fault.reason == "undecodable" else 422
             raise _Refusal(status, f"item {items + 1}: {fault}; nothing was published", item=items + 1) from None
-        try:
-            link.deliver(values, ACKNOWLEDGE_SECONDS)
-        except Unavailable:
-            link = Link(settings)  # after a broker's restart, a client may never try to connect again
-            detail = "Kafka has not acknowledged; send again, which is safe for events with event_id and occurred_at"
-            raise _Refusal(503, detail) from None
-        metrics.events.labels("skipped").inc(items - len(values))
-        return {"accepted": len(values), "skipped": items - len(values)}
+
+
+def _not_acknowledged() -> _Refusal:
+    return _Refusal(
+        503, "Kafka has not acknowledged; send again, which is safe for events with event_id and occurred_at"
+    )
+
+
+def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
+    publisher = _Publisher(settings, metrics)
 
     def endpoint(read: Reader) -> Callable[[Request], Any]:
         async def post(request: Request) -> JSONResponse:
             try:
-                async with turn:
-                    return JSONResponse(await run_in_threadpool(publish, read, await _body(request)))
+                return JSONResponse(await publisher.publish(read, request))
             except _Refusal as refusal:
                 return refusal.response
 

@@ -13,7 +13,7 @@ _ANSWERS = {
     401: "The token is missing or wrong.",
     413: "The body is too large, as sent or after gzip.",
     422: "An item is invalid, and nothing was published. The answer names the item and its field.",
-    503: "Kafka has not acknowledged. Send again.",
+    503: "Kafka has not acknowledged, or too many uploads are in progress. Send again.",
 }
 
 

@@ -1,0 +1,118 @@
+"""How many requests of each kind are taken at once, and how long a client may stall.
+
+Each kind has its own limit, so that none can crowd out another, and together they bound the web's memory.
+"""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from etl_ledger.web import ingest
+from etl_ledger.web.render import problem
+
+log = logging.getLogger(__name__)
+
+STALL_SECONDS = 30  # with no byte sent or taken
+TURN_SECONDS = 5
+MAX_FORM_BYTES = 2**20
+_BYTES_A_SEND = 2**16
+
+
+@dataclass
+class _Kind:
+    name: str
+    most: int
+    turns: asyncio.Semaphore | None = None  # for those of them that may be making their answer
+    taken: int = 0
+
+
+class Limits:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._uploads = _Kind("uploads", 100)
+        self._exports = _Kind("exports", 4)
+        self._changes = _Kind("changes", 16)
+        self._reads = _Kind("reads", 24, asyncio.Semaphore(4))
+        self._scrapes = _Kind("scrapes", 8, asyncio.Semaphore(2))
+
+    def _kind_of(self, scope: Scope) -> _Kind | None:
+        path = scope.get("path", "")
+        if scope["type"] != "http" or path in ("/healthz", "/readyz") or path.startswith("/static/"):
+            return None
+        if scope["method"] == "POST":
+            return self._uploads if path in ingest.PATHS else self._changes
+        return self._scrapes if path == "/metrics" else self._exports if path.endswith("/export") else self._reads
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (kind := self._kind_of(scope)):
+            await self._app(scope, receive, send)
+        elif kind.taken >= kind.most:
+            await _busy(scope, f"{kind.most} {kind.name} are in progress, which is the limit")(scope, receive, send)
+        else:
+            kind.taken += 1
+            try:
+                await self._serve(kind, scope, receive, send)
+            finally:
+                kind.taken -= 1
+
+    async def _serve(self, kind: _Kind, scope: Scope, receive: Receive, send: Send) -> None:
+        client = _Client(receive, send, None if kind is self._uploads else MAX_FORM_BYTES)
+        async with AsyncExitStack() as turn:
+            if kind.turns:
+                try:
+                    async with asyncio.timeout(TURN_SECONDS):
+                        await turn.enter_async_context(kind.turns)
+                except TimeoutError:
+                    await _busy(scope, f"other {kind.name} are taking long")(scope, receive, send)
+                    return
+
+            async def answer(message: Message) -> None:
+                await turn.aclose()  # a slow reader keeps its place, but not its turn
+                await client.send(message)
+
+            try:
+                await self._app(scope, client.receive if scope["method"] == "POST" else receive, answer)
+            except Exception:
+                if not client.stalled:
+                    raise
+                log.warning("dropped a reader of %r that took nothing for %d s", scope["path"], STALL_SECONDS)
+
+
+def _busy(scope: Scope, why: str) -> ASGIApp:
+    return problem(Request(scope), 503, f"{why}; try again shortly")
+
+
+class _Client:
+    def __init__(self, receive: Receive, send: Send, most_bytes: int | None) -> None:
+        self._receive, self._send, self._most_bytes = receive, send, most_bytes
+        self._received = 0
+        self.stalled = False
+
+    async def receive(self) -> Message:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            raise HTTPException(408, f"no more of the body came for {STALL_SECONDS} s") from None
+        self._received += len(message.get("body", b""))
+        if self._most_bytes and self._received > self._most_bytes:
+            raise HTTPException(413, f"the body is over {self._most_bytes} bytes")
+        return message
+
+    async def send(self, message: Message) -> None:
+        """In small pieces: the server would take a whole answer into its own buffer, where no limit counts it."""
+        body, more = message.get("body", b""), message.get("more_body", False)
+        for start in range(0, len(body) or 1, _BYTES_A_SEND):
+            end = start + _BYTES_A_SEND
+            piece = {"body": body[start:end], "more_body": more or end < len(body)} if body else {}
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    await self._send({**message, **piece})
+            except TimeoutError:
+                self.stalled = True
+                raise

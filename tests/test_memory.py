@@ -1,0 +1,185 @@
+"""Whatever arrives or is asked for, the service stays under its memory limit and other jobs' events keep flowing."""
+
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from confluent_kafka import Producer
+from msgspec.structs import asdict
+from sqlalchemy import func, select
+
+from etl_ledger.events import avro
+from etl_ledger.events.model import Reject
+from etl_ledger.store import tables
+from tests.servers.local import wait_for
+from tests.support import T0, container, publish, reject, rows, stall, status, store
+
+pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's /proc")
+
+MOST_MEGABYTES = 250
+RUN = {"job": "j", "run_id": "r"}
+
+
+def peak_megabytes(process):
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next((int(line.split()[1]) * 1024 / 10**6 for line in lines if line.startswith("VmHWM")), 0)
+
+
+@pytest.fixture
+def capped(start_service):
+    """Start a service that is killed, as by its container's limit, once it has used more than it may."""
+    services, peak, over = [], [0], threading.Event()
+
+    def watch():
+        while not over.wait(0.05):
+            for service in services:
+                if service.process.poll() is None:
+                    peak[0] = max(peak[0], peak_megabytes(service.process))
+                    if peak[0] >= MOST_MEGABYTES:
+                        service.process.kill()
+
+    def start():
+        services.append(start_service(ready=False))
+        return services[0].wait_until_ready()
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    yield start
+    try:
+        assert peak[0] < MOST_MEGABYTES
+        publish(status("FAILED", job="bystander"), reject(job="bystander"))
+        services[0].wait_for_rows("job_control", job="bystander", status="FAILED", rejects_stored=1)
+        print(f"peak: {peak[0]:.0f} MB")
+    finally:
+        over.set()
+        watcher.join()
+
+
+def count(service, table):
+    assert service.process.poll() is None, "it was killed"
+    with service.db.read() as conn:
+        return conn.execute(select(func.count()).select_from(tables.metadata.tables[table])).scalar()
+
+
+def wait_for_count(service, table, wanted):
+    def is_reached():
+        return not threading.Event().wait(0.3) and count(service, table) >= wanted
+
+    wait_for(is_reached, 240, f"{wanted} rows in {table}")
+    assert count(service, table) == wanted
+
+
+def backlog(settings, values, **config):
+    producer = Producer({"bootstrap.servers": settings.kafka, "linger.ms": 100, "enable.idempotence": True, **config})
+    for value in values:
+        producer.produce(settings.rejects_topic, value if isinstance(value, bytes) else avro.encode(value))
+        if len(producer) > 300:
+            producer.flush(120)
+    assert producer.flush(120) == 0
+
+
+def errors(fields, code="BAD"):
+    return [{"code": code, "field": field, "message": None} for field in fields]
+
+
+def test_one_reject_with_a_long_source_and_ten_thousand_errors(capped):
+    source = "s" * 100_000
+    publish(reject(source=source, errors=errors(map(str, range(10_000))), key={"id": "1"}))
+    service = capped()
+    wait_for_count(service, "rejects", 1)
+    (found,) = service.http.get("/api/v1/rejects", params={"field": "9999"}).json()["items"]
+    assert (found["source"], len(found["errors"])) == (source, 10_000)
+
+
+def test_rows_that_each_have_their_own_bad_columns(capped, topics):
+    chance, columns = random.Random(1), [f"column_{number}" for number in range(200)]
+    backlog(topics, (reject(errors=errors(chance.sample(columns, 80))) for _ in range(6000)))
+    wait_for_count(capped(), "rejects", 6000)
+
+
+@pytest.mark.parametrize(
+    ("codec", "number", "size"),
+    [("zstd", 30_000, 10_000), ("lz4", 30_000, 10_000), ("zstd", 4000, 200_000), ("lz4", 4000, 200_000)],
+)
+def test_a_compressed_backlog_of_padded_rows(capped, topics, codec, number, size):
+    record = json.dumps({"name": " " * size})
+    backlog(topics, (reject(record=record) for _ in range(number)), **{"compression.type": codec})
+    wait_for_count(capped(), "rejects", number)
+
+
+def test_messages_that_are_small_until_they_are_decoded(capped, topics):
+    nameless = [{"code": None, "field": None, "message": None}]
+    many = [asdict(reject(errors=nameless * 5000)) for _ in range(150)]
+    as_json = json.dumps(RUN | {"event_id": "1", "occurred_at": T0.isoformat(), "errors": [{}] * 2_000_000})
+    stored = [container(avro.SCHEMAS[Reject], many, "deflate"), *(reject(errors=nameless * 300_000) for _ in "ab")]
+    too_large = [as_json.encode(), reject(errors=nameless * 2_000_000)]
+    backlog(topics, [*stored, *too_large], **{"compression.type": "zstd", "message.max.bytes": 10**7})
+    service = capped()
+    wait_for_count(service, "rejects", 152)
+    wait_for_count(service, "dead_letters", 2)
+    assert {letter.reason for letter in rows(service.db, "dead_letters")} == {"too_large"}
+
+
+def test_small_rejects_of_keys_whose_last_errors_were_large(capped):
+    service, large = capped(), [{"code": "BAD", "field": None, "message": " " * 500_000}]
+    for start in range(0, 500, 50):
+        store(service.db, *(reject(key={"id": str(n)}, errors=large) for n in range(start, start + 50)))
+    publish(*(reject(seconds=2 * (n % 2), key={"id": str(n)}) for n in range(500)), partition=0)
+    wait_for_count(service, "rejects", 1000)
+    with service.db.read() as conn:
+        assert conn.execute(select(func.sum(tables.bad_records.c.times_seen))).scalar() == 1000
+
+
+def store_large_rows(service, number):
+    record = json.dumps({"text": " " * 300_000})
+    for start in range(0, number, 100):
+        large = {"record": record, "source": "s" * 50_000}
+        store(service.db, *(reject(key={"id": str(n)}, code=f"C{n % 20}", **large) for n in range(start, start + 100)))
+
+
+def test_pages_of_large_rows(capped):
+    service = capped()
+    store_large_rows(service, 1000)
+    for path in ("/api/v1/rejects", "/api/v1/records"):
+        ids, query = [], {"limit": 1000}
+        while query.get("cursor", True):
+            page = service.http.get(path, params=query).raise_for_status().json()
+            ids += (item["id"] for item in page["items"])
+            query["cursor"] = page["next"]
+        assert len(ids) == len(set(ids)) == 1000
+    paths = ["/rejects", "/records", "/run?job=orders", "/api/v1/run?job=orders", "/api/v1/rejects?limit=1000"] * 4
+    with ThreadPoolExecutor(10) as pool:
+        assert {answer.status_code for answer in pool.map(service.http.get, paths)} == {200}
+
+
+def test_eight_large_uploads_at_once(capped):
+    service = capped()
+    body = "\n".join([json.dumps(RUN | {"record": {"text": "é" * 9000}}, ensure_ascii=False)] * 500).encode()
+    assert len(body) > 9_000_000
+
+    def post(_):
+        return service.http.post("/api/v1/rejects", content=body, timeout=120).json()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(post, range(8))) == [{"accepted": 500, "skipped": 0}] * 8
+    wait_for_count(service, "rejects", 4000)
+    nested = json.dumps(RUN | {"record": {"numbers": [1] * 3_000_000}})
+    assert service.http.post("/api/v1/rejects", content=nested).status_code == 413
+
+
+def test_exports_and_pages_whose_readers_have_stalled(capped):
+    service = capped()
+    store_large_rows(service, 200)
+    with ExitStack() as stack:
+        for path in ("/api/v1/rejects/export?format=jsonl", "/api/v1/rejects?limit=1000"):
+            lines = [stall(stack, service, f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n") for _ in range(45)]
+            answers = [line.recv(12)[-3:] for line in lines]
+            assert set(answers) == {b"200", b"503"}
+        assert service.metrics().value("etl_rejects_total") == 200
+        assert service.http.post("/api/v1/rejects", json=RUN).status_code == 200
+        wait_for_count(service, "rejects", 201)
+    wait_for(lambda: service.http.get("/api/v1/rejects/export?job=j").status_code == 200)

@@ -1,0 +1,86 @@
+"""Settings that Kafka's and PostgreSQL's own clients take."""
+
+import base64
+import sys
+import time
+
+import pytest
+from sqlalchemy import make_url
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.kafka.config import client_config
+from etl_ledger.settings import Settings
+from etl_ledger.store.database import Database
+from tests.servers.local import free_port
+from tests.support import python
+
+MSK = "b-1.ledger.abc123.c2.kafka.eu-west-3.amazonaws.com:9098"
+
+
+@pytest.fixture
+def properties(tmp_path, monkeypatch):
+    monkeypatch.setenv("ETL_LEDGER_KAFKA_CONFIG", str(tmp_path / "kafka.properties"))
+    return (tmp_path / "kafka.properties").write_text
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "message.max.bytes=20000000",
+        "group.protocol=consumer\ngroup.remote.assignor=uniform",
+        "partition.assignment.strategy=range\ngroup.instance.id=one\nfetch.max.bytes=1000000",
+    ],
+)
+def test_one_kafka_file_serves_the_service_and_a_job(start_service, properties, lines):
+    properties(lines)
+    service = start_service()
+    python("with Ledger().run('j') as run: run.reject({'id': 1})")
+    service.wait_for_rows("job_control", status="SUCCEEDED", rejects_stored=1)
+
+
+def test_several_database_hosts_lead_to_the_one_that_is_up(postgres_url):
+    url = make_url(postgres_url)
+    hosts = f"127.0.0.1:{free_port()},{url.host}:{url.port}"
+    db = Database(
+        Settings.load(
+            database_url=f"postgresql://{url.username}:{url.password or 'p%40ss'}@{hosts}/{url.database}?sslmode=prefer"
+        )
+    )
+    with db.read() as conn:
+        assert conn.exec_driver_sql("SELECT current_database()").scalar() == url.database
+    db.close()
+    assert (str(url.port) in str(db), "p@ss" in str(db)) == (True, False)
+    assert db.url.query["target_session_attrs"] == "read-write"
+
+
+@pytest.mark.parametrize("hosts", ["a:1,", "a:1,b:x", "p@ss@a:x"])
+def test_a_bad_list_of_hosts_is_one_line(hosts):
+    with pytest.raises(LedgerError, match="ETL_LEDGER_DATABASE_URL"):
+        Database(Settings.load(database_url=f"postgresql://u:{hosts}/db"))
+
+
+def test_msk_iam_signs_a_token_for_the_brokers_region(properties, monkeypatch):
+    """With AWS's own signer, which needs no network."""
+    for name, value in {
+        "ACCESS_KEY_ID": "example",
+        "SECRET_ACCESS_KEY": "example",
+        "EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    properties("sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;")
+    config = client_config(Settings.load(kafka=MSK))
+    token, expires = config["oauth_cb"](None)
+    assert (config["security.protocol"], config["sasl.mechanism"]) == ("SASL_SSL", "OAUTHBEARER")
+    assert base64.urlsafe_b64decode(token + "==").startswith(b"https://kafka.eu-west-3.amazonaws.com/?Action=")
+    assert 0 < expires - time.time() < 3600
+
+
+def test_msk_iam_names_what_it_lacks(properties, monkeypatch):
+    properties("sasl.mechanism=AWS_MSK_IAM")
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(LedgerError, match="AWS_REGION"):
+        client_config(Settings.load())
+    monkeypatch.setitem(sys.modules, "aws_msk_iam_sasl_signer", None)
+    with pytest.raises(LedgerError, match=r"\[msk\]"):
+        client_config(Settings.load(kafka=MSK))
