@@ -11,11 +11,10 @@ from sqlalchemy import Column, Connection, Engine, LargeBinary, MetaData, Table,
 from sqlalchemy.dialects import postgresql, sqlite
 
 from etl_ledger.load.database import connect, create_if_missing, exists, is_sqlite, transaction
+from etl_ledger.load.keys import Key
 from etl_ledger.load.outcomes import LoadFailed
 
 log = logging.getLogger(__name__)
-
-Key = tuple[str | None, ...]
 
 _HELD_IN_MEMORY = 50_000
 _A_STATEMENT = 5000
@@ -52,7 +51,7 @@ class BadKeys:
         self._notes.executescript(
             """CREATE TABLE bad (digest BLOB PRIMARY KEY, saved INTEGER DEFAULT 0) WITHOUT ROWID;
             CREATE INDEX unsaved ON bad (saved) WHERE saved = 0;
-            CREATE TABLE good (digest BLOB PRIMARY KEY, key TEXT) WITHOUT ROWID"""
+            CREATE TABLE good (digest BLOB PRIMARY KEY, own_digest BLOB, keys TEXT) WITHOUT ROWID"""
         )
 
     def close(self) -> None:
@@ -66,26 +65,29 @@ class BadKeys:
         if any(key):
             self._notes.execute("INSERT OR IGNORE INTO bad (digest) VALUES (?)", (_digest(key),))
 
-    def note_good(self, conn: Connection, keys: Iterable[Key]) -> None:
-        by_digest = {_digest(key): key for key in keys}
+    def note_good(self, conn: Connection, rows: Iterable[tuple[Key, ...]]) -> None:
+        """Each row comes as its key, and then any other spelling under which that key may have been noted."""
+        by_digest = {_digest(key): spellings for spellings in rows for key in spellings}
         known = self._known
         if known is None:
             column = self._table.c.key_hash
             queries = (select(column).where(*self._own, column.in_(part)) for part in _parts(by_digest))
             known = {digest for query in queries for digest in conn.scalars(query)}
-        mended = ((digest, json.dumps(by_digest[digest])) for digest in by_digest.keys() & known)
-        self._notes.executemany("INSERT OR IGNORE INTO good VALUES (?, ?)", mended)
+        for digest in by_digest.keys() & known:
+            own = by_digest[digest][0]
+            keys = [key for key in by_digest[digest] if key == own or _digest(key) in known]
+            self._notes.execute("INSERT OR IGNORE INTO good VALUES (?, ?, ?)", (digest, _digest(own), json.dumps(keys)))
 
     def rolled_back(self) -> None:
         """The rejects have been reported all the same, so their keys are kept."""
         self._notes.execute("DELETE FROM good")
         self._save(forget_others=False)
 
-    def committed(self, resolve: Callable[[Key], None], *, full: bool) -> None:
+    def committed(self, resolve: Callable[[list[Key]], None], *, full: bool) -> None:
         # A key that came twice, once good and once bad, stays open.
-        self._notes.execute("DELETE FROM good WHERE digest IN (SELECT digest FROM bad)")
-        for (key,) in self._notes.execute("SELECT key FROM good"):
-            resolve(tuple(json.loads(key)))
+        self._notes.execute("DELETE FROM good WHERE own_digest IN (SELECT digest FROM bad)")
+        for (keys,) in self._notes.execute("SELECT keys FROM good GROUP BY own_digest"):
+            resolve(list(map(tuple, json.loads(keys))))
         self._save(forget_others=full and self.any_known)
 
     def _save(self, *, forget_others: bool) -> None:

@@ -1,19 +1,24 @@
 """A load in one transaction."""
 
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from os import PathLike
 from typing import Any, Unpack
 
+import narwhals
 from sqlalchemy import ColumnElement, Connection, Executable, func, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import columns_of
+from etl_ledger.load.chunk import Chunk
 from etl_ledger.load.database import Database, TableName, execute, is_sqlite
-from etl_ledger.load.loader import Chunk, Loader, loading
+from etl_ledger.load.loader import Loader, loading
 from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
+from etl_ledger.load.queries import query_rows
+from etl_ledger.load.read_ahead import read_ahead
+from etl_ledger.load.values.reading import without_blanks
 from etl_ledger.producer.rejects import frame_rows
 from etl_ledger.producer.run import Run
 
@@ -38,43 +43,52 @@ def load_rows(
     """
     with loading(run, database, target, Options.of(options)) as loader, loader.transaction(full=replace) as conn:
         if replace:
-            _empty(conn, loader)
-        pour(conn, loader, rows, expected_rows)
+            _prepare_to_empty(conn, loader)
+        with rows_of(conn, rows, ahead=replace) as stream:
+            if replace:
+                conn.execute(loader.target.stored.delete())
+            pour(loader, stream, expected_rows)
         if replace:
             verify_full(conn, loader, allow_empty)
     return loader.counts
 
 
-def _empty(conn: Connection, loader: Loader) -> None:
+def _prepare_to_empty(conn: Connection, loader: Loader) -> None:
     target = loader.target
     if child := target.changed_by_delete(conn):
         raise LedgerError(f"replacing {target.name} would change {child} through its ON DELETE rule: use a snapshot")
-    if not is_sqlite(conn):  # readers go on, and see the old rows; TRUNCATE would hold them up
+    if not is_sqlite(conn):
+        # Readers go on, and see the old rows; TRUNCATE would hold them up.
         execute(conn, f"LOCK TABLE {target.sql_name} IN SHARE ROW EXCLUSIVE MODE")
-    conn.execute(target.stored.delete())
+        # Other tables' rows lack their parents only until the new ones are in.
+        if waiting := target.deferrable_references_to_it(conn):
+            execute(conn, f"SET CONSTRAINTS {', '.join(waiting)} DEFERRED")
 
 
 def verify_full(conn: Connection, loader: Loader, allow_empty: bool, *which: ColumnElement[bool]) -> None:
     if not (loader.uncommitted or allow_empty):
-        raise loader.abort("a full load with no good rows would leave it empty; pass allow_empty=True to allow that")
+        counts = loader.counts
+        raise loader.abort(
+            f"it had no good rows ({counts.read} read, {counts.rejected} rejected, {counts.filtered} filtered), so the"
+            " old ones were kept. Check the source: allow_empty=True would delete them and leave the table empty"
+        )
     loader.verify(conn.execute(select(func.count()).select_from(loader.target.stored).where(*which)).scalar_one())
 
 
-def pour(conn: Connection, loader: Loader, source: Source, expected_rows: int | None) -> None:
+def pour(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -> None:
     """Load all of the source, and judge it as a whole."""
     read, late = 0, Chunk([], [])
     late_positions: list[Any] = []
-    with closing(_rows(conn, source)) as stream:
-        while rows := list(islice(stream, loader.options.chunk_size)):
-            chunk = Chunk(rows, range(read + 1, read + 1 + len(rows)))
-            read += len(rows)
-            loader.load(chunk)
-            for index in sorted(chunk.waiting):
-                if index in chunk.problems:
-                    late.problems[len(late.rows)] = chunk.problems[index]
-                late.rows.append(rows[index])
-                late.shaped.append(chunk.shaped[index])
-                late_positions.append(chunk.positions[index])
+    while rows := list(islice(stream, loader.options.chunk_size)):
+        chunk = Chunk.of(rows, range(read + 1, read + 1 + len(rows)))
+        read += len(rows)
+        loader.load(chunk)
+        for index in sorted(chunk.waiting):
+            if index in chunk.problems:
+                late.problems[len(late.rows)] = chunk.problems[index]
+            late.rows.append(chunk.rows[index])
+            late.shaped.append(chunk.shaped[index])
+            late_positions.append(chunk.positions[index])
     if late.rows:
         late.positions = late_positions
         loader.load(late, last_chance=True)
@@ -83,17 +97,26 @@ def pour(conn: Connection, loader: Loader, source: Source, expected_rows: int | 
     loader.check_limits(total=read)
 
 
-def _rows(conn: Connection, source: Any) -> Generator[Any, None, None]:
+@contextmanager
+def rows_of(conn: Connection, source: Source, *, ahead: bool = False) -> Iterator[Iterator[Any]]:
+    """A query sees the target as it was: with `ahead`, even if the target is emptied before the first row is taken."""
+    is_query = isinstance(source, Executable)
+    with closing(query_rows(conn, source, stream=True) if isinstance(source, Executable) else _rows(source)) as rows:
+        if is_query and (ahead or is_sqlite(conn)):  # SQLite's queries see what their own connection goes on to write
+            with read_ahead(rows) as kept:
+                yield kept
+        else:
+            yield rows
+
+
+def _rows(source: Any) -> Generator[Any, None, None]:
     """Each row as a dict of its own, since a source may fill the same one again."""
-    if isinstance(source, Executable):
-        with conn.execute(source, execution_options={"yield_per": 2000}) as result:
-            yield from map(dict, result.mappings())
+    if isinstance(narwhals.from_native(source, pass_through=True), narwhals.DataFrame | narwhals.LazyFrame):
+        yield from map(without_blanks, frame_rows(source))
         return
     if isinstance(source, str | bytes | dict | PathLike) or not isinstance(source, Iterable):
         raise LedgerError("give the rows as an iterable, such as csv.DictReader(file), or as a SQLAlchemy query")
-    if hasattr(source, "itertuples"):  # in pandas, NaN means missing
-        source = ({n: None if isinstance(v, float) and v != v else v for n, v in r.items()} for r in frame_rows(source))
-    for row in frame_rows(source) if hasattr(source, "iter_rows") else source:
+    for row in source:
         if type(row) is dict:
             yield row.copy()
         else:

@@ -8,18 +8,25 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import CHAR, Connection, select, type_coerce
+from sqlalchemy import Connection, select, type_coerce
 from sqlalchemy.types import NullType
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text
 from etl_ledger.load.database import TableName, full_name, reflect
+from etl_ledger.load.names import ABSENT, spelt_in, value_in
 from etl_ledger.load.outcomes import Problem
+from etl_ledger.load.queries import ExactRow, query_rows
 from etl_ledger.load.refusals import VALUE_ERRORS
-from etl_ledger.load.values import PANDAS_BLANKS, READERS, python_type
+from etl_ledger.load.values import numbers, times
+from etl_ledger.load.values.column_types import column_types
+from etl_ledger.load.values.readers import BY_KIND, BY_TYPE, Reader
+from etl_ledger.load.values.reading import Reading, Unfit, is_missing, plain
 
 Row = Mapping[str, Any]
 RowTest = Callable[[Row], list[Problem]]
+
+_USUAL = Reading()
 
 
 @dataclass(frozen=True)
@@ -27,20 +34,24 @@ class Check:
     """Make one with the functions of this module."""
 
     columns: tuple[str, ...]
-    prepare: Callable[[Connection], RowTest]  # once for each load
+    make_test: Callable[[Connection, Reading], RowTest]
+
+    def prepare(self, conn: Connection, reading: Reading = _USUAL) -> RowTest:
+        """Once for each load, so that the check reads text as that load does."""
+        return self.make_test(conn, reading)
 
 
 def _blank(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value
-    return value is None or (isinstance(value, float) and value != value) or type(value).__name__ in PANDAS_BLANKS
+    return not value if isinstance(value, str) else is_missing(value)
 
 
-def _value_test(column: str, passes: Callable[[Any], Any], code: str, message: str) -> RowTest:
+def _value_test(column: str, passes: Reader, reading: Reading, code: str, message: str) -> RowTest:
     def test(row: Row) -> list[Problem]:
         try:
-            if _blank(value := row.get(column)) or passes(value):
+            if _blank(value := value_in(row, column)) or passes(plain(value), reading):
                 return []
+        except Unfit as why:
+            return [Problem(code, column, f"{message}; it {why}")]
         except VALUE_ERRORS:
             pass
         return [Problem(code, column, message)]
@@ -48,8 +59,8 @@ def _value_test(column: str, passes: Callable[[Any], Any], code: str, message: s
     return test
 
 
-def _of_value(column: str, passes: Callable[[Any], Any], code: str, message: str) -> Check:
-    return Check((column,), lambda _: _value_test(column, passes, code, message))
+def _of_value(column: str, passes: Reader, code: str, message: str) -> Check:
+    return Check((column,), lambda _, reading: _value_test(column, passes, reading, code, message))
 
 
 def required(*columns: str, code: str = "REQUIRED") -> Check:
@@ -59,17 +70,21 @@ def required(*columns: str, code: str = "REQUIRED") -> Check:
         return [
             Problem(code, name, "is required")
             for name in columns
-            if _blank(value := row.get(name)) or (isinstance(value, str) and value.isspace())
+            if _blank(value := value_in(row, name)) or (isinstance(value, str) and value.isspace())
         ]
 
-    return Check((), lambda _: test)
+    return Check((), lambda *_: test)
 
 
 def is_type(column: str, kind: type, *, code: str = "WRONG_TYPE") -> Check:
-    """A value of that type, or text that spells one. Dates and times are spelt as in ISO 8601."""
-    if kind not in READERS:
-        raise LedgerError(f"is_type knows {', '.join(known.__name__ for known in READERS)}; use `check` for others")
-    return _of_value(column, lambda value: READERS[kind](value) is not None, code, f"must be of type {kind.__name__}")
+    """A value of that type, or text that a load would read as one."""
+    if kind not in BY_TYPE:
+        raise LedgerError(f"is_type knows {', '.join(known.__name__ for known in BY_TYPE)}; use `check` for others")
+
+    def passes(value: Any, reading: Reading) -> bool:
+        return bool(kind in (date, datetime) and times.infinity(value)) or BY_TYPE[kind](value, reading) is not None
+
+    return _of_value(column, passes, code, f"must be of type {kind.__name__}")
 
 
 def _bounds(name: str, low: Any, high: Any) -> str:
@@ -85,7 +100,7 @@ def _between(value: Any, low: Any, high: Any) -> bool:
 def length(column: str, *, min: int | None = None, max: int | None = None, code: str = "WRONG_LENGTH") -> Check:
     """So many characters, both ends included."""
 
-    def passes(value: Any) -> bool:
+    def passes(value: Any, _: Reading) -> bool:
         return _between(len(value if isinstance(value, bytes) else as_text(value) or ""), min, max)
 
     return _of_value(column, passes, code, f"must be {_bounds('length', min, max)} characters long")
@@ -94,50 +109,68 @@ def length(column: str, *, min: int | None = None, max: int | None = None, code:
 def in_range(column: str, *, min: Any = None, max: Any = None, code: str = "OUT_OF_RANGE") -> Check:
     """Both ends included. Text is read as a number, date or time, whichever the ends are."""
     bounds, end = _bounds("in_range", min, max), max if min is None else min
-    read = READERS[next((kind for kind in (datetime, date, time, str) if isinstance(end, kind)), Decimal)]
+    kind = next((kind for kind in (datetime, date, time, str) if isinstance(end, kind)), Decimal)
+    read = {date: _calendar_day, Decimal: numbers.amount}.get(kind, BY_TYPE[kind])
     try:
-        low, high = (None if bound is None else read(bound) for bound in (min, max))
+        for bound in (min, max):
+            if bound is not None:
+                read(plain(bound), _USUAL)
     except VALUE_ERRORS:
         raise LedgerError("give in_range finite numbers, dates, times or texts as its ends") from None
+    message = f"must be {'a number, ' if kind is Decimal else ''}{bounds}"  # it serves for a value that is none too
 
-    def passes(value: Any) -> bool:
-        value = read(value)
-        return _between(value.date() if type(end) is date and isinstance(value, datetime) else value, low, high)
+    def make_test(_: Connection, reading: Reading) -> RowTest:
+        low, high = (None if bound is None else read(plain(bound), Reading(zone=reading.zone)) for bound in (min, max))
 
-    kind = "a number, " if read is READERS[Decimal] else ""  # the same error serves for a value that is none
-    return _of_value(column, passes, code, f"must be {kind}{bounds}")
+        def passes(value: Any, reading: Reading) -> bool:
+            if kind in (date, datetime) and (endless := times.infinity(value)):
+                return (high if endless == "infinity" else low) is None
+            return _between(read(value, reading), low, high)
+
+        return _value_test(column, passes, reading, code, message)
+
+    return Check((column,), make_test)
+
+
+def _calendar_day(value: Any, reading: Reading) -> date:
+    return times.as_written(value, reading).date()
 
 
 def matches(column: str, pattern: str | re.Pattern[str], *, code: str = "NO_MATCH") -> Check:
     """The whole value matches the regular expression."""
     compiled = re.compile(pattern)
     message = f"must match {compiled.pattern}"
-    return _of_value(column, lambda value: compiled.fullmatch(as_text(value) or ""), code, message)
+    return _of_value(column, lambda value, _: compiled.fullmatch(as_text(value) or ""), code, message)
 
 
 def lookup(column: str, table: TableName, table_column: str | None = None, *, code: str = "NOT_FOUND") -> Check:
     """The value is in a reference table of the target's database: by default, as its primary key."""
 
-    def prepare(conn: Connection) -> RowTest:
+    def make_test(conn: Connection, reading: Reading) -> RowTest:
         reference = reflect(conn, table)
         keys = reference.primary_key.columns.keys()
-        name = table_column or (keys[0] if len(keys) == 1 else column)
-        if name not in reference.c:
-            raise LedgerError(f"{full_name(table)} has no column {name!r}: name the one to look in")
-        kind = reference.c[name].type
-        read = as_text if python_type(kind) is str else READERS.get(python_type(kind), as_text)
+        wanted = table_column or (keys[0] if len(keys) == 1 else column)
+        if (name := spelt_in(reference.c.keys(), wanted)) is ABSENT:
+            raise LedgerError(f"{full_name(table)} has no column {wanted!r}: name the one to look in")
+        stored = column_types(conn, reference)[name]
+        is_text = stored.kind == "text" or stored.is_array or stored.is_range
+        read = None if is_text else BY_KIND.get(stored.kind)
+        is_padded = stored.name in ("character", "char", "bpchar")
 
-        def form(value: Any) -> Any:
-            return str(read(value)).rstrip(" ") if isinstance(kind, CHAR) else read(value)
+        def form(value: Any, reading: Reading) -> Any:
+            if read:
+                return times.infinity(value) or read(value, reading)
+            return str(as_text(value)).rstrip(" ") if is_padded else as_text(value)
 
-        known = set()
-        as_stored = type_coerce(reference.c[name], NullType())
-        for value in conn.scalars(select(as_stored).where(as_stored.is_not(None)).distinct()):
+        known, as_written = set(), Reading(zone=reading.zone)
+        as_stored = type_coerce(reference.c[name], NullType()).label("value")
+        for row in query_rows(conn, select(as_stored).where(as_stored.is_not(None)).distinct()):
             with suppress(*VALUE_ERRORS):  # SQLite keeps anything in any column
-                known.add(form(value))
-        return _value_test(column, lambda value: form(value) in known, code, f"is not in {full_name(table)}.{name}")
+                known.add(form((row.values if isinstance(row, ExactRow) else row)["value"], as_written))
+        message = f"is not in {full_name(table)}.{name}"
+        return _value_test(column, lambda value, reading: form(value, reading) in known, reading, code, message)
 
-    return Check((column,), prepare)
+    return Check((column,), make_test)
 
 
 def check(passes: Callable[[Row], Any], code: str, *, field: str | None = None, message: str | None = None) -> Check:
@@ -149,4 +182,4 @@ def check(passes: Callable[[Row], Any], code: str, *, field: str | None = None, 
         except VALUE_ERRORS as error:
             return [Problem(code, field, f"could not be checked: {type(error).__name__}: {error}")]
 
-    return Check((), lambda _: test)
+    return Check((), lambda *_: test)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import UTC, tzinfo
 from difflib import get_close_matches
 from typing import Any, Literal, Self, TypedDict, get_args
+from zoneinfo import ZoneInfo
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.load.checks import Check
+from etl_ledger.load.values.reading import DateOrder, DecimalMark, Reading
 
 Strategy = Literal["stop", "reject", "report", "flag", "gather"]
 Transform = Callable[[dict[str, Any]], Any]
@@ -20,6 +23,10 @@ class LoadOptions(TypedDict, total=False):
     checks: Sequence[Check]
     transform: Transform
     ignore: Names
+    date_order: DateOrder
+    decimal_mark: DecimalMark
+    time_zone: str | tzinfo
+    rounding: bool
     on_error: Strategy
     flag_column: str
     max_errors: int
@@ -43,6 +50,10 @@ class Options:
     checks: Sequence[Check] = ()
     transform: Transform | None = None
     ignore: Names = ()
+    date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
+    time_zone: str | tzinfo = UTC
+    rounding: bool = False
     on_error: Strategy = "reject"
     flag_column: str | None = None
     max_errors: int | None = None
@@ -76,3 +87,16 @@ class Options:
             raise LedgerError("max_error_ratio is from 0 to 1: five percent is 0.05")
         if self.chunk_size < 1:
             raise LedgerError("chunk_size is a count of rows, from 1 up")
+        if self.date_order not in (None, *get_args(DateOrder)):
+            raise LedgerError("date_order is 'DMY', 'MDY' or 'YMD'")
+        if self.decimal_mark not in (None, *get_args(DecimalMark)):
+            raise LedgerError("decimal_mark is '.' or ','")
+        if not isinstance(self.rounding, bool):
+            raise LedgerError("rounding is True or False")
+
+    def reading(self) -> Reading:
+        try:
+            zone = self.time_zone if isinstance(self.time_zone, tzinfo) else ZoneInfo(self.time_zone)
+        except (LookupError, ValueError, TypeError, OSError):
+            raise LedgerError("give time_zone a name such as 'Europe/Berlin', or a tzinfo") from None
+        return Reading(self.date_order, self.decimal_mark, zone, self.rounding)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from etl_ledger.events.rows import as_text
+from etl_ledger.events.key_text import key_text
 from etl_ledger.load.outcomes import Problem
 from etl_ledger.load.refusals import FOREIGN_KEY
 from etl_ledger.load.target import Reference
@@ -19,7 +19,7 @@ def write_parents_first(writer: Writer, rows: Rows, references: Sequence[Referen
     """Write rows that were refused for want of a parent, now that all the others are in."""
 
     def text(row: dict[str, Any], columns: list[str]) -> tuple[str | None, ...]:
-        return tuple(as_text(row.get(name)) for name in columns)
+        return tuple(key_text(row.get(name)) for name in columns)
 
     children: defaultdict[int, list[int]] = defaultdict(list)
     awaited = [0] * len(rows)

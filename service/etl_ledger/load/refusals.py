@@ -9,7 +9,11 @@ from sqlalchemy.exc import DBAPIError, StatementError
 
 from etl_ledger.load.outcomes import Problem
 
-NOT_NULL, FOREIGN_KEY, BAD_VALUE = "23502", "23503", "22P02"
+NOT_NULL, FOREIGN_KEY, UNIQUE = "23502", "23503", "23505"
+BAD_VALUE, OUT_OF_RANGE, BAD_TIME, NO_SUCH_TIME = "22P02", "22003", "22007", "22008"
+
+# A trigger may RAISE any code. These say that the session, the server or a privilege failed, whoever raises them.
+_NO_ROWS_FAULT = ("08", "25", "28", "40", "53", "54", "57", "58", "XX", "2200H", "42501", "55P03")
 
 # What Python raises over a value, as against a file or a network.
 VALUE_ERRORS = (ValueError, TypeError, ArithmeticError, LookupError, AttributeError)
@@ -18,9 +22,9 @@ VALUE_ERRORS = (ValueError, TypeError, ArithmeticError, LookupError, AttributeEr
 _SQLITE_STATES = {
     1299: NOT_NULL,
     787: FOREIGN_KEY,
-    1555: "23505",  # primary key
-    2067: "23505",  # unique
-    2579: "23505",  # rowid
+    1555: UNIQUE,  # primary key
+    2067: UNIQUE,  # unique
+    2579: UNIQUE,  # rowid
     275: "23514",  # check
     1811: "P0001",  # trigger
     3091: BAD_VALUE,  # a STRICT table's type
@@ -45,6 +49,12 @@ def sql_state(error: BaseException) -> str | None:
 def said(error: BaseException) -> str:
     """Without PostgreSQL's detail, which cuts values short, and so would get them past redaction."""
     return _part(error, "message_primary") or str(_own(error)).strip().partition("\n")[0]
+
+
+def violated_index(error: BaseException) -> tuple[str, str] | None:
+    """The schema and name of the PostgreSQL index in which a key was a duplicate."""
+    schema, name = _part(error, "schema_name"), _part(error, "constraint_name")
+    return (schema, name) if sql_state(error) == UNIQUE and schema and name else None
 
 
 def copy_line(error: BaseException) -> int | None:
@@ -72,7 +82,8 @@ def _by_postgres(error: BaseException, state: str, row: Mapping[str, Any]) -> Pr
     context, message = _part(error, "context"), said(error)
     at_fault = (
         (state[:2] in ("22", "23", "44") and state != "2200H")  # 2200H: the table's sequence has run out
-        or state == "P0001"  # a trigger's RAISE
+        or state[:2] == "P0"  # a trigger's plain RAISE, its ASSERT, or its SELECT INTO STRICT
+        or (_part(error, "source_function") == "exec_stmt_raise" and not state.startswith(_NO_ROWS_FAULT))
         or (state == "54000" and message.startswith(("index row", "row is too big")))
         or (state in ("42804", "42846") and not context)  # an INSERT was given a value of another type
     )

@@ -4,10 +4,13 @@ from dataclasses import replace
 from typing import Unpack
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.load.chunk import Chunk
 from etl_ledger.load.database import Database, TableName, full_name, transaction
-from etl_ledger.load.loader import Chunk, Loader, loading
+from etl_ledger.load.loader import Loader, loading
+from etl_ledger.load.names import ABSENT, spelt_in
 from etl_ledger.load.options import LoadOptions, Names, Options, names
 from etl_ledger.load.outcomes import Loaded
+from etl_ledger.load.queries import QueryRow
 from etl_ledger.load.staging import FILTERED, FLAGGED, LOADED, WAITING, RowKey, Staging, Where
 from etl_ledger.producer.run import Run
 
@@ -32,7 +35,7 @@ def load_staged(
     given = replace(given, source=given.source or full_name(staging))
     with loading(run, database, target, given) as loader:
         source = Staging(loader.engine, staging, names(staging_key), side_table)
-        loader.ignore |= set(source.key) - loader.target.columns
+        loader.shaper.ignore |= {name for name in source.key if spelt_in(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
         after: RowKey | None = None
@@ -42,6 +45,8 @@ def load_staged(
                 last = source.claim(conn, run.run_id, after, given.chunk_size)
             if last is None:
                 break
+            if after is None and run._declared.get("checked_dataset") == loader.dataset:
+                _check_flagged_again(loader, source)
             _load_chunk(loader, source, source.in_flight(after, last), total)
             after = last
         if loader.target.to_itself:
@@ -56,14 +61,32 @@ def _load_chunk(loader: Loader, source: Staging, where: Where, total: int | None
     with loader.transaction() as conn:
         if not (rows := source.read(conn, where)):
             return
-        # A key of the staging table's own is a position. One that is the row's data goes where redaction sees it.
-        own = len(source.key) == 1 and source.key[0] in loader.ignore and type(rows[0][source.key[0]]) is int
-        chunk = Chunk(rows, [row[source.key[0]] if own else None for row in rows])
+        chunk = _chunk(loader, source, rows)
         loader.load(chunk, last_chance=last_chance)
         loader.check_limits(total)
         unusual = chunk.problems.keys() | chunk.filtered | chunk.waiting
-        statuses = [(rows[index], _status(chunk, index)) for index in unusual]
+        statuses = [(source.key_of(rows[index]), _status(chunk, index)) for index in unusual]
         source.mark(conn, loader.step.run.run_id, where, len(rows), statuses)
+
+
+def _check_flagged_again(loader: Loader, source: Staging) -> None:
+    """The run's success will resolve every key that it does not report, and flagged rows are not loaded again."""
+    after: RowKey | None = None
+    while True:
+        with transaction(loader.engine) as conn:
+            rows = source.flagged(conn, after, loader.options.chunk_size)
+        if not rows:
+            return
+        loader.flag_again(_chunk(loader, source, rows))
+        after = source.key_of(rows[-1])
+
+
+def _chunk(loader: Loader, source: Staging, rows: list[QueryRow]) -> Chunk:
+    chunk, (first, *others) = Chunk.of(rows), source.key
+    # A key of the staging table's own is a position. One that is the row's data goes where redaction sees it.
+    own = not others and first in loader.shaper.ignore and type(chunk.rows[0][first]) is int
+    chunk.positions = [row[first] if own else None for row in chunk.rows]
+    return chunk
 
 
 def _status(chunk: Chunk, index: int) -> str:

@@ -7,12 +7,20 @@ from typing import Any
 
 import sqlalchemy
 from sqlalchemy import Connection
+from sqlalchemy.types import UserDefinedType
 
 from etl_ledger.load import refusals
 from etl_ledger.load.database import driver_of, execute, is_sqlite, literal, quoted
 from etl_ledger.load.target import Target
+from etl_ledger.load.values.column_types import is_own_type
 
 Values = Sequence[tuple[Any, ...]]
+
+
+class _AsFitted(UserDefinedType[Any]):
+    """Keeps a column's type from working on a value that has been through it already."""
+
+    cache_ok = True
 
 
 class Sender:
@@ -49,7 +57,8 @@ class Sender:
     def _insert(self, names: tuple[str, ...], values: Values) -> int:
         table = self._target.table
         if self._target.has_python_side:
-            statement = table.insert()
+            fitted = (name for name in names if not is_own_type(table.c[name].type))
+            statement = table.insert().values({name: sqlalchemy.bindparam(name, type_=_AsFitted()) for name in fitted})
         else:  # with no types, since the values have been through them already
             statement = sqlalchemy.table(table.name, *map(sqlalchemy.column, names), schema=table.schema).insert()
         rows = [dict(zip(names, row, strict=True)) for row in values]

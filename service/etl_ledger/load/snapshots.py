@@ -11,7 +11,8 @@ from sqlalchemy import BigInteger, Column, Connection, Integer, MetaData, Table,
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.load import database as db
-from etl_ledger.load.bulk import Source, pour, verify_full
+from etl_ledger.load.bulk import Source, pour, rows_of, verify_full
+from etl_ledger.load.keys import KeyColumns
 from etl_ledger.load.loader import loading
 from etl_ledger.load.locks import take_turn
 from etl_ledger.load.options import LoadOptions, Options
@@ -48,7 +49,7 @@ def load_snapshot(
     with loading(run, database, target, replace(given, dataset=given.dataset or view)) as loader:
         table = loader.target.stored
         pointers = _pointers(table.schema)
-        loader.key = [name for name in loader.key if name != load_id_column]
+        loader.key = KeyColumns(name for name in loader.key.names if name != load_id_column)
         db.create_if_missing(loader.engine, pointers)
         with loader.transaction(full=True) as conn:
             take_turn(conn, "snapshot", table.name)
@@ -59,9 +60,10 @@ def load_snapshot(
                 conn.execute(pointers.insert().values(table_name=table.name))
             _, current, prior, withdrawn = conn.execute(select(pointers).where(own)).one()
             highest = conn.scalar(select(func.max(load_id)))
-            new = loader.stamps[load_id_column] = 1 + max(n or 0 for n in (highest, current, prior, withdrawn))
+            new = loader.shaper.stamps[load_id_column] = 1 + max(n or 0 for n in (highest, current, prior, withdrawn))
 
-            pour(conn, loader, rows, expected_rows)
+            with rows_of(conn, rows) as stream:
+                pour(loader, stream, expected_rows)
             verify_full(conn, loader, allow_empty, load_id == new)
 
             conn.execute(table.delete().where(load_id.in_([n for n in (prior, withdrawn) if n is not None])))

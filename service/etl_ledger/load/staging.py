@@ -11,7 +11,9 @@ from sqlalchemy.types import NullType, TypeEngine
 from etl_ledger.errors import LedgerError
 from etl_ledger.load import database as db
 from etl_ledger.load.locks import take_turn
+from etl_ledger.load.names import spelt_in
 from etl_ledger.load.outcomes import LoadFailed
+from etl_ledger.load.queries import ExactRow, QueryRow, query_rows
 
 CONTROL: dict[str, TypeEngine[Any]] = {
     "etl_run_id": Text(),
@@ -35,9 +37,9 @@ def add_control_columns(database: db.Database, staging: db.TableName) -> None:
                 db.execute(conn, f"ALTER TABLE {where} ADD COLUMN {name} {kind.compile(conn.dialect)}")
 
 
-def _untyped(table: Table) -> sqlalchemy.TableClause:
+def _untyped(table: Table, *, sqlite: bool) -> sqlalchemy.TableClause:
     """Values go as the driver has them: a key must come back unchanged, and a bad date must get to be rejected."""
-    kinds = {c.name: CONTROL.get(c.name, c.type if isinstance(c.type, JSON) else None) for c in table.c}
+    kinds = {c.name: CONTROL.get(c.name, c.type if sqlite and isinstance(c.type, JSON) else None) for c in table.c}
     return sqlalchemy.table(table.name, *(sqlalchemy.column(*item) for item in kinds.items()), schema=table.schema)
 
 
@@ -45,14 +47,14 @@ class Staging:
     def __init__(self, engine: Engine, name: db.TableName, key: list[str], side_table: db.TableName | None) -> None:
         with db.transaction(engine) as conn:
             source = db.reflect(conn, name)
-            self.key = key or source.primary_key.columns.keys()
+            self.key = [spelt_in(source.c.keys(), one) for one in key] or source.primary_key.columns.keys()
             if not self.key or not set(self.key) <= set(source.c.keys()):
                 raise LedgerError(f"give {source.fullname} a primary key, or name its unique columns as staging_key")
-            self._source = self._control = _untyped(source)
+            self._source = self._control = _untyped(source, sqlite=db.is_sqlite(conn))
             self._check_key(conn, source)
         if side_table is not None:
             source = _side_table(engine, side_table, [source.c[name] for name in self.key])
-            self._control = _untyped(source)
+            self._control = _untyped(source, sqlite=db.is_sqlite(conn))
         if not {*CONTROL, *self.key} <= set(source.c.keys()):
             raise LedgerError(f"{source.fullname} lacks control columns: call add_control_columns or name a side_table")
         self.name = source.name
@@ -76,7 +78,7 @@ class Staging:
             faults.append(select(*keys).where(sqlalchemy.or_(*(key.is_(None) for key in keys))))
         if set(self.key) != set(source.primary_key.columns.keys()):
             faults.append(select(*keys).group_by(*keys).having(func.count() > 1))
-        if any(conn.execute(query.limit(1)).first() for query in faults):
+        if any(list(query_rows(conn, query.limit(1))) for query in faults):
             raise LedgerError(f"({', '.join(self.key)}) is empty or repeated in {source.fullname}: use a unique key")
 
     def take_turn(self, conn: Connection) -> None:
@@ -96,12 +98,17 @@ class Staging:
         """Put the run's id and no status on the next rows, and give the last one's key."""
         self.take_turn(conn)
         query = select(*self._keys).where(*self._pending, *self._between(after, None)).order_by(*self._keys)
-        if not (keys := conn.execute(query.limit(size)).all()):
+        if not (keys := list(query_rows(conn, query.limit(size)))):
             return None
-        last = tuple(keys[-1])
+        last = self.key_of(keys[-1])
         claiming = self._control.update().where(*self._pending, *self._between(after, last))
         conn.execute(claiming.values(etl_run_id=run_id, etl_status=None))
         return last
+
+    def key_of(self, row: QueryRow) -> RowKey:
+        """As the database takes it back."""
+        values, exact = row if isinstance(row, ExactRow) else (row, {})
+        return tuple(exact[name].text if name in exact else values[name] for name in self.key)
 
     def in_flight(self, after: RowKey | None, last: RowKey) -> Where:
         """Whoever claimed them: of two loaders, the one whose turn comes first loads them."""
@@ -111,28 +118,35 @@ class Staging:
     def waiting(self) -> Where:
         return [self._control.c.etl_status == WAITING]
 
-    def read(self, conn: Connection, where: Where) -> list[dict[str, Any]]:
+    def read(self, conn: Connection, where: Where) -> list[QueryRow]:
         """Lock the rows and read them."""
         self.take_turn(conn)
-        query = select(*(column for column in self._source.c if column.name not in CONTROL))
-        query = query.where(self._control.c.etl_loaded_at.is_(None), *where).order_by(*self._keys)
-        if self._control is not self._source:
-            query = query.where(self._same_key)
+        query = self._rows(self._control.c.etl_loaded_at.is_(None), *where)
         # The turn keeps loaders out; this keeps out someone who is mending a row.
         query = query.with_for_update() if self._control is self._source else query
-        return [dict(row) for row in conn.execute(query).mappings()]
+        return list(query_rows(conn, query))
+
+    def flagged(self, conn: Connection, after: RowKey | None, size: int) -> list[QueryRow]:
+        """The next rows that were loaded in spite of a check."""
+        query = self._rows(self._control.c.etl_status == FLAGGED, *self._between(after, None))
+        return list(query_rows(conn, query.limit(size)))
+
+    def _rows(self, *where: ColumnElement[bool]) -> sqlalchemy.Select[Any]:
+        query = select(*(column for column in self._source.c if column.name not in CONTROL))
+        query = query.where(*where).order_by(*self._keys)
+        return query if self._control is self._source else query.where(self._same_key)
 
     def mark(
-        self, conn: Connection, run_id: str, where: Where, count: int, unusual: Sequence[tuple[dict[str, Any], str]]
+        self, conn: Connection, run_id: str, where: Where, count: int, unusual: Sequence[tuple[RowKey, str]]
     ) -> None:
         """Give the `unusual` rows their statuses, and the rest of the `count` that were read LOADED."""
         now, control = datetime.now(UTC), self._control
         marks = [f"etl_key_{number}" for number in range(len(self.key))]
         same = [key == sqlalchemy.bindparam(mark) for key, mark in zip(self._keys, marks, strict=True)]
         changes = [
-            {mark: row[name] for mark, name in zip(marks, self.key, strict=True)}
+            dict(zip(marks, key, strict=True))
             | {"etl_run_id": run_id, "etl_status": status, "etl_loaded_at": now if status == FLAGGED else None}
-            for row, status in unusual
+            for key, status in unusual
         ]
         if changes:
             conn.execute(control.update().where(*same), changes)

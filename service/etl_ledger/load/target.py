@@ -3,10 +3,11 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import Column, Connection, Enum, Table, text
+from sqlalchemy import Column, Connection, Table, text
 from sqlalchemy.dialects.postgresql import DOMAIN
 
 from etl_ledger.load.database import TableName, full_name, is_sqlite, quoted, reflect
+from etl_ledger.load.values.column_types import is_own_type
 
 
 class Reference(NamedTuple):
@@ -60,6 +61,17 @@ class Target:
             found.append(Reference(list(own), parent, list(named)))
         return found
 
+    def makes_value_of(self, name: str) -> bool:
+        column = self.stored.c[name]
+        return bool(column.server_default) or column is self.stored.autoincrement_column
+
+    def deferrable_references_to_it(self, conn: Connection) -> list[str]:
+        """Other tables' foreign keys that can wait for the commit, by their SQL names."""
+        query = """SELECT nspname, conname FROM pg_constraint JOIN pg_namespace n ON n.oid = connamespace
+            WHERE confrelid = to_regclass(:name) AND conrelid <> confrelid AND condeferrable AND conparentid = 0
+            AND has_schema_privilege(n.oid, 'USAGE')"""
+        return [quoted(*name) for name in conn.execute(text(query), {"name": self.sql_name})]
+
     def changed_by_delete(self, conn: Connection) -> str | None:
         """Another table that would lose rows or references if this one were emptied."""
         if is_sqlite(conn):
@@ -73,6 +85,4 @@ class Target:
 
 
 def _has_python_side(column: Column[object]) -> bool:
-    kinds = (column.type, getattr(column.type, "item_type", column.type))
-    own_type = any(isinstance(kind, Enum) or not type(kind).__module__.startswith("sqlalchemy.") for kind in kinds)
-    return own_type or column.default is not None or column.key != column.name
+    return is_own_type(column.type) or column.default is not None or column.key != column.name

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import groupby
+from dataclasses import replace
+from itertools import count, groupby
 from math import isqrt
 from operator import itemgetter
 from typing import Any
@@ -11,10 +12,13 @@ from sqlalchemy import Connection
 
 from etl_ledger.load.database import driver_of, is_sqlite
 from etl_ledger.load.outcomes import LoadFailed, Problem
-from etl_ledger.load.refusals import BAD_VALUE, NOT_NULL, VALUE_ERRORS, refusal
+from etl_ledger.load.refusals import BAD_VALUE, NOT_NULL, VALUE_ERRORS, refusal, violated_index
 from etl_ledger.load.senders import Sender, Values, constraints_at_once
+from etl_ledger.load.sequences import Sequences
 from etl_ledger.load.target import Target
-from etl_ledger.load.values import Fitter
+from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, column_types
+from etl_ledger.load.values.fitter import Fitter
+from etl_ledger.load.values.reading import Reading, Unfit
 
 Rows = Sequence[dict[str, Any]]
 Problems = dict[int, list[Problem]]  # by the row's index
@@ -24,10 +28,21 @@ _STATEMENT_COST = 64
 
 
 class Writer:
-    def __init__(self, conn: Connection, target: Target) -> None:
-        self._target = target
-        how = {"process": not target.has_python_side, "reflected": target.table is target.stored}
-        self._fitters = {column.key: Fitter(column, conn.dialect, **how) for column in target.table.c}
+    def __init__(self, conn: Connection, target: Target, reading: Reading, clock_column: str | None) -> None:
+        """`clock_column` is stamped with the time of the load, which any date or timestamp keeps well enough."""
+        self._target, self._sequences = target, Sequences(target)
+        types, money = column_types(conn, target.table), MoneyFormat.of(conn)
+        self._fitters = {
+            column.key: Fitter(
+                column,
+                types.get(column.name, ColumnType("", "other")),  # the database says so if a row names it
+                conn.dialect,
+                replace(reading, rounding=True) if column.key == clock_column else reading,
+                money,
+                reflected=target.table is target.stored,
+            )
+            for column in target.table.c
+        }
         self.stored = 0  # as the database counts them
         self._gap = 1000  # the usual distance between refusals, of late
         self._streak = 0  # rows since the last one
@@ -80,7 +95,8 @@ class Writer:
                     try:
                         values[index] = fitter.fit(value)
                     except VALUE_ERRORS as error:
-                        unfit.setdefault(index, []).append(Problem(BAD_VALUE, name, str(error)))
+                        code = error.code if isinstance(error, Unfit) else BAD_VALUE
+                        unfit.setdefault(index, []).append(Problem(code, name, str(error)))
             if fitter.needs_value and None in values:
                 for index in (index for index, value in enumerate(values) if value is None):
                     unfit.setdefault(index, []).append(Problem(NOT_NULL, name, "the primary key needs a value"))
@@ -114,22 +130,24 @@ class Writer:
                 todo += [(middle, end), (start, middle)]
 
     def _attempt(self, names: tuple[str, ...], values: Values) -> Problem | None:
-        cursor, sqlite = self._sender.cursor, is_sqlite(self._conn)
-        try:
-            self.stored += self._sender.send(names, values)
-        except Exception as error:
-            if (problem := refusal(error, dict(zip(names, values[0], strict=True)))) is None:
-                raise
-            if sqlite and not driver_of(self._conn).in_transaction:
-                raise LoadFailed(f"a ROLLBACK clause of {self._target.name} ended the load: make it ABORT") from None
-        else:
-            problem = None
         # One savepoint is open at a time: thousands nested would use up the server's lock table.
-        if problem:
+        cursor, sqlite = self._sender.cursor, is_sqlite(self._conn)
+        for tries in count(1):
+            try:
+                self.stored += self._sender.send(names, values)
+                break
+            except Exception as error:
+                if (problem := refusal(error, dict(zip(names, values[0], strict=True)))) is None:
+                    raise
+                index = violated_index(error)
+            if sqlite and not driver_of(self._conn).in_transaction:
+                raise LoadFailed(f"a ROLLBACK clause of {self._target.name} ended the load: make it ABORT")
             cursor.execute("ROLLBACK TO etl_ledger")
-        elif sqlite:
+            if not (index and self._sequences.catch_up(self._conn, index, names, tries)):
+                return problem
+        if sqlite:
             cursor.execute("RELEASE etl_ledger")
             cursor.execute("SAVEPOINT etl_ledger")
         else:
             cursor.execute("RELEASE etl_ledger; SAVEPOINT etl_ledger")
-        return problem
+        return None

@@ -1,0 +1,201 @@
+"""The rows of a query or a staging table, with nothing lost on their way through Python.
+
+Checks and transforms get the Python values that the driver would make. Where such a value is not the whole of what
+the database holds, as a timedelta is not `1 month`, the database's own text travels beside it to the target.
+"""
+
+import math
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator
+from decimal import Decimal
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from sqlalchemy import JSON, Connection, Date, DateTime, Executable, Numeric, Time, event
+
+from etl_ledger.load.database import driver_of, execute, is_sqlite
+from etl_ledger.load.refusals import VALUE_ERRORS
+from etl_ledger.load.values import documents
+from etl_ledger.load.values.column_types import MoneyFormat, is_own_type
+from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact
+
+# PostgreSQL's types, by what their Python values lose. Any other type may lose something of any value.
+_WHOLE = {16, 17, 19, 20, 21, 23, 25, 1042, 1043, 2950}  # boolean, bytea, integers, texts and uuid: nothing
+_NUMBERS = {700, 701, 1700}  # real, double precision and numeric: NaN would be taken for a missing value
+_TIMES = {1082, 1083, 1114, 1184, 1266}  # dates and times: infinity, 24:00, and years before 1 or after 9999
+_MONEY, _TEXT = 790, 25
+
+# The drivers can read only these styles. DateStyle keeps its order, which the query's own literals may rely on.
+_OUTPUT_STYLE = "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3"
+
+
+class ExactRow(NamedTuple):
+    values: dict[str, Any]
+    exact: dict[str, Exact]
+
+
+QueryRow = dict[str, Any] | ExactRow
+
+
+def query_rows(conn: Connection, query: Executable, *, stream: bool = False) -> Generator[QueryRow, None, None]:
+    columns = getattr(query, "selected_columns", ())
+    types = {column.name: column.type for column in columns if hasattr(column, "name")}
+    reader = _FromSqlite(conn, types) if is_sqlite(conn) else _FromPostgres(conn, types)
+
+    def attach(_: Connection, cursor: Any, *__: Any) -> None:
+        reader.attach(cursor)
+
+    event.listen(conn, "before_cursor_execute", attach)
+    try:
+        result = conn.execute(query, execution_options={"yield_per": 2000} if stream else {})
+    finally:
+        event.remove(conn, "before_cursor_execute", attach)
+    with result:
+        names = list(result.keys())
+        if isinstance(reader, _FromPostgres):
+            reader.describe(result.cursor.description)
+        for row in result:
+            values = dict(zip(names, row, strict=True))
+            exact = reader.complete(names, values)
+            yield ExactRow(values, exact) if exact else values
+
+
+def _json_reader(conn: Connection) -> Callable[[str], Any]:
+    return getattr(conn.dialect, "_json_deserializer", None) or documents.parse  # the engine's, if it has one
+
+
+class _FromPostgres:
+    """Takes the text of each value that may lose something, before the driver has read it."""
+
+    def __init__(self, conn: Connection, types: dict[str, Any]) -> None:
+        execute(conn, _OUTPUT_STYLE)
+        self._conn, self._read_json = conn, _json_reader(conn)
+        self._own = {name for name, kind in types.items() if is_own_type(kind)}  # the job's type says what they mean
+        self._texts: defaultdict[int, deque[str | None]] = defaultdict(deque)  # by type, in the order of reading
+        self._watched: list[tuple[int, int]] = []
+
+    def attach(self, cursor: Any) -> None:
+        if self._conn.dialect.driver == "psycopg":
+            self._attach_to_psycopg(cursor)
+        else:
+            self._attach_to_psycopg2(cursor)
+
+    def _attach_to_psycopg(self, cursor: Any) -> None:
+        psycopg: Any = self._conn.dialect.loaded_dbapi
+        driver, as_text = driver_of(self._conn), psycopg.pq.Format.TEXT
+        text_loader, usual = cursor.adapters.get_loader(_TEXT, as_text), psycopg.adapt.Transformer(driver)
+        encoding = driver.info.encoding
+        for oid in {oid for kind in cursor.adapters.types for oid in (kind.oid, kind.array_oid)} - _WHOLE - _NUMBERS:
+            cursor.adapters.register_loader(oid, text_loader)
+
+        def loader(oid: int) -> Callable[[str], Any]:
+            load = usual.get_loader(oid, as_text).load
+            return lambda text: load(text.encode(encoding))
+
+        def row_factory(_: Any) -> Callable[[Any], tuple[Any, ...]]:
+            oids = enumerate(column.type_code for column in cursor.description or ())
+            taken = [(index, oid, loader(oid)) for index, oid in oids if oid not in _WHOLE and oid not in _NUMBERS]
+
+            def make_row(sent: Any) -> tuple[Any, ...]:
+                row = list(sent)
+                for index, oid, load in taken:
+                    row[index] = self._read(oid, load, row[index])
+                return tuple(row)
+
+            return make_row if taken else tuple
+
+        cursor.row_factory = row_factory
+
+    def _attach_to_psycopg2(self, cursor: Any) -> None:
+        extensions = self._conn.dialect.loaded_dbapi.extensions
+
+        def cast(oid: int, usual: Any, text: str | None, _: Any) -> Any:
+            return self._read(oid, lambda text: usual(text, cursor), text)
+
+        for oid, usual in (extensions.string_types | driver_of(self._conn).string_types).items():
+            if oid not in _WHOLE and oid not in _NUMBERS:
+                extensions.register_type(extensions.new_type((oid,), "exact", partial(cast, oid, usual)), cursor)
+
+    def _read(self, oid: int, load: Callable[[str], Any], text: str | None) -> Any:
+        """What Python has no value for stays text."""
+        self._texts[oid].append(text)
+        if text is None or (oid in _TIMES and text.startswith(("infinity", "-infinity", "24:"))):
+            return text
+        try:
+            return self._read_json(text) if oid in (JSON_OID, JSONB_OID) else load(text)
+        except (*VALUE_ERRORS, self._conn.dialect.loaded_dbapi.DataError):
+            return text
+
+    def describe(self, description: Any) -> None:
+        self._watched = [(index, column[1]) for index, column in enumerate(description) if column[1] not in _WHOLE]
+
+    def complete(self, names: list[str], values: dict[str, Any]) -> dict[str, Exact]:
+        exact = {}
+        for index, oid in self._watched:
+            value = values[name := names[index]]
+            if oid in _NUMBERS:
+                if isinstance(value, float | Decimal) and not math.isfinite(value):
+                    exact[name] = Exact(str(Decimal(value)), oid, value)
+                continue
+            text = self._texts[oid].popleft() if oid in self._texts else value  # a type that psycopg2 leaves as text
+            if isinstance(text, str) and (oid not in _TIMES or text is value) and name not in self._own:
+                exact[name] = Exact(text, oid, self._amount(text) if oid == _MONEY else value)
+        return exact
+
+    @cached_property
+    def _money_scale(self) -> int:
+        return MoneyFormat.of(self._conn).scale
+
+    def _amount(self, text: str) -> Decimal:
+        sign = "-" if re.search("[-(\N{MINUS SIGN}]", text) else ""
+        return Decimal(f"{sign}{re.sub('[^0-9]', '', text)}e-{self._money_scale}")
+
+
+class _FromSqlite:
+    """Takes over the columns whose SQLAlchemy type would round a value, or fail the whole query over one."""
+
+    def __init__(self, conn: Connection, types: dict[str, Any]) -> None:
+        self._readers: dict[str, Any] = {}
+        self._json = {name for name, kind in types.items() if isinstance(kind, JSON)}
+        for name, kind in types.items():
+            if isinstance(kind, JSON):
+                self._readers[name] = _json_reader(conn)
+            elif isinstance(kind, Date | DateTime | Time | Numeric) and not is_own_type(kind):
+                self._readers[name] = kind.dialect_impl(conn.dialect).result_processor(conn.dialect, None)
+        self._taken: list[tuple[int, str]] | None = None
+        self._rows: deque[tuple[Any, ...]] = deque()
+
+    def attach(self, cursor: Any) -> None:
+        if self._readers:
+            cursor.row_factory = self._take
+
+    def _take(self, cursor: Any, sent: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self._taken is None:
+            named = enumerate(column[0] for column in cursor.description)
+            self._taken = [(index, name) for index, name in named if self._readers.get(name)]
+        self._rows.append(sent)
+        row = list(sent)
+        for index, _ in self._taken:
+            row[index] = None
+        return tuple(row)
+
+    def complete(self, names: list[str], values: dict[str, Any]) -> dict[str, Exact]:
+        exact: dict[str, Exact] = {}
+        if self._taken is None:
+            return exact
+        row = self._rows.popleft()
+        for index, column in self._taken:
+            if (sent := row[index]) is None:
+                continue
+            name, is_json = names[index], column in self._json
+            try:
+                value = values[name] = self._readers[column](str(sent) if is_json else sent)
+            except VALUE_ERRORS:
+                values[name] = sent
+                continue
+            if is_json:
+                exact[name] = Exact(str(sent), JSON_OID, value)
+            elif isinstance(value, Decimal) and value != Decimal(str(sent)):
+                exact[name] = Exact(str(sent), None, sent)
+        return exact

@@ -1,0 +1,240 @@
+"""A job's values as a column takes them, so that COPY, INSERT and SQLite store or refuse the same."""
+
+import enum
+import math
+from datetime import date, datetime
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import JSON, Column, Dialect, TypeDecorator, Uuid
+
+from etl_ledger.load.values import documents, intervals, literals, numbers, readers, times
+from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, is_own_type
+from etl_ledger.load.values.literals import Fit
+from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact, Reading, Unfit, is_missing, plain
+
+_NOTHING = type(None)
+_DATED = ("date", "timestamp", "timestamptz")
+# The type that a kind of column takes with no work, if `Fitter.needless` finds nothing wrong with its values.
+_NATIVE = {"integer": int, "boolean": bool, "text": str, "float": float, "bytes": bytes}
+_NATIVE_ON_POSTGRES = _NATIVE | {"decimal": Decimal, "date": date, "uuid": UUID}
+_NATIVE_ON_POSTGRES |= {"timestamp": datetime, "timestamptz": datetime}
+
+
+class Fitter:
+    """Makes a value fit one column, or raises one of VALUE_ERRORS."""
+
+    def __init__(
+        self,
+        column: Column[Any],
+        stored: ColumnType,
+        dialect: Dialect,
+        reading: Reading,
+        money: MoneyFormat,
+        *,
+        reflected: bool,
+    ) -> None:
+        self._type, self._reading, self._money = stored, reading, money
+        self._sqlite = dialect.name == "sqlite"
+        self._column_type, self._reflected = column.type, reflected
+        self._process: Fit = column.type.dialect_impl(dialect).bind_processor(dialect) or (lambda value: value)
+        self._write_json = getattr(dialect, "_json_serializer", None) or documents.write  # the engine's, if it has one
+        self._is_own = not reflected and is_own_type(column.type)
+        self._is_decorated = not reflected and isinstance(column.type, TypeDecorator)  # as Interval and PickleType are
+        self._is_scalar = not (stored.is_array or stored.is_range)
+        self._keeps_blank = stored.kind in ("text", "any")
+        self._read = self._reader()
+        self._native = (_NATIVE if self._sqlite else _NATIVE_ON_POSTGRES).get(stored.kind)
+        if self._is_own or self._is_decorated or not self._is_scalar:
+            self._native = None
+        # A key that the row leaves empty would become a new rowid, or a NULL key.
+        self.needs_value = self._sqlite and column.primary_key
+
+    def needless(self, values: list[Any]) -> bool:
+        """Whether all fit as they are. This is the path of clean, typed rows, so it loops only in C."""
+        kinds, scale = set(map(type, values)), self._type.scale
+        if not self._native or not kinds <= {self._native, _NOTHING}:
+            return False
+        if self._native not in (float, Decimal, datetime):
+            return True
+        given = [value for value in values if value is not None] if _NOTHING in kinds else values
+        if self._native is float:
+            return not any(map(math.isnan, given))
+        if self._native is Decimal:
+            return all(map(Decimal.is_finite if scale is None else Decimal(f"1e{-scale}").same_quantum, given))
+        zoned = map(attrgetter("tzinfo"), given)
+        return scale in (None, 6) and (all(zoned) if self._type.kind == "timestamptz" else not any(zoned))
+
+    def fit(self, value: Any) -> Any:
+        if type(value) is Exact:
+            return self._fit_exact(value)
+        if self._is_own or self._is_decorated:
+            value = None if is_missing(value) else value
+            return value if self._is_own else self._process(value)
+        if self._is_scalar:
+            if self._type.kind == "json" and not self._reflected and isinstance(self._column_type, JSON):
+                return self._as_sqlalchemy_means_json(value)
+            return self._fit_one(value)
+        if (value := plain(value)) is None or (isinstance(value, str) and not value):
+            return None
+        if not self._type.is_array:
+            return self._fit_element(value)
+        if isinstance(value, list | tuple):
+            return literals.array_from_items(value, self._fit_item)
+        if not isinstance(value, str):
+            raise Unfit("an array column takes a list")
+        return value if self._type.kind in ("text", "other") else literals.array_from_text(value, self._fit_element)
+
+    def _fit_one(self, value: Any) -> Any:
+        if type(value) is not str and (value := plain(value)) is None:
+            return None
+        if isinstance(value, str) and not value and not self._keeps_blank:
+            return None
+        return self._read(value)
+
+    def _fit_element(self, value: Any) -> Any:
+        if not self._type.is_range:
+            return self._fit_one(value)
+        return None if value is None else literals.ranges_from_text(_range_text(value), self._fit_one)
+
+    def _fit_item(self, item: Any) -> Any:
+        """Text in a list is a JSON string, as it would be in a document."""
+        is_string = self._type.kind == "json" and isinstance(item, str)
+        return self._write_json(item) if is_string else self._fit_element(item)
+
+    def _as_sqlalchemy_means_json(self, value: Any) -> str | None:
+        if value is JSON.NULL or is_missing(value):
+            return None if value is not JSON.NULL and getattr(self._column_type, "none_as_null", False) else "null"
+        return self._json_text(self._write_json(plain(value)))
+
+    def _fit_exact(self, exact: Exact) -> Any:
+        own, is_json = self._type, exact.oid in (JSON_OID, JSONB_OID)
+        if self._is_own or (self._is_decorated and self._sqlite):
+            return self.fit(exact.value)
+        if own.kind == "json" and self._is_scalar and is_json:
+            return self._json_text(exact.text)
+        if not self._sqlite and exact.oid == own.oid:
+            self._check_sizes(exact.text)
+            return exact.text
+        if self._is_scalar and own.kind == "text":
+            return exact.value if isinstance(exact.value, str) or exact.value is None else exact.text
+        if self._is_scalar and own.kind in ("float", "decimal") and exact.text == "NaN" and not self._sqlite:
+            return exact.text
+        by_text = own.kind == "other" and not is_json
+        return self.fit(exact.text if by_text else exact.value)
+
+    def _check_sizes(self, text: str) -> None:
+        """One type may still have fewer places here than where the value came from."""
+        own = self._type
+        if own.kind == "interval" and (own.scale is not None or own.last_field != "second"):
+            self.fit(text)
+        elif own.kind == "decimal" and own.scale is not None and own.is_array:
+            reading = Reading(decimal_mark=".", rounding=self._reading.rounding)
+            literals.array_from_text(text, lambda item: item == "NaN" or numbers.decimal(item, reading, own.scale))
+
+    def _reader(self) -> Fit:
+        kind, reading = self._type.kind, self._reading
+        if kind in _DATED:
+            return self._dated
+        special: dict[str, Fit] = {
+            "decimal": self._decimal,
+            "money": self._amount,
+            "time": self._time,
+            "timetz": self._time,
+            "interval": self._interval,
+            "uuid": self._uuid,
+            "json": self._json,
+            "any": _as_sqlite_binds,
+            "other": self._other,
+        }
+        if kind in special:
+            return special[kind]
+        read = readers.BY_KIND[kind]
+        return lambda value: read(value, reading)
+
+    @property
+    def _places(self) -> int:
+        return 6 if self._type.scale is None else min(self._type.scale, 6)
+
+    def _decimal(self, value: Any) -> Any:
+        found = numbers.decimal(value, self._reading, self._type.scale)
+        return self._for_sqlite(found, value) if self._sqlite else found
+
+    def _amount(self, value: Any) -> Any:
+        found = numbers.money(value, self._reading, self._money.scale)
+        return self._for_sqlite(found, value) if self._sqlite else f"{found:f}".replace(".", self._money.point)
+
+    def _for_sqlite(self, found: Decimal, given: Any) -> int | float:
+        return numbers.for_sqlite(found, rounding=self._reading.rounding or isinstance(given, float))
+
+    def _dated(self, value: Any) -> Any:
+        if endless := times.infinity(value):
+            return endless
+        if self._type.kind == "date":
+            return self._time_for_driver(times.day(value, self._reading))
+        read = times.local_moment if self._type.kind == "timestamp" else times.instant
+        return self._time_for_driver(read(value, self._reading, self._places))
+
+    def _time(self, value: Any) -> Any:
+        if value in ("24:00", "24:00:00") and self._type.kind == "time":  # the day's end, which Python lacks
+            return "24:00:00"
+        zoned = self._type.kind == "timetz"
+        return self._time_for_driver(times.time_of_day(value, self._reading, self._places, zoned=zoned))
+
+    def _time_for_driver(self, value: Any) -> Any:
+        """On SQLite it is text, in the form that SQLAlchemy's type reads back."""
+        if not self._sqlite:
+            return value
+        return made if isinstance(made := self._process(value), str) else str(value)
+
+    def _interval(self, value: Any) -> Any:
+        if self._sqlite and type(value) is int:  # SQLite takes INTERVAL for an integer type
+            return value
+        found = intervals.interval(value, self._reading, self._type.last_field, self._places)
+        return value if self._sqlite and isinstance(value, str) else str(found)
+
+    def _uuid(self, value: Any) -> Any:
+        found = readers.uuid(value, self._reading)
+        if not self._sqlite:
+            return found
+        if isinstance(self._column_type, Uuid):
+            return self._process(found if self._column_type.as_uuid else str(found))
+        return str(value) if isinstance(value, UUID) else value  # SQLite compares it with other keys as it is spelt
+
+    def _json(self, value: Any) -> str:
+        if not isinstance(value, str):
+            return self._json_text(self._write_json(value))
+        documents.parse(value)  # SQLite would store anything
+        return self._json_text(value)
+
+    def _json_text(self, text: str) -> str:
+        if self._sqlite and text.lstrip()[:1] in "-0123456789":  # its JSON columns turn a bare number into its own
+            numbers.for_sqlite(Decimal(text), rounding=self._reading.rounding)
+        return text
+
+    def _other(self, value: Any) -> Any:
+        """An enum, an address, a composite or an extension's type, whose text only PostgreSQL can read."""
+        if isinstance(value, enum.Enum):  # as psycopg writes them
+            return value.value if isinstance(value, str) else value.name
+        if isinstance(value, int | float) and not self._type.is_array:  # as an enum's label 1, or a bit
+            return readers.text(int(value) if isinstance(value, bool) else value, self._reading)
+        return value if isinstance(value, str) or self._type.is_array else self._process(value)
+
+
+def _as_sqlite_binds(value: Any) -> Any:
+    is_bound = isinstance(value, int | float | bytes | bytearray | memoryview)
+    return value if is_bound else readers.text(value, Reading())
+
+
+def _range_text(value: Any) -> str:
+    """psycopg's and SQLAlchemy's ranges have the same attributes, and a multirange is a list of them."""
+    if isinstance(value, str):
+        return value
+    if not hasattr(value, "isempty"):
+        return "{" + ",".join(map(_range_text, value)) + "}"
+    if value.isempty:
+        return "empty"
+    low, high = ("" if bound is None else bound for bound in (value.lower, value.upper))
+    return f"{'[' if value.lower_inc else '('}{low},{high}{']' if value.upper_inc else ')'}"

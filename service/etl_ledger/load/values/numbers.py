@@ -1,0 +1,140 @@
+"""Numbers and booleans. Each reader takes a value or text that spells one, and raises Unfit for anything else."""
+
+import math
+import re
+import unicodedata
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, ROUND_HALF_UP, Context, Decimal
+from typing import Any
+
+from etl_ledger.load.refusals import OUT_OF_RANGE
+from etl_ledger.load.values.reading import Reading, Unfit
+
+_WORDS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
+_WORDS |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
+_PLAIN = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
+_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?:([, '\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*|(?:,[0-9]{2})+,[0-9]{3})(?:\.[0-9]*)?"
+)
+_BETWEEN_GROUPS = re.compile(r"[, '\xa0\u202f]")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_EVERY_DIGIT = Context(MAX_PREC, ROUND_HALF_UP, MIN_EMIN, MAX_EMAX)  # it rounds halves as PostgreSQL does
+_MOST_DIGITS = 131_072  # before the point, in PostgreSQL
+_SAY_THE_MARK = "pass decimal_mark=',' or decimal_mark='.' to say which mark comes before the decimals"
+
+
+def boolean(value: Any, _: Reading) -> bool:
+    if isinstance(value, int | float | Decimal) and value in (0, 1):
+        return bool(value)
+    if isinstance(value, str) and (word := value.strip().lower()) in _WORDS:
+        return _WORDS[word]
+    raise Unfit("is not true or false")
+
+
+def number(value: Any, reading: Reading) -> Decimal:
+    if isinstance(value, str):
+        return Decimal(_with_a_point(value.strip(), reading))
+    if isinstance(value, float):
+        value = Decimal(repr(float(value)))
+    if isinstance(value, int | Decimal) and (found := Decimal(value)).is_finite():
+        return found
+    raise Unfit("is not a number")
+
+
+def _with_a_point(text: str, reading: Reading) -> str:
+    if reading.decimal_mark == ",":
+        text = text.translate(_SWAP_MARKS)
+    if _PLAIN.fullmatch(text):
+        return text
+    if not reading.decimal_mark and _THOUSANDS_OR_DECIMALS.fullmatch(text):
+        raise Unfit(f"has a comma that may mark thousands or decimals: {_SAY_THE_MARK}")
+    if _GROUPED.fullmatch(text):
+        return _BETWEEN_GROUPS.sub("", text)
+    # This is not read by itself, since its neighbour 1.250 would then load as one and a quarter.
+    if _PLAIN.fullmatch(swapped := text.translate(_SWAP_MARKS)) or _GROUPED.fullmatch(swapped):
+        mark = "." if reading.decimal_mark == "," else ","
+        raise Unfit(f"is a number only if {mark!r} comes before the decimals: pass decimal_mark={mark!r} if it does")
+    raise Unfit("is not a number")
+
+
+def check_float_is_exact(value: Any) -> None:
+    if isinstance(value, float) and 2**53 <= abs(value) < math.inf:
+        raise Unfit(
+            "is a float past 2^53, and so has lost digits: read the column as text, or as Int64 in pandas", OUT_OF_RANGE
+        )
+
+
+def decimal(value: Any, reading: Reading, scale: int | None = None) -> Decimal:
+    """A float is rounded to `scale`, since its last digits are the noise of arithmetic."""
+    if not reading.rounding:
+        check_float_is_exact(value)
+    found = number(value, reading)
+    if found and found.adjusted() >= _MOST_DIGITS:
+        raise Unfit("is too large", OUT_OF_RANGE)
+    if scale is None:
+        return found
+    rounded = found.quantize(Decimal((0, (1,), -scale)), context=_EVERY_DIGIT)
+    if rounded != found and not (reading.rounding or isinstance(value, float)):
+        raise Unfit(f"has more than the column's {scale} decimal places: pass rounding=True to round it", OUT_OF_RANGE)
+    return rounded
+
+
+def amount(value: Any, reading: Reading) -> Decimal:
+    """A number, which may have a currency's sign, and brackets if it is negative."""
+    if isinstance(value, str) and not _PLAIN.fullmatch(value):
+        text = value.strip()
+        sign, text = ("-", text[1:-1]) if text.startswith("(") and text.endswith(")") else ("", text)
+        if not sign and text.startswith(("-", "+")):
+            sign, text = text[0], text[1:]
+        if text and unicodedata.category(text[0]) == "Sc":
+            text = text[1:]
+        elif text and unicodedata.category(text[-1]) == "Sc":
+            text = text[:-1]
+        value = sign + text.strip()
+    return number(value, reading)
+
+
+def money(value: Any, reading: Reading, scale: int) -> Decimal:
+    return decimal(amount(value, reading) if isinstance(value, str) else value, reading, scale)
+
+
+def integer(value: Any, reading: Reading) -> int:
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, str):
+        if value.isascii() and value.isdigit() and len(value) < 20:
+            return int(value)
+        if not reading.decimal_mark and _THOUSANDS_OR_DECIMALS.fullmatch(value.strip()):
+            raise Unfit(f"has a mark that may be for thousands or for decimals: {_SAY_THE_MARK}")
+    check_float_is_exact(value)
+    found = number(value, reading)
+    if isinstance(value, str) and int(found.as_tuple().exponent) > 0:  # as a spreadsheet's 1.23457E+15
+        raise Unfit("is written with an exponent, and so may have lost digits", OUT_OF_RANGE)
+    whole = decimal(found, reading).to_integral_value(ROUND_HALF_UP)
+    if whole != found and not reading.rounding:
+        raise Unfit("is not a whole number: pass rounding=True to round it")
+    return int(whole)
+
+
+def real(value: Any, reading: Reading) -> float:
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, str | Decimal) and _INFINITY.fullmatch(str(value).strip()):
+        return float(value)
+    nearest = float(found := number(value, reading))
+    if math.isinf(nearest) or (found and not nearest):
+        raise Unfit("is too large or too small for a float", OUT_OF_RANGE)
+    return nearest
+
+
+def for_sqlite(value: Decimal, *, rounding: bool) -> int | float:
+    """SQLite keeps a number as a 64-bit integer or a float, whatever its column's type says."""
+    if -(2**63) <= value < 2**63 and value == (whole := int(value)):
+        return whole
+    nearest = real(value, Reading())
+    if not rounding and Decimal(repr(nearest)) != value:
+        raise Unfit(
+            "has more digits than SQLite keeps in a number: use a text column, or pass rounding=True", OUT_OF_RANGE
+        )
+    return nearest

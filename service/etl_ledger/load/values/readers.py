@@ -1,0 +1,82 @@
+"""The one reader of each kind of value. Loads and checks both use these."""
+
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from etl_ledger.load.values import numbers, times
+from etl_ledger.load.values.reading import Reading, Unfit
+
+Reader = Callable[[Any, Reading], Any]
+
+
+def text(value: Any, _: Reading) -> Any:
+    """Left to the drivers, True would be t, true or 1. A type that is not named here is theirs to write."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        numbers.check_float_is_exact(value)
+        return str(int(value)) if value.is_integer() else repr(float(value))  # pandas holds 42 as 42.0
+    if type(value) is int or isinstance(value, Decimal | UUID | date | time | timedelta):
+        return str(value)
+    if isinstance(value, bytes | bytearray | memoryview | list | tuple | set | dict):
+        raise Unfit(f"a text column does not take {type(value).__name__}")
+    return value
+
+
+def uuid(value: Any, _: Reading) -> UUID:
+    if isinstance(value, UUID):
+        return value
+    if isinstance(value, bytes) and len(value) == 16:
+        return UUID(bytes=value)
+    if isinstance(value, str):
+        digits = value.strip().lower().removeprefix("urn:uuid:").strip("{}").replace("-", "")
+        if len(digits) == 32 and not digits.strip("0123456789abcdef"):
+            return UUID(digits)
+    raise Unfit("is not a UUID")
+
+
+def binary(value: Any, _: Reading) -> bytes:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str) and value.startswith("\\x"):
+        return bytes.fromhex(value[2:])
+    if isinstance(value, str) and "\\" not in value:
+        return value.encode()
+    raise Unfit("is not bytes, \\x and hex digits, or text without a backslash")
+
+
+def _only_text(value: Any, _: Reading) -> str:
+    if not isinstance(value, str):
+        raise Unfit("is not text")
+    return value
+
+
+BY_KIND: dict[str, Reader] = {
+    "integer": numbers.integer,
+    "decimal": numbers.decimal,
+    "float": numbers.real,
+    "boolean": numbers.boolean,
+    "text": text,
+    "date": times.day,
+    "timestamp": times.local_moment,
+    "timestamptz": times.instant,
+    "time": times.time_of_day,
+    "uuid": uuid,
+    "bytes": binary,
+}
+BY_TYPE: dict[type, Reader] = {
+    bool: numbers.boolean,
+    int: numbers.integer,
+    float: numbers.real,
+    Decimal: numbers.decimal,
+    date: times.day,
+    datetime: times.local_moment,
+    time: times.time_of_day,
+    UUID: uuid,
+    str: _only_text,
+}

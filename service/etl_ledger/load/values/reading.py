@@ -1,0 +1,83 @@
+"""What a job says about its source's spelling, and what all readers of values share."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+from etl_ledger.load.refusals import BAD_VALUE
+
+DateOrder = Literal["DMY", "MDY", "YMD"]
+DecimalMark = Literal[".", ","]
+
+JSON_OID, JSONB_OID = 114, 3802
+
+_NEVER_MISSING = {str, int, bool, date, datetime}
+_PANDAS_BLANKS = ("NAType", "NaTType")  # known by name, since pandas is no dependency
+
+
+@dataclass(frozen=True)
+class Reading:
+    date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
+    zone: tzinfo = UTC  # of every time that has no offset, in the source and in the target
+    rounding: bool = False
+
+
+class Unfit(ValueError):
+    """The value cannot be stored as its source meant it. The message says why, and never quotes the value."""
+
+    def __init__(self, message: str, code: str = BAD_VALUE) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Exact(NamedTuple):
+    """A value that came from the database, where the driver's Python value would lose part of it."""
+
+    text: str  # as the database wrote it
+    oid: int | None  # of its type in PostgreSQL
+    value: Any  # for a column of another type
+
+
+def plain(value: Any) -> Any:
+    """The value in one of Python's own types. NaN and pandas's blanks are None."""
+    if type(value) in _NEVER_MISSING:
+        return value
+    if type(value).__module__.startswith(("numpy", "pandas")):
+        value = _from_numpy(value)
+    return None if is_missing(value) else value
+
+
+def without_blanks(row: dict[Any, Any]) -> dict[Any, Any]:
+    """The row with None for every missing value."""
+    if _NEVER_MISSING.issuperset(map(type, row.values())):
+        return row
+    return {name: None if type(v) not in _NEVER_MISSING and is_missing(v) else v for name, v in row.items()}
+
+
+def is_missing(value: Any) -> bool:
+    kind = type(value)
+    if kind in _NEVER_MISSING:
+        return False
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    if isinstance(value, float) or (kind.__module__ == "numpy" and getattr(value, "ndim", 1) == 0):
+        return bool(value != value)
+    return value is None or kind.__name__ in _PANDAS_BLANKS
+
+
+def _from_numpy(value: Any) -> Any:
+    if is_missing(value):
+        return None
+    if hasattr(value, "to_pydatetime"):
+        return value.to_pydatetime(warn=False)
+    if hasattr(value, "to_pytimedelta"):
+        return value.to_pytimedelta()
+    if not hasattr(value, "tolist"):
+        return value
+    if value.dtype.kind in "Mm":  # in nanoseconds, these would come out as plain integers
+        return value.astype(f"{value.dtype.kind}8[us]").tolist()
+    if value.dtype.kind == "f" and not value.ndim:  # a float32's 0.1 would come out as 0.10000000149
+        return float(str(value))
+    return value.tolist()

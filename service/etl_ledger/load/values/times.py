@@ -1,0 +1,196 @@
+"""Dates and times. Text with one reading is read; text with two is refused, and the message says how to choose."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from etl_ledger.load.refusals import BAD_TIME, NO_SUCH_TIME
+from etl_ledger.load.values.reading import Reading, Unfit
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 9)} | {"sept": 9}
+# CST, IST, BST and the like are left out, since each is the name of several offsets.
+_ZONE_HOURS = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+_ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HKT": 8, "JST": 9, "KST": 9}
+_ZONE_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+_LONGEST = 100  # characters, which bounds the patterns' work
+
+_FLAGS = re.ASCII | re.IGNORECASE
+# What Python's own parser reads rightly, and fast. It also takes 12.30 for 0.3 seconds past noon.
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-][01]\d:[0-5]\d)?)?", re.ASCII)
+_ZONE = r"(?:(?:UTC|GMT)?\s*(?P<offset>[+-][\d:]+)|(?P<zone>[a-z][\w/+-]*))"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:[.,](?P<fraction>\d+))?)?|(?=\s*[ap]\.?m\b))"
+    rf"\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*{_ZONE}?(?:\s*(?:\([\w ]+\)|\[[\w/+-]+\]))?"
+)
+_PACKED_CLOCK = rf"(?P<hour>\d\d)(?P<minute>\d\d)(?:(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?\s*{_ZONE}?"
+_TIMES = [re.compile(f"T?{clock}", _FLAGS) for clock in (_CLOCK, _PACKED_CLOCK)]
+_MOMENTS = [
+    re.compile(rf"(?P<day>.+?)(?:,?\s+(?:at\s+)?|(?<=\d)[T_]){_CLOCK}(?P<year>\s\d{{4}})?", _FLAGS),
+    re.compile(rf"(?P<day>\d{{4}}-\d\d-\d\d(?=[T ])|\d{{8}})[T ]?{_PACKED_CLOCK}", _FLAGS),
+]
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", _FLAGS)
+_ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b", _FLAGS)
+_DAY = re.compile(r"(\d+|[a-z]+)\b[-/., ]+(\d+|[a-z]+)\b[-/., ]+(\d+)\.?|(\d\d?)([a-z]{3})(\d+)", _FLAGS)
+_PACKED_DAY = re.compile(r"\d{8}|\d{4}-?W\d\d-?\d", re.ASCII)
+_OFFSET = re.compile(r"([+-])(\d\d?)(?::?([0-5]\d)(?::?([0-5]\d))?)?")
+
+
+def infinity(value: Any) -> str | None:
+    """PostgreSQL's name for the time after or before all others, which Python lacks."""
+    if isinstance(value, str) and (word := value.strip().lower().removeprefix("+")) in ("infinity", "-infinity"):
+        return word
+    return None
+
+
+def day(value: Any, reading: Reading) -> date:
+    if type(value) is date:
+        return value
+    found = as_written(value, reading)
+    if found.time() != time.min and not reading.rounding:
+        raise Unfit("has a time of day, which a date cannot keep: pass rounding=True to drop it", BAD_TIME)
+    return found.date()
+
+
+def local_moment(value: Any, reading: Reading, places: int = 6) -> datetime:
+    """For a column that has no time zone."""
+    found = _to_places(as_written(value, reading), places, value, reading)
+    return found.astimezone(reading.zone).replace(tzinfo=None) if found.tzinfo else found
+
+
+def instant(value: Any, reading: Reading, places: int = 6) -> datetime:
+    """For a column that has a time zone."""
+    found = _to_places(as_written(value, reading), places, value, reading)
+    return (found if found.tzinfo else _in_zone(found, reading.zone)).astimezone(UTC)
+
+
+def time_of_day(value: Any, reading: Reading, places: int = 6, *, zoned: bool = False) -> time:
+    if isinstance(value, str) and (parts := _first_match(_TIMES, value.strip())):
+        since_midnight, zone = _clock(parts)
+        if since_midnight.days:
+            raise Unfit("is past the end of the day", NO_SUCH_TIME)
+        found = (datetime.combine(date.min, time.min) + since_midnight).time().replace(tzinfo=zone)
+    elif isinstance(value, time):
+        found = value
+    else:
+        raise Unfit("is not a time of day", BAD_TIME)
+    if zoned or found.tzinfo:
+        zones = [found.tzinfo or reading.zone, *([] if zoned else [reading.zone])]
+        if any(zone.utcoffset(None) is None for zone in zones):
+            raise Unfit("has no date, and the time zone's offset depends on it", BAD_TIME)
+        found = found.replace(tzinfo=zones[0])
+    elif places == 6:
+        return found
+    moment = _to_places(datetime.combine(date(2000, 1, 2), found), places, value, reading)
+    if moment.day != 2:
+        raise Unfit("rounds to the next day", NO_SUCH_TIME)
+    return moment.timetz() if zoned or not found.tzinfo else moment.astimezone(reading.zone).time()
+
+
+def as_written(value: Any, reading: Reading) -> datetime:
+    """With its own offset, or with none."""
+    if isinstance(value, datetime):
+        return value
+    if isinstance(value, date):
+        return datetime.combine(value, time.min)
+    if isinstance(value, int | float) and 10**7 <= value < 10**8 and value == int(value):  # 20260304, from a frame
+        value = str(int(value))
+    if not isinstance(value, str) or len(text := value.strip()) > _LONGEST:
+        raise Unfit("is not a date", BAD_TIME)
+    if _ISO.fullmatch(text):
+        with suppress(ValueError):  # the slower way says why
+            return datetime.fromisoformat(text)
+    if not (parts := _first_match(_MOMENTS, text)):
+        return datetime.combine(_day(text, reading), time.min)
+    since_midnight, zone = _clock(parts)
+    found = datetime.combine(_day(parts["day"] + (parts.get("year") or ""), reading), time.min) + since_midnight
+    return _in_zone(found, zone) if zone else found
+
+
+def _first_match(patterns: list[re.Pattern[str]], text: str) -> dict[str, Any] | None:
+    matches = (pattern.fullmatch(text) for pattern in patterns if len(text) <= _LONGEST)
+    return next((match.groupdict() for match in matches if match), None)
+
+
+def _day(text: str, reading: Reading) -> date:
+    readings = set()
+    if _PACKED_DAY.fullmatch(text):
+        with suppress(ValueError):
+            readings.add(date.fromisoformat(text))
+    elif match := _DAY.fullmatch(_ORDINAL.sub("", _WEEKDAY.sub("", text))):
+        parts = [part.lower() for part in match.groups() if part]
+        for order in _orders(parts, reading):
+            year, month, day_ = (parts[order.index(letter)] for letter in "YMD")
+            with suppress(ValueError):
+                century = 0 if len(year) == 4 else 2000 if int(year) < 70 else 1900  # as in PostgreSQL
+                readings.add(date(century + int(year), _MONTHS.get(month) or int(month), int(day_)))
+    else:
+        raise Unfit("is not a date", BAD_TIME)
+    if not readings:
+        told = f", with date_order={reading.date_order!r}" if reading.date_order else ""
+        raise Unfit(f"is no day of the calendar{told}", NO_SUCH_TIME)
+    if len(readings) > 1:
+        raise Unfit("may have its day or its month first: pass date_order='DMY' or date_order='MDY'", BAD_TIME)
+    return readings.pop()
+
+
+def _orders(parts: list[str], reading: Reading) -> list[str]:
+    first, second, last = parts
+    if first.isdigit() and len(first) == 4:
+        return ["YMD"]
+    if len(last) == 4:
+        is_open = not reading.date_order or first in _MONTHS or second in _MONTHS
+        return [order for order in ("DMY", "MDY") if is_open or order == reading.date_order]
+    if len(first if reading.date_order == "YMD" else last) != 2:
+        raise Unfit("is not a date", BAD_TIME)
+    if not reading.date_order:
+        raise Unfit("has no year of four digits: pass date_order='DMY', 'MDY' or 'YMD'", BAD_TIME)
+    return [reading.date_order]
+
+
+def _clock(parts: dict[str, Any]) -> tuple[timedelta, tzinfo | None]:
+    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    microseconds = (int((parts["fraction"] or "").ljust(7, "0")[:7]) + 5) // 10
+    half = parts.get("half")
+    is_days_end = (hour, minute, second, microseconds) == (24, 0, 0, 0)
+    if minute > 59 or second > 59 or (hour > 12 if half else hour > 23 and not is_days_end):
+        raise Unfit("is no time of the day", NO_SUCH_TIME)
+    if half:
+        hour = hour % 12 + (12 if half in "pP" else 0)
+    return timedelta(0, second, microseconds, 0, minute, hour), _zone(parts["offset"], parts["zone"])
+
+
+def _zone(offset: str | None, name: str | None) -> tzinfo | None:
+    if offset:
+        if not (match := _OFFSET.fullmatch(offset)) or int(match[2]) > 15:
+            raise Unfit("has an offset that no time zone has", BAD_TIME)
+        hours, minutes, seconds = (int(match[1] + (part or "0")) for part in match.groups()[1:])
+        return timezone(timedelta(hours=hours, minutes=minutes, seconds=seconds))
+    if not name:
+        return None
+    if name.upper() in _ZONE_HOURS:
+        return timezone(timedelta(hours=_ZONE_HOURS[name.upper()]))
+    if "/" in name:
+        with suppress(LookupError, ValueError, OSError):
+            return ZoneInfo(name)
+    raise Unfit("names a time zone that is unknown, or has several meanings: write its offset", BAD_TIME)
+
+
+def _in_zone(local: datetime, zone: tzinfo) -> datetime:
+    found = local.replace(tzinfo=zone)
+    if zone is not UTC and not local.fold and found.utcoffset() != found.replace(fold=1).utcoffset():
+        raise Unfit("falls in the hour that the clocks skip or repeat: write its offset", NO_SUCH_TIME)
+    return found
+
+
+def _to_places(found: datetime, places: int, given: Any, reading: Reading) -> datetime:
+    """A clock's reading is rounded, as a float is. Text was written with the digits that were meant."""
+    step = 10 ** (6 - places)
+    if not (excess := found.microsecond % step):
+        return found
+    if isinstance(given, str) and not reading.rounding:
+        raise Unfit(f"has more than the column's {places} decimal places: pass rounding=True to round it", BAD_TIME)
+    fixed = found.replace(tzinfo=timezone(offset)) if (offset := found.utcoffset()) is not None else found
+    return fixed + timedelta(microseconds=step - excess if 2 * excess >= step else -excess)
