@@ -51,6 +51,14 @@ class Job:
                 result = conn.exec_driver_sql(statement)
             return [tuple(row) for row in result] if result.returns_rows else None
 
+    def move_abroad(self):
+        """Give the server settings under which it reads and writes text in another way."""
+        if self.postgres:
+            settings = ["DateStyle = 'SQL, DMY'", "IntervalStyle = sql_standard", "TimeZone = 'America/Sao_Paulo'"]
+            settings.append("extra_float_digits = 0")
+            self.sql(*(f'ALTER DATABASE "{self.engine.url.database}" SET {setting}' for setting in settings))
+            self.engine.dispose()
+
     def ids(self, table="t"):
         return [id_ for (id_,) in self.sql(f"SELECT id FROM {table} ORDER BY 1")]
 
@@ -96,6 +104,12 @@ def make_job(log, kafka, monkeypatch, tmp_path_factory):
 def job(make_job, database_url):
     with make_job(database_url) as job:
         yield job
+
+
+@pytest.fixture
+def elsewhere(job):
+    job.move_abroad()
+    return job
 
 
 @pytest.fixture

@@ -261,6 +261,18 @@ def test_a_state_that_is_not_about_the_row_fails_the_run(pg, state):
     assert pg.end().sql_state == state
 
 
+def test_a_trigger_refuses_a_row_with_any_code_of_its_own(pg):
+    pg.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, code text)",
+        """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            ASSERT NEW.code <> 'P0004'; RAISE 'no' USING ERRCODE = NEW.code; END $$""",
+        "CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.code <> '') EXECUTE FUNCTION f()",
+    )
+    codes = ["U0001", "45000", "55000", "P0002", "P0004", "99999"]
+    pg.load({"id": id_, "code": code} for id_, code in enumerate(["", *codes]))
+    assert (pg.ids(), [errors[0][0] for errors in pg.errors().values()]) == ([0], codes)
+
+
 def test_a_clause_that_ends_the_transaction_fails_the_load(lite):
     lite.sql("CREATE TABLE t (id INTEGER UNIQUE ON CONFLICT ROLLBACK)")
     with pytest.raises(LoadFailed, match="make it ABORT"):

@@ -18,7 +18,6 @@ from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
 from etl_ledger.load.queries import query_rows
 from etl_ledger.load.read_ahead import read_ahead
-from etl_ledger.load.values.reading import without_blanks
 from etl_ledger.producer.rejects import frame_rows
 from etl_ledger.producer.run import Run
 
@@ -112,7 +111,7 @@ def rows_of(conn: Connection, source: Source, *, ahead: bool = False) -> Iterato
 def _rows(source: Any) -> Generator[Any, None, None]:
     """Each row as a dict of its own, since a source may fill the same one again."""
     if isinstance(narwhals.from_native(source, pass_through=True), narwhals.DataFrame | narwhals.LazyFrame):
-        yield from map(without_blanks, frame_rows(source))
+        yield from frame_rows(source)
         return
     if isinstance(source, str | bytes | dict | PathLike) or not isinstance(source, Iterable):
         raise LedgerError("give the rows as an iterable, such as csv.DictReader(file), or as a SQLAlchemy query")

@@ -6,7 +6,7 @@ from typing import Any
 from etl_ledger.events.key_text import key_text
 from etl_ledger.events.rows import as_text
 from etl_ledger.load.names import ABSENT, value_in
-from etl_ledger.load.values.reading import Exact
+from etl_ledger.load.values.reading import Exact, is_missing
 
 Key = tuple[str | None, ...]
 
@@ -21,7 +21,9 @@ class KeyColumns:
         None if a column is absent, since the rest of the key would lump different rows together.
         """
         values = self._values(row, shaped)
-        return None if any(value is ABSENT for value in values) else tuple(map(key_text, values))
+        if any(value is ABSENT for value in values):
+            return None
+        return tuple([None if is_missing(value) else key_text(value) for value in values])
 
     def absent(self, row: dict[str, Any], shaped: dict[str, Any]) -> list[str]:
         return [name for name, value in zip(self.names, self._values(row, shaped), strict=True) if value is ABSENT]

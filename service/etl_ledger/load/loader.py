@@ -20,6 +20,7 @@ from etl_ledger.load.outcomes import LoadAborted, Loaded
 from etl_ledger.load.parents import lacks_parent, write_parents_first
 from etl_ledger.load.shaper import Shaper
 from etl_ledger.load.target import Target
+from etl_ledger.load.values.reading import without_blanks
 from etl_ledger.load.writer import Writer
 from etl_ledger.producer.run import Run, Step
 
@@ -176,8 +177,9 @@ class Loader:
 
     def _send(self, chunk: Chunk, index: int, disposition: Literal["REJECTED", "FLAGGED"]) -> None:
         key = self._bad_rows_key(*_both_forms(chunk, index))
+        row = chunk.rows[index]
         self.step.reject(
-            chunk.rows[index],
+            without_blanks(row) if type(row) is dict and index not in chunk.exact else row,
             key=self.key.named(key) if any(key) else None,
             errors=chunk.problems[index],
             dataset=self.dataset,

@@ -36,6 +36,7 @@ class ExactRow(NamedTuple):
 
 
 QueryRow = dict[str, Any] | ExactRow
+_Text = tuple[str | None, bool]  # a value's text, and whether Python has a value for it
 
 
 def query_rows(conn: Connection, query: Executable, *, stream: bool = False) -> Generator[QueryRow, None, None]:
@@ -52,12 +53,16 @@ def query_rows(conn: Connection, query: Executable, *, stream: bool = False) -> 
     finally:
         event.remove(conn, "before_cursor_execute", attach)
     with result:
-        names = list(result.keys())
+        # Of several columns with one name, as a join's `*` gives, the last stands.
+        given = list(result.keys())
+        names: list[Any] = [None if name in given[place + 1 :] else name for place, name in enumerate(given)]
         if isinstance(reader, _FromPostgres):
             reader.describe(result.cursor.description)
         for row in result:
             values = dict(zip(names, row, strict=True))
-            exact = reader.complete(names, values)
+            exact: dict[Any, Exact] = reader.complete(names, values)
+            values.pop(None, None)
+            exact.pop(None, None)
             yield ExactRow(values, exact) if exact else values
 
 
@@ -71,8 +76,9 @@ class _FromPostgres:
     def __init__(self, conn: Connection, types: dict[str, Any]) -> None:
         execute(conn, _OUTPUT_STYLE)
         self._conn, self._read_json = conn, _json_reader(conn)
+        self._errors = (*VALUE_ERRORS, conn.dialect.loaded_dbapi.DataError)
         self._own = {name for name, kind in types.items() if is_own_type(kind)}  # the job's type says what they mean
-        self._texts: defaultdict[int, deque[str | None]] = defaultdict(deque)  # by type, in the order of reading
+        self._texts: defaultdict[int, deque[_Text]] = defaultdict(deque)  # by type, in the order of reading
         self._watched: list[tuple[int, int]] = []
 
     def attach(self, cursor: Any) -> None:
@@ -118,14 +124,15 @@ class _FromPostgres:
                 extensions.register_type(extensions.new_type((oid,), "exact", partial(cast, oid, usual)), cursor)
 
     def _read(self, oid: int, load: Callable[[str], Any], text: str | None) -> Any:
-        """What Python has no value for stays text."""
-        self._texts[oid].append(text)
-        if text is None or (oid in _TIMES and text.startswith(("infinity", "-infinity", "24:"))):
-            return text
-        try:
-            return self._read_json(text) if oid in (JSON_OID, JSONB_OID) else load(text)
-        except (*VALUE_ERRORS, self._conn.dialect.loaded_dbapi.DataError):
-            return text
+        """What Python has no value for passes through SQLAlchemy as None, and `complete` puts its text back."""
+        value, is_read = None, False
+        if text is not None and not (oid in _TIMES and text.startswith(("infinity", "-infinity", "24:"))):
+            try:
+                value, is_read = self._read_json(text) if oid in (JSON_OID, JSONB_OID) else load(text), True
+            except self._errors:
+                is_read = False
+        self._texts[oid].append((text, is_read))
+        return value
 
     def describe(self, description: Any) -> None:
         self._watched = [(index, column[1]) for index, column in enumerate(description) if column[1] not in _WHOLE]
@@ -138,9 +145,13 @@ class _FromPostgres:
                 if isinstance(value, float | Decimal) and not math.isfinite(value):
                     exact[name] = Exact(str(Decimal(value)), oid, value)
                 continue
-            text = self._texts[oid].popleft() if oid in self._texts else value  # a type that psycopg2 leaves as text
-            if isinstance(text, str) and (oid not in _TIMES or text is value) and name not in self._own:
-                exact[name] = Exact(text, oid, self._amount(text) if oid == _MONEY else value)
+            # psycopg2 leaves a type that it does not know as text.
+            text, is_read = self._texts[oid].popleft() if oid in self._texts else (value, True)
+            if not isinstance(text, str) or (is_read and (oid in _TIMES or name in self._own)):
+                continue
+            if not is_read:
+                value = values[name] = text
+            exact[name] = Exact(text, oid, self._amount(text) if oid == _MONEY else value)
         return exact
 
     @cached_property

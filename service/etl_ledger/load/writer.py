@@ -40,6 +40,7 @@ class Writer:
                 replace(reading, rounding=True) if column.key == clock_column else reading,
                 money,
                 reflected=target.table is target.stored,
+                by_copy=target.takes_copy and not target.has_python_side,
             )
             for column in target.table.c
         }
@@ -90,7 +91,9 @@ class Writer:
         unfit: Problems = {}
         for name, values in zip(names, columns, strict=True):
             fitter = self._fitters[name]
-            if not fitter.needless(values):
+            if (fitted := fitter.fit_all(values)) is not None:
+                values[:] = fitted
+            else:
                 for index, value in enumerate(values):
                     try:
                         values[index] = fitter.fit(value)

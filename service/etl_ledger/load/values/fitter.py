@@ -1,26 +1,20 @@
 """A job's values as a column takes them, so that COPY, INSERT and SQLite store or refuse the same."""
 
 import enum
-import math
-from datetime import date, datetime
 from decimal import Decimal
-from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
 from sqlalchemy import JSON, Column, Dialect, TypeDecorator, Uuid
 
-from etl_ledger.load.values import documents, intervals, literals, numbers, readers, times
+from etl_ledger.load.refusals import VALUE_ERRORS
+from etl_ledger.load.values import clean, documents, intervals, literals, numbers, readers, times
 from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, is_own_type
 from etl_ledger.load.values.literals import Fit
 from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact, Reading, Unfit, is_missing, plain
 
 _NOTHING = type(None)
 _DATED = ("date", "timestamp", "timestamptz")
-# The type that a kind of column takes with no work, if `Fitter.needless` finds nothing wrong with its values.
-_NATIVE = {"integer": int, "boolean": bool, "text": str, "float": float, "bytes": bytes}
-_NATIVE_ON_POSTGRES = _NATIVE | {"decimal": Decimal, "date": date, "uuid": UUID}
-_NATIVE_ON_POSTGRES |= {"timestamp": datetime, "timestamptz": datetime}
 
 
 class Fitter:
@@ -35,6 +29,7 @@ class Fitter:
         money: MoneyFormat,
         *,
         reflected: bool,
+        by_copy: bool,
     ) -> None:
         self._type, self._reading, self._money = stored, reading, money
         self._sqlite = dialect.name == "sqlite"
@@ -46,26 +41,29 @@ class Fitter:
         self._is_scalar = not (stored.is_array or stored.is_range)
         self._keeps_blank = stored.kind in ("text", "any")
         self._read = self._reader()
-        self._native = (_NATIVE if self._sqlite else _NATIVE_ON_POSTGRES).get(stored.kind)
         if self._is_own or self._is_decorated or not self._is_scalar:
-            self._native = None
+            self._shortcuts = {}
+        elif self._sqlite:
+            self._shortcuts = clean.for_sqlite(stored, reading, self._time_for_driver)
+        else:
+            self._shortcuts = clean.for_postgres(stored, reading, by_copy=by_copy)
         # A key that the row leaves empty would become a new rowid, or a NULL key.
         self.needs_value = self._sqlite and column.primary_key
 
-    def needless(self, values: list[Any]) -> bool:
-        """Whether all fit as they are. This is the path of clean, typed rows, so it loops only in C."""
-        kinds, scale = set(map(type, values)), self._type.scale
-        if not self._native or not kinds <= {self._native, _NOTHING}:
-            return False
-        if self._native not in (float, Decimal, datetime):
-            return True
-        given = [value for value in values if value is not None] if _NOTHING in kinds else values
-        if self._native is float:
-            return not any(map(math.isnan, given))
-        if self._native is Decimal:
-            return all(map(Decimal.is_finite if scale is None else Decimal(f"1e{-scale}").same_quantum, given))
-        zoned = map(attrgetter("tzinfo"), given)
-        return scale in (None, 6) and (all(zoned) if self._type.kind == "timestamptz" else not any(zoned))
+    def fit_all(self, values: list[Any]) -> list[Any] | None:
+        """The whole column at once, or None if each value needs to be looked at."""
+        kinds = set(map(type, values))
+        if not self._shortcuts or len(kinds - {_NOTHING}) != 1:
+            return None
+        given = clean.pandas_times([value for value in values if value is not None] if _NOTHING in kinds else values)
+        try:
+            fitted = shortcut(given) if (shortcut := self._shortcuts.get(type(given[0]))) else None
+        except VALUE_ERRORS:
+            return None
+        if fitted is None or _NOTHING not in kinds:
+            return fitted
+        following = iter(fitted).__next__
+        return [None if value is None else following() for value in values]
 
     def fit(self, value: Any) -> Any:
         if type(value) is Exact:

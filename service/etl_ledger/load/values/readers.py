@@ -72,7 +72,7 @@ BY_KIND: dict[str, Reader] = {
 BY_TYPE: dict[type, Reader] = {
     bool: numbers.boolean,
     int: numbers.integer,
-    float: numbers.real,
+    float: numbers.number,
     Decimal: numbers.decimal,
     date: times.day,
     datetime: times.local_moment,

@@ -76,7 +76,7 @@ def _from_numpy(value: Any) -> Any:
         return value.to_pytimedelta()
     if not hasattr(value, "tolist"):
         return value
-    if value.dtype.kind in "Mm":  # in nanoseconds, these would come out as plain integers
+    if value.dtype.name.endswith("[ns]"):  # these times would come out as plain integers
         return value.astype(f"{value.dtype.kind}8[us]").tolist()
     if value.dtype.kind == "f" and not value.ndim:  # a float32's 0.1 would come out as 0.10000000149
         return float(str(value))

@@ -74,6 +74,8 @@ def time_of_day(value: Any, reading: Reading, places: int = 6, *, zoned: bool = 
         found = (datetime.combine(date.min, time.min) + since_midnight).time().replace(tzinfo=zone)
     elif isinstance(value, time):
         found = value
+    elif isinstance(value, timedelta) and not value.days:  # as MySQL's drivers give a time
+        found = (datetime.combine(date.min, time.min) + value).time()
     else:
         raise Unfit("is not a time of day", BAD_TIME)
     if zoned or found.tzinfo:
