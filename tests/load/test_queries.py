@@ -21,7 +21,7 @@ POSTGRES = BOTH | {
     "time": ["24:00"],
     "timetz": ["24:00+02", "12:00+05:45"],
     "numeric": ["NaN", "-Infinity", "1.500", "0." + "123" * 30],
-    "float8": ["NaN", "-0", "0.30000000000000004"],
+    "float8": ["NaN", "-Infinity", "0.30000000000000004"],
     "real": ["NaN", "0.1"],
     "money": ["-1250.5"],
     "interval[]": ['{"1 month",NULL}'],

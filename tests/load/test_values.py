@@ -58,10 +58,11 @@ USUAL = {
     "bigint": [
         *all_are(10115, 10115.0, "10115.0", " +10115", Decimal("10115.00"), numpy.int32(10115), "10 115"),
         ("1,234,567", 1234567),
-        *all_are(MARK, "1.000", "1,000"),
+        *all_are(-42, "(42)", "42-", "\N{MINUS SIGN}42"),
+        *all_are(MARK, "1.000", "1,000", "(1.000)"),
         *all_are(LOST, 1234567890123456789.0, float(2**53), "1.23457E+18"),
         *all_are(ROUNDING, 1.5, "1.5"),
-        *all_are(Rejected("not a number"), "1_0", "0x10", "١٢", float("inf")),
+        *all_are(Rejected("not a number"), "(-4)", "-4-", "1_0", "0x10", "١٢", float("inf")),
     ],
     "numeric(10, 2)": [
         *all_are(ROUNDING, "0.004", Decimal("0.004"), "1e-999999999"),
@@ -210,7 +211,7 @@ def test_the_time_of_the_load_fits_a_date_column(job):
 
 def test_names_match_in_any_letter_case_for_columns_keys_checks_and_ignore(job):
     job.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, order_day DATE, n INTEGER)")
-    file = "\ufeffID,Order Day, N,JUNK\n1,2026-03-04,1,x\n2,2026-03-04,99,x\n3,,1,x\n4,never,1,x\n"
+    file = "\ufeffID,Order Day, N,JUNK,\n1,2026-03-04,1,x,\n2,2026-03-04,99,x\n3,,1,x\n4,never,1,x\n"
     job.load(csv.DictReader(io.StringIO(file)), checks=[required("order_day"), in_range("n", max=9)], ignore="junk")
     assert job.sql("SELECT id, n FROM t") == [(1, 1)]
     assert job.errors() == {

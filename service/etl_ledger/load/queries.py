@@ -115,9 +115,10 @@ class _FromPostgres:
 
     def _attach_to_psycopg2(self, cursor: Any) -> None:
         extensions = self._conn.dialect.loaded_dbapi.extensions
+        plain = driver_of(self._conn).cursor()  # a range reads its bounds through the cursor that it is given
 
         def cast(oid: int, usual: Any, text: str | None, _: Any) -> Any:
-            return self._read(oid, lambda text: usual(text, cursor), text)
+            return self._read(oid, lambda text: usual(text, plain), text)
 
         for oid, usual in (extensions.string_types | driver_of(self._conn).string_types).items():
             if oid not in _WHOLE and oid not in _NUMBERS:

@@ -90,7 +90,10 @@ class Shaper:
         return made
 
     def _with_the_targets_names(self, rows: list[dict[str, Any]], unknown: set[Any]) -> list[dict[str, Any]]:
-        if ignored := {name for name in unknown if spelt_in(self.ignore, name) is not ABSENT}:
+        ignored = {name for name in unknown if spelt_in(self.ignore, name) is not ABSENT}
+        if "" in unknown and all(row.get("") in ("", None) for row in rows):  # each line ends with a delimiter
+            ignored.add("")
+        if ignored:
             rows = [{name: value for name, value in row.items() if name not in ignored} for row in rows]
         return [renamed(row, self._columns) for row in rows]
 

@@ -47,6 +47,8 @@ def _with_a_point(text: str, reading: Reading) -> str:
         text = text.translate(_SWAP_MARKS)
     if _PLAIN.fullmatch(text):
         return text
+    if _PLAIN.fullmatch(text := _sign_first(text)):
+        return text
     if not reading.decimal_mark and _THOUSANDS_OR_DECIMALS.fullmatch(text):
         raise Unfit(f"has a comma that may mark thousands or decimals: {_SAY_THE_MARK}")
     if _GROUPED.fullmatch(text):
@@ -56,6 +58,14 @@ def _with_a_point(text: str, reading: Reading) -> str:
         mark = "." if reading.decimal_mark == "," else ","
         raise Unfit(f"is a number only if {mark!r} comes before the decimals: pass decimal_mark={mark!r} if it does")
     raise Unfit("is not a number")
+
+
+def _sign_first(text: str) -> str:
+    """Accounts write a negative number in brackets, or with its sign last."""
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if text.startswith("(") and text.endswith(")"):
+        return "-" + text[1:-1]
+    return "-" + text[:-1] if text.endswith("-") else text
 
 
 def check_float_is_exact(value: Any) -> None:
@@ -81,12 +91,10 @@ def decimal(value: Any, reading: Reading, scale: int | None = None) -> Decimal:
 
 
 def amount(value: Any, reading: Reading) -> Decimal:
-    """A number, which may have a currency's sign, and brackets if it is negative."""
+    """A number, which may have a currency's sign."""
     if isinstance(value, str) and not _PLAIN.fullmatch(value):
-        text = value.strip()
-        sign, text = ("-", text[1:-1]) if text.startswith("(") and text.endswith(")") else ("", text)
-        if not sign and text.startswith(("-", "+")):
-            sign, text = text[0], text[1:]
+        text = _sign_first(value.strip())
+        sign, text = (text[0], text[1:]) if text.startswith(("-", "+")) else ("", text)
         if text and unicodedata.category(text[0]) == "Sc":
             text = text[1:]
         elif text and unicodedata.category(text[-1]) == "Sc":
@@ -105,7 +113,7 @@ def integer(value: Any, reading: Reading) -> int:
     if isinstance(value, str):
         if value.isascii() and value.isdigit() and len(value) < 20:
             return int(value)
-        if not reading.decimal_mark and _THOUSANDS_OR_DECIMALS.fullmatch(value.strip()):
+        if not reading.decimal_mark and _THOUSANDS_OR_DECIMALS.fullmatch(_sign_first(value.strip())):
             raise Unfit(f"has a mark that may be for thousands or for decimals: {_SAY_THE_MARK}")
     check_float_is_exact(value)
     found = number(value, reading)
