@@ -217,6 +217,14 @@ def test_a_load_is_one_transaction_however_the_engine_was_made(job, set_up):
     assert job.ids() == []
 
 
+def test_a_url_may_list_several_hosts(pg):
+    pg.sql("CREATE TABLE t (id int)")
+    host = f"{pg.engine.url.host}:{pg.engine.url.port}"
+    with pg.run() as run:
+        load_rows(run, pg.url.replace(host, f"{host},{host}"), "t", [{"id": 1}])
+    assert pg.ids() == [1]
+
+
 def assert_failed_with_no_row_blamed(job, failure):
     end = job.end()
     assert (end.status, end.rows_written, job.rejects(), job.ids()) == ("FAILED", 0, [], [])

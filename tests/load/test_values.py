@@ -204,6 +204,13 @@ def test_a_table_object_gets_the_same_values(elsewhere, default):
         assert conn.execute(select(table)).mappings().all() == [meant | {"other": default}]
 
 
+def test_a_table_object_may_say_what_a_text_column_holds(job):
+    job.sql("CREATE TABLE t (doc TEXT, day TEXT)")
+    table = Table("t", MetaData(), Column("doc", JSON), Column("day", Date))
+    job.load([{"doc": {"a": 1}, "day": "25/04/2026"}], table)
+    assert job.sql("SELECT * FROM t") == [('{"a": 1}', "2026-04-25")]
+
+
 def test_the_time_of_the_load_fits_a_date_column(job):
     job.sql("CREATE TABLE t (id INTEGER, day DATE)")
     assert job.load([{"id": 1}], loaded_at_column="day").written == 1

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import JSON, URL, Connection, Engine, MetaData, Numeric, Table, create_engine, inspect, make_url
+from sqlalchemy import JSON, URL, Connection, Engine, MetaData, Numeric, Table, create_engine, inspect
 from sqlalchemy.exc import ArgumentError, NoSuchTableError, SAWarning, StatementError
 from sqlalchemy.types import NullType
 
+from etl_ledger import database_url
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sql_values import without_sql_values
 from etl_ledger.load.locks import take_turn
@@ -32,7 +33,7 @@ def engine_for(database: Database) -> Iterator[Engine]:
     if not isinstance(database, URL | str):
         raise LedgerError("give a SQLAlchemy Engine or a URL, not a connection: a load runs its own transactions")
     try:
-        url = make_url(database)
+        url = database_url.parse(database) if isinstance(database, str) else database
     except (ArgumentError, ValueError):
         raise LedgerError("give the database as postgresql://user@host/name or sqlite:///path/to/file.db") from None
     if url.drivername in ("postgres", "postgresql"):

@@ -16,7 +16,7 @@ from etl_ledger.load.refusals import BAD_VALUE, NOT_NULL, VALUE_ERRORS, refusal,
 from etl_ledger.load.senders import Sender, Values, constraints_at_once
 from etl_ledger.load.sequences import Sequences
 from etl_ledger.load.target import Target
-from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, column_types
+from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, column_types, with_the_jobs_type
 from etl_ledger.load.values.fitter import Fitter
 from etl_ledger.load.values.reading import Reading, Unfit
 
@@ -32,18 +32,15 @@ class Writer:
         """`clock_column` is stamped with the time of the load, which any date or timestamp keeps well enough."""
         self._target, self._sequences = target, Sequences(target)
         types, money = column_types(conn, target.table), MoneyFormat.of(conn)
-        self._fitters = {
-            column.key: Fitter(
-                column,
-                types.get(column.name, ColumnType("", "other")),  # the database says so if a row names it
-                conn.dialect,
-                replace(reading, rounding=True) if column.key == clock_column else reading,
-                money,
-                reflected=target.table is target.stored,
-                by_copy=target.takes_copy and not target.has_python_side,
+        reflected, by_copy = target.table is target.stored, target.takes_copy and not target.has_python_side
+        self._fitters: dict[str, Fitter] = {}
+        for column in target.table.c:
+            kind = types.get(column.name, ColumnType("", "other"))  # if it is absent, the database will say so
+            kind = kind if reflected else with_the_jobs_type(kind, column.type, conn)
+            how = replace(reading, rounding=True) if column.key == clock_column else reading
+            self._fitters[column.key] = Fitter(
+                column, kind, conn.dialect, how, money, reflected=reflected, by_copy=by_copy
             )
-            for column in target.table.c
-        }
         self.stored = 0  # as the database counts them
         self._gap = 1000  # the usual distance between refusals, of late
         self._streak = 0  # rows since the last one

@@ -1,10 +1,12 @@
 """What kind of value each column holds, by the database's own word and through any domain."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Enum, Float, Integer, String, Table, Uuid, text
+from sqlalchemy.exc import CompileError
 from sqlalchemy.types import NullType, TypeEngine
 
 from etl_ledger.load.database import is_sqlite, quoted
@@ -93,6 +95,15 @@ def column_types(conn: Connection, table: Table) -> dict[str, ColumnType]:
     listed = conn.exec_driver_sql("SELECT name, type FROM pragma_table_xinfo(?, ?)", (table.name, table.schema))
     known = {column.name: column.type for column in table.c}
     return {name: _on_sqlite(_parse(declared), known.get(name, NullType())) for name, declared in listed}
+
+
+def with_the_jobs_type(stored: ColumnType, given: TypeEngine[Any], conn: Connection) -> ColumnType:
+    """A job's own Table may say more than the database does, as that a text column holds dates or JSON."""
+    if stored.kind in ("text", "any") or (is_sqlite(conn) and stored.kind == "integer"):
+        with suppress(CompileError):  # it has no type, or one of another database's
+            if (said := _parse(given.compile(conn.dialect))).kind not in ("other", "text"):
+                return said
+    return stored
 
 
 def _parse(declared: str) -> ColumnType:
