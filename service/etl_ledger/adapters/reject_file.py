@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from etl_ledger.adapters.tabular import Line
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.key_text import key_text, untyped_text
 from etl_ledger.events.model import RowError
 from etl_ledger.events.rows import as_text, fold
 
@@ -45,7 +46,7 @@ class BadRow:
     line: int
     columns: dict[str, Any] | None
     raw: str | None
-    key: dict[str, Any] = field(default_factory=dict)
+    key: dict[str, str | None] = field(default_factory=dict)  # empty if the line lacks one of its columns
     errors: list[RowError] = field(default_factory=list)
     error_count: int | None = None
 
@@ -101,6 +102,12 @@ def _count(text: str | None) -> int | None:
     return int(number) if number.is_integer() and 0 <= number < 2**31 else None
 
 
+def _key(line: Line, columns: dict[str, Any], roles: _Roles) -> dict[str, str | None]:
+    text = key_text if line.typed else untyped_text
+    key = {key: text(columns[name]) for key, name in roles.keys.items() if name}
+    return key if len(key) == len(roles.keys) else {}  # what is left of it would lump different rows together
+
+
 def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, reading: Reading) -> BadRow:
     given = {role: as_text(columns[name]) for role, name in roles.columns.items()}
     count = _count(given.get("count"))
@@ -111,7 +118,7 @@ def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, reading: Readin
         line=line.number,
         columns={name: value for name, value in columns.items() if name not in taken},
         raw=given.get("raw"),
-        key={key: columns[name] if name else None for key, name in roles.keys.items()},
+        key=_key(line, columns, roles),
         errors=_errors(given, reading),
         error_count=count,
     )

@@ -24,6 +24,7 @@ class Line(NamedTuple):
     columns: dict[str, Any] | None
     text: str = ""
     fault: str | None = None
+    typed: bool = False  # whether the format tells a number from text
 
 
 def _records(lines: Iterable[str], delimiter: str, spaced: bool = False) -> Iterator[tuple[int, list[str] | None, str]]:
@@ -160,4 +161,7 @@ def read_json_lines(lines: Iterable[str]) -> Iterator[Line]:
             row = decoder.decode(text)
         except (ValueError, ArithmeticError, RecursionError):
             row = None
-        yield Line(number, row) if isinstance(row, dict) else Line(number, None, text, "it is not a JSON object")
+        if isinstance(row, dict):
+            yield Line(number, row, typed=True)
+        else:
+            yield Line(number, None, text, "it is not a JSON object")

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.json_form import Number
+from etl_ledger.events.key_text import key_text, number_text
 from etl_ledger.events.model import COUNTS, Disposition, Event, JobStatus, Kind, Reject, RowError, Status
 
 _ERROR_PARTS = ("code", "field", "message")
@@ -95,10 +96,16 @@ def _bytes(value: Any) -> bytes:
         raise ValueError("must be base64") from None
 
 
-def _map(value: Any) -> dict[str, str | None]:
+def _map(value: Any, text: Callable[[Any], str | None] = _text_or_none) -> dict[str, str | None]:
     if not isinstance(value, dict):
         raise ValueError('must be an object, such as {"order_id": "42"}')
-    return {name: _text_or_none(item) for name, item in value.items()}
+    return {name: text(item) for name, item in value.items()}
+
+
+def _key_part(value: Any) -> str | None:
+    if isinstance(value, Number):
+        return None if value == "NaN" else number_text(str(value))
+    return key_text(value) if isinstance(value, float | Decimal) else _text_or_none(value)
 
 
 def _attributes(value: Any) -> dict[str, str]:
@@ -121,7 +128,7 @@ _SYMBOLS = {"status": get_args(Status), "disposition": get_args(Disposition)}
 _TYPED: dict[str, Callable[[Any], Any]] = {
     "occurred_at": _time,
     "attributes": _attributes,
-    "key": _map,
+    "key": lambda value: _map(value, _key_part),
     "record": _any_text,
     "raw": _bytes,
     "errors": _errors,

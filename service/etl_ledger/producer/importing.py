@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import io
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from etl_ledger.events.validity import EARLIEST, MOST_AHEAD, check
 from etl_ledger.producer import rejects
 from etl_ledger.producer.ledger import Placement
 from etl_ledger.producer.redaction import Redactor
+
+log = logging.getLogger(__name__)
 
 MAX_DBT_BYTES = 256 * 2**20
 Progress = Callable[[int], None]  # bytes read so far
@@ -133,11 +136,15 @@ class RejectImport:
 
     def survey(self, progress: Progress) -> None:
         seen: dict[str, None] = {}
+        keyless = first_keyless = 0
         with self.source.lines(progress) as lines:
             self._stat = self.source.path.stat()
             for row in self._rows(lines, seen):
                 self.rejected += 1
                 self.unparsed += row.columns is None
+                if self.reading.keys and row.columns is not None and not row.key:
+                    keyless += 1
+                    first_keyless = first_keyless or row.line
             if self.rejected:
                 self._check_columns(list(seen))
             with open(self.source.path, "rb") as file:
@@ -153,6 +160,9 @@ class RejectImport:
                 check(event, self._moment)
         except InvalidEvent as fault:
             raise LedgerError(str(fault)) from None
+        if keyless:
+            said = "%s: rows that lack a column of the key (%s), and so make no bad record: %d, the first on line %d"
+            log.warning(said, self.source.path, ", ".join(self.reading.keys), keyless, first_keyless)
 
     def _check_columns(self, names: list[str]) -> None:
         if not names:
