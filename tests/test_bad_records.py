@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from etl_ledger.store import tables
 from etl_ledger.store.batch import Batch, Letter
 from etl_ledger.store.decisions import decide_records
 from etl_ledger.store.write import write
+from tests.ledger_state import everything
 from tests.support import at, cli, reject, rows, status, store
 
 
@@ -110,10 +110,6 @@ def test_event_time_decides_and_not_the_order_of_arrival(db):
         assert records_after([event] for event in shuffled + shuffled[:2]) == records_after([events])
 
     holds()
-
-
-def everything(db):
-    return repr([rows(db, name) for name in tables.metadata.tables])
 
 
 def personal(seconds, **fields):

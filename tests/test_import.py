@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from etl_ledger import LedgerError
 from etl_ledger.cli.main import app
-from tests.support import COMMAND, cli, rows, sample
+from etl_ledger.store.purge import purge
+from tests.support import COMMAND, at, cli, rows, sample
 
 CLEAN = """id,name,errorCount,errorDescriptions,errorFields,errorCodes
 1,"Ann, Jr",1,too long,name,LONG
@@ -109,9 +110,27 @@ def test_a_ragged_line_or_a_stray_quote_is_kept_raw_and_costs_no_other_row(event
 def test_json_lines_keep_their_numbers_and_redact_at_any_depth(events):
     lines = '{"id":1.50,"n":1e3,"who":{"SSN":"078-05"},"errorCode":"X","errorMessage":"078-05 is odd"}\n\n078-05\n'
     first, broken = events(lines, "--key", "id", "--redact", "ssn", name="r.jsonl")[1:-1]
-    assert (first["key"], first["record"]) == ({"id": "1.50"}, '{"id":1.50,"n":1e3,"who":{"SSN":"[redacted]"}}')
+    assert (first["key"], first["record"]) == ({"id": "1.5"}, '{"id":1.50,"n":1e3,"who":{"SSN":"[redacted]"}}')
     assert first["errors"][0]["message"] == "[redacted] is odd"
     assert "raw" not in broken
+
+
+def keys(events):
+    return [event.get("key") for event in events[1:-1]]
+
+
+def test_a_number_is_one_key_however_a_file_spells_it(events):
+    expected = [{"id": key} for key in ("42", "42", "42", "042", "1.10")]
+    assert keys(events("id,errorCode\n42,X\n42.0,X\n42.00,X\n042,X\n1.10,X\n", "--key", "id")) == expected
+    lines = "".join(f'{{"id":{value}}}\n' for value in ("42", "42.0", "4.200e1", '"042"', '"1.10"', '"2.0"'))
+    assert keys(events(lines, "--key", "id", name="r.jsonl")) == [*expected, {"id": "2.0"}]
+
+
+def test_a_key_column_is_matched_in_any_case_and_a_row_without_it_gets_no_key(events, caplog):
+    lines = '{"ID":1,"Site":"x"}\n{"id":2,"site":null}\n{"site":"x"}\n{"site":"x","order":{"id":4}}\n'
+    found = keys(events(lines, "--key", "id,site", name="r.jsonl"))
+    assert found == [{"id": "1", "site": "x"}, {"id": "2", "site": None}, None, None]
+    assert "lack a column of the key (id, site), and so make no bad record: 2, the first on line 3" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -154,6 +173,15 @@ def test_the_same_file_adds_nothing_and_tomorrows_is_a_new_run(service, tmp_path
     service.wait_for_rows("job_control", 2, status="SUCCEEDED", rejects_stored=3)
     assert len(rows(service.db, "rejects")) == 6
     assert service.metrics().value("etl_job_last_run_reject_ratio") == 0.1
+
+
+def test_a_file_from_before_a_purges_cut_off_is_stored(service, tmp_path):
+    path = tmp_path / "r.csv"
+    path.write_text(CLEAN)
+    os.utime(path, (0, path.stat().st_mtime - 86_400))
+    purge(service.db, at(0))
+    assert "Imported 3 rejects" in cli("import", path, "--job", "j").stdout
+    service.wait_for_rows("job_control", status="SUCCEEDED", rejects_stored=3)
 
 
 def test_hops_own_files_give_28_rejects_with_35_errors_in_the_enclosing_run(service):

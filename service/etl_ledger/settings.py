@@ -81,6 +81,7 @@ class Settings(ProducerSettings):
 
     group: str = "etl-ledger"
     openlineage_topics: Annotated[list[Topic], NoDecode, BeforeValidator(_split)] = []
+    decisions_topic: Topic | None = None
     topic_partitions: int = Field(6, ge=1)
 
     http_host: str = "127.0.0.1"
@@ -109,10 +110,17 @@ class Settings(ProducerSettings):
     def topics(self) -> list[str]:
         return [self.rejects_topic, *self.status_topics]
 
+    @property
+    def topic_of_decisions(self) -> str:
+        """Named after the rejects topic, or installations that share a cluster would obey each other's purges."""
+        return self.decisions_topic or f"{self.rejects_topic}.decisions"
+
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if len(set(self.topics)) < len(self.topics):
             raise ValueError(f"{PREFIX}REJECTS_TOPIC, _STATUS_TOPIC and _OPENLINEAGE_TOPICS: give each its own topic")
+        if self.topic_of_decisions in self.topics:
+            raise ValueError(f"{PREFIX}DECISIONS_TOPIC: give it a topic of its own, which carries no events")
         if self.token and self.token == self.ingest_token:
             raise ValueError(f"{PREFIX}INGEST_TOKEN: make it differ from {PREFIX}TOKEN, which can also read")
         return self

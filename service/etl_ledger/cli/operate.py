@@ -28,11 +28,13 @@ def replay(since: Annotated[str, Option(help="An age such as 12h or 3d, or a tim
     from rich.console import Console
     from rich.progress import Progress
 
+    from etl_ledger.consumer import decisions_topic
     from etl_ledger.consumer import replay as replaying
 
     start = common.parse_time(since)
     with ledger() as db, Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Reading", total=None)
+        decisions_topic.catch_up(db)
         outcomes = replaying.replay(db, start, lambda done, total: bar.update(task, completed=done, total=total))
     print(f"Read again: {_said(outcomes)}.")
 
@@ -58,17 +60,17 @@ def purge(
 
 @app.command(rich_help_panel=_PANEL)
 def erase(
-    key: Annotated[list[str], Option(help="column=value; repeat for each column of the key.")],
+    key: Annotated[list[str], Option(help="column=value; repeat for each column of the key that has a value.")],
     job: Job = None,
     yes: Yes = False,
 ) -> None:
-    """Blank one key's data wherever it is stored. Events keep their identity, and counts stay."""
+    """Blank one key's data wherever it is stored. Its events stay, and so do the counts."""
     from etl_ledger.store import erasure
 
     with ledger() as db:
         found = erasure.erase(db, common.parse_key(key), job, common.actor(), dry_run=not yes)
     if not any(found.values()):
-        print("Nothing stored has that key. Give all of its columns, spelt as the jobs report them.")
+        print("Nothing stored has that key. Give each of its columns that has a value, spelt as the jobs report them.")
     elif yes:
         print(f"Erased it from {_said(found)}. Kafka and backups hold it until their retention ends.")
     else:

@@ -2,18 +2,18 @@
 
 import base64
 from collections import Counter
-from collections.abc import Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
-from etl_ledger.store import audit, keys, sql
+from etl_ledger.store import audit, keys, outbox, sql
 from etl_ledger.store.batch import Letter
 from etl_ledger.store.database import Database
-from etl_ledger.store.tables import dead_letter_totals, dead_letters, dead_letters_seen
+from etl_ledger.store.tables import dead_letter_marks, dead_letter_totals, dead_letters, dead_letters_seen
 
 MAX_DETAIL_LENGTH = 2000
 
@@ -22,11 +22,29 @@ def _detail(text: str) -> str:
     return clean_text(text[:MAX_DETAIL_LENGTH])
 
 
-def add(conn: Connection, letters: Sequence[Letter], received_at: datetime) -> int:
-    """Store those that have not been seen before, and say how many they were."""
-    # Time and bytes tell apart two messages at one offset, in a topic that was made again.
-    digests = [[keys.digest(m.topic, m.kafka_partition, m.kafka_offset, m.timestamp, m.value)] for m in letters]
+def _digest(m: Letter) -> bytes:
+    """Time and bytes tell apart two messages at one offset, in a topic that was made again."""
+    return keys.digest(m.topic, m.kafka_partition, m.kafka_offset, m.timestamp, m.value)
+
+
+def _mark(word: Literal["removed", "kept"], m: Any) -> bytes:
+    return keys.letter_mark(word, m.topic, m.kafka_partition, m.kafka_offset, m.value)
+
+
+def was_removed(conn: Connection, letters: Sequence[Letter]) -> list[bool]:
+    """The first release noted only that it had seen a letter, so it removed those that it saw and had not kept."""
+    marks = [(_mark("removed", letter), _digest(letter), _mark("kept", letter)) for letter in letters]
+    column, known = dead_letter_marks.c.digest, set[bytes]()
+    for part in sql.chunks([mark for own in marks for mark in own]):
+        known.update(conn.scalars(select(column).where(sql.one_of(conn, column, part))))
+    return [removed in known or (seen in known and kept not in known) for removed, seen, kept in marks]
+
+
+def add(conn: Connection, letters: Sequence[Letter], received_at: datetime, erased: Callable[[Letter], bool]) -> int:
+    """Store those that have not been seen, removed or erased before, and say how many they were."""
+    digests = [[_digest(letter)] for letter in letters]
     new = [letters[i] for i in sql.append_new(conn, dead_letters_seen, ["digest"], digests, ["digest"])]
+    kept = [letter for letter, gone in zip(new, was_removed(conn, new), strict=True) if not (gone or erased(letter))]
     rows = [
         {
             **{name: getattr(letter, name) for name in ("topic", "kafka_partition", "kafka_offset")},
@@ -37,13 +55,13 @@ def add(conn: Connection, letters: Sequence[Letter], received_at: datetime) -> i
             "detail": _detail(letter.detail),
             "received_at": received_at,
         }
-        for letter in new
+        for letter in kept
     ]
     if rows:
         conn.execute(dead_letters.insert(), rows)
-    reasons = Counter(letter.reason for letter in new)
+    reasons = Counter(letter.reason for letter in kept)
     _add_to_totals(conn, seen=reasons, waiting=reasons)
-    return len(new)
+    return len(kept)
 
 
 def _add_to_totals(conn: Connection, seen: Counter[str], waiting: Counter[str]) -> None:
@@ -52,6 +70,30 @@ def _add_to_totals(conn: Connection, seen: Counter[str], waiting: Counter[str]) 
 
 
 def remove(conn: Connection, which: ColumnElement[bool]) -> int:
+    """Delete them for good: no replay and no restore brings them back."""
+    found = _marks_of(conn, which)
+    for part in sql.chunks(list(found.values()), outbox.MAX_ITEMS):
+        removal = outbox.LettersRemoved(datetime.now(UTC), [mark for mark, _ in part], [offset for _, offset in part])
+        sql.upsert(conn, dead_letter_marks, ({"digest": mark} for mark in set(removal.marks)))
+        outbox.add(conn, removal)
+    return _delete(conn, which)
+
+
+def restore_removal(conn: Connection, removal: outbox.LettersRemoved) -> None:
+    marks = set(removal.marks)
+    sql.upsert(conn, dead_letter_marks, ({"digest": mark} for mark in marks))
+    near = _marks_of(conn, sql.one_of(conn, dead_letters.c.kafka_offset, removal.offsets))
+    _delete(conn, sql.one_of(conn, dead_letters.c.id, [id_ for id_, (mark, _) in near.items() if mark in marks]))
+
+
+def _marks_of(conn: Connection, which: ColumnElement[bool]) -> dict[int, tuple[bytes, int]]:
+    c = dead_letters.c
+    query = select(c.id, c.topic, c.kafka_partition, c.kafka_offset, c.value).where(which)
+    letters = conn.execute(query, execution_options={"yield_per": 20})
+    return {letter.id: (_mark("removed", letter), letter.kafka_offset) for letter in letters}
+
+
+def _delete(conn: Connection, which: ColumnElement[bool]) -> int:
     waiting: Counter[str] = Counter()
     waiting.subtract(conn.execute(dead_letters.delete().where(which).returning(dead_letters.c.reason)).scalars())
     _add_to_totals(conn, seen=Counter(), waiting=waiting)

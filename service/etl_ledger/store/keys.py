@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -47,3 +47,23 @@ def dataset_id(job: str, dataset: str | None) -> int:
 def erasure_id(key: Key, job: str | None) -> bytes:
     """With no job, the erasure covers every job."""
     return digest("erased", job, key)
+
+
+def filled(key: Key) -> dict[str, str]:
+    """Without its null and empty parts, which nobody can tell apart when they type a key."""
+    return {name: value for name, value in key.items() if value}
+
+
+def run_digest(job: str, run_id: str | None) -> bytes:
+    """With no run, it stands for the job."""
+    return digest("run", job, run_id)
+
+
+def purged_id(kind: Literal["rejects", "statuses"], job: str, run_id: str) -> bytes:
+    return digest("purged", kind, job, run_id)
+
+
+def letter_mark(
+    word: Literal["removed", "kept"], topic: str, partition: int, offset: int, value: bytes | None
+) -> bytes:
+    return digest(word, topic, partition, offset, value)

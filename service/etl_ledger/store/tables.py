@@ -138,6 +138,9 @@ dead_letters = Table(
 # A digest of every message that was ever a dead letter, so that a replay brings back none that was dealt with.
 dead_letters_seen = Table("dead_letters_seen", metadata, *_key(LargeBinary, "digest"))
 
+# Digests of the dead letters that are not to come back even in a new database. See dead_letters.was_removed.
+dead_letter_marks = Table("dead_letter_marks", metadata, *_key(LargeBinary, "digest"))
+
 # Runs and jobs, derived from the events.
 
 job_control = Table(
@@ -270,12 +273,67 @@ bad_records = Table(
     Index("bad_records_state", "dataset_id", "state", "last_seen_at"),
 )
 
+# Keys such as "42.00" that are, or may be, a number which is now spelt otherwise. See spellings.py.
+key_spellings = Table(
+    "key_spellings",
+    metadata,
+    *_key(LargeBinary, "id"),  # keys.record_id of record_key
+    *_required(Name, "job"),
+    Column("dataset", Name),
+    Column("record_key", Json, nullable=False),
+    Column("number_hash", BigInteger, nullable=False),  # keys.value_hash, with every value read as a number
+    Column("number_key", Json),  # null while nothing shows that it is a number
+    Column("moving", Boolean, nullable=False, server_default=false()),  # stored events still have record_key
+    Index("key_spellings_number", "number_hash"),
+    Index("key_spellings_moving", "moving"),
+    Index("key_spellings_job", "job"),
+)
+
+# What people have removed or decided.
+
 erasures = Table(
     "erasures",
     metadata,
     *_key(LargeBinary, "id"),  # keys.erasure_id
     *_required(Time, "erased_at"),
+    Column("words", JsonText),  # mentions.Words; the first release kept none
+    *_totals("pending"),  # how often it has been asked for since the tables were last searched for it
     Index("erasures_time", "erased_at"),
+)
+
+# The runs that rejected an erased key, and so may quote it.
+erased_runs = Table("erased_runs", metadata, *_key(LargeBinary, "run", "erasure_id"))  # keys.run_digest
+
+purges = Table(
+    "purges",
+    metadata,
+    *_key(Time, "cut_off"),
+    Column("pending", Boolean, nullable=False, server_default=false()),  # read from Kafka, and not yet carried out
+)
+
+# The times between which a run's rejects, or its statuses, have been purged. The id is keys.purged_id.
+purged_runs = Table("purged_runs", metadata, *_key(LargeBinary, "id"), *_required(Time, "first_at", "last_at"))
+
+# Each message of the decisions topic, and each that is still to be sent there. See outbox.py.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_required(LargeBinary, "digest", "message"),
+    Column("sent", Boolean, nullable=False, server_default=false()),
+    Index("outbox_digest", "digest", unique=True),
+    Index("outbox_sent", "sent", "id"),
+    sqlite_autoincrement=True,
+)
+
+# Decisions that were read from Kafka, for a job, run or bad record whose events may still be on their way.
+waiting_decisions = Table(
+    "waiting_decisions",
+    metadata,
+    *_key(Name, "kind"),
+    *_key(LargeBinary, "subject"),  # keys.record_id, or keys.run_digest
+    *_key(Time, "decided_at"),
+    *_required(LargeBinary, "message"),
 )
 
 audit_log = Table(
@@ -305,4 +363,11 @@ kafka_offsets = Table(
     Column("expired_at", Time),
 )
 
-purges = Table("purges", metadata, *_key(Time, "cut_off"))
+# How far the decisions topic has been read, and where it began then.
+outbox_offsets = Table(
+    "outbox_offsets",
+    metadata,
+    *_key(Name, "topic"),
+    Column("topic_id", Name),
+    *_required(BigInteger, "first_offset", "next_offset"),
+)

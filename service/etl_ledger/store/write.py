@@ -4,7 +4,19 @@ from collections import Counter
 
 from sqlalchemy import Connection
 
-from etl_ledger.store import bad_records, counts, dead_letters, erasure, event_log, jobs, offsets, purge, runs
+from etl_ledger.store import (
+    bad_records,
+    counts,
+    dead_letters,
+    erased,
+    event_log,
+    jobs,
+    offsets,
+    purge,
+    restore,
+    runs,
+    spellings,
+)
 from etl_ledger.store.batch import Batch
 from etl_ledger.store.database import Conflict, Database, Refused
 
@@ -42,7 +54,8 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
         # 1. Leave out what a purge has removed, and blank what has been erased. Neither can start meanwhile.
         purge.hold_off(conn)
         fresh = purge.without_expired(conn, batch)
-        fresh = erasure.blanked(conn, fresh)
+        fresh, holds_erased_key = erased.blanked(conn, fresh)
+        fresh, respellings = spellings.respelt(conn, fresh)
 
         # 2. Add the events that are not there yet. Only those count from here on.
         new = event_log.append(conn, fresh, all_new)
@@ -53,9 +66,14 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
         overflow = jobs.update(conn, changes, db.settings.max_jobs)
         counts.add(conn, tallies, overflow, db.settings.max_reject_series)
         bad_records.update(conn, new, changes)
+        spellings.join(conn, respellings)
 
-        # 4. Keep what could not be read.
-        letters = dead_letters.add(conn, fresh.letters, batch.received_at)
+        # 4. Apply what people had decided about these runs, jobs and records before a restore.
+        touched = [(change.after["job"], change.after["run_id"]) for change in changes]
+        restore.follow(conn, new, touched, {old_id: one.new_id for old_id, one in respellings.items()})
+
+        # 5. Keep what could not be read.
+        letters = dead_letters.add(conn, fresh.letters, batch.received_at, holds_erased_key)
         outcomes.update(
             stored=len(new),
             dead_letter=letters,
@@ -63,6 +81,8 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
             duplicate=len(fresh) - len(new) - letters,
         )
 
-    # 5. Record how far Kafka has been read, unless the database has lost what came before.
+    spellings.move_events(conn)
+
+    # 6. Record how far Kafka has been read, unless the database has lost what came before.
     offsets.advance(conn, batch.spans)
     return +outcomes

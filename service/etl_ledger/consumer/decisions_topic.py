@@ -1,0 +1,248 @@
+"""The topic on which erasures, purges and people's decisions outlive the database. See store/outbox.py.
+
+A thread sends the outbox to it, and carries out what it holds and the database does not know. Only partition 0 is
+used, so that the messages keep their order. It joins no group: the database says how far the topic has been read.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic  # type: ignore[attr-defined]
+
+from etl_ledger.errors import LedgerError, Unavailable
+from etl_ledger.kafka.cluster import TIMEOUT, Cluster
+from etl_ledger.kafka.config import client_config, connect
+from etl_ledger.kafka.consumers import group_consumer, is_end
+from etl_ledger.settings import Settings
+from etl_ledger.store import outbox, restore
+from etl_ledger.store.database import Conflict, Database, DatabaseUnavailable, QueryFailed
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 1.0
+RETRY_SECONDS = 3.0
+GATE_SECONDS = 10.0  # how long storing waits for a thread that makes no progress
+# Each message has a key of its own, so compaction removes only repeats.
+_RETENTION = {"retention.ms": "-1", "retention.bytes": "-1"}
+_CONFIG = {"cleanup.policy": "compact", **_RETENTION}
+
+_MESSAGES_A_TRANSACTION = 50
+_SENT_AT_A_TIME = 50
+_WRITING = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
+
+
+class TopicRefused(LedgerError):
+    """Go on without the topic: it is missing and cannot be created from here, or the ACLs forbid it."""
+
+
+def advice(settings: Settings) -> str:
+    return (
+        f"grant the service Read, Write and Describe on the topic {settings.topic_of_decisions}, and either grant"
+        " Create or create it with cleanup.policy=compact; until then a restore undoes erasures, purges and decisions"
+    )
+
+
+def _fault(topic: str, fault: KafkaError) -> LedgerError:
+    refused = fault.code() in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION)
+    return (TopicRefused if refused else Unavailable)(f"the topic {topic} cannot be used: {fault.str()}")
+
+
+def _admin(settings: Settings) -> Any:
+    # Or asking after the topic would make it, with the cluster's retention.
+    return connect(AdminClient, client_config(settings, fixed={"allow.auto.create.topics": False, "log_level": 0}))
+
+
+def _is_embedded(metadata: Any) -> bool:
+    return bool((metadata.cluster_id or "").startswith("mockCluster"))
+
+
+class DecisionsTopic:
+    def __init__(self, db: Database) -> None:
+        self._db, self._settings, self._topic = db, db.settings, db.settings.topic_of_decisions
+        self._cluster = Cluster(db.settings)
+        self._wake = threading.Event()
+        self._read_at = self._progress_at = 0.0
+        self._problem: str | None = None
+        self._stopped = False
+
+    def wait_until_read(self) -> None:
+        """The gate before events are read from a new place, since the database may have been restored.
+
+        It opens when the topic has been read to its end or is refused, or after GATE_SECONDS without progress.
+        """
+        asked_at = time.monotonic()
+        self._wake.set()
+        while self._read_at <= asked_at and not self._stopped:
+            if time.monotonic() > max(asked_at, self._progress_at) + GATE_SECONDS:
+                log.warning("storing events without waiting any longer for the topic %s", self._topic)
+                return
+            time.sleep(0.01)
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._wake.clear()
+            self._step()
+            deadline = time.monotonic() + (RETRY_SECONDS if self._problem else INTERVAL_SECONDS)
+            while not (stop.is_set() or self._wake.wait(0.1) or time.monotonic() > deadline):
+                pass
+        self._stopped = True
+        if not self._problem:
+            with suppress(LedgerError):
+                self.send()  # what was decided in the last second
+
+    def _step(self) -> None:
+        began = time.monotonic()
+        try:
+            self.read()
+            self._read_at = began
+            self.send()
+        except (DatabaseUnavailable, Conflict, QueryFailed) as error:  # the consumer's loop migrates, or reports it
+            log.debug("%s", error)
+        except LedgerError as error:
+            refused = isinstance(error, TopicRefused)
+            if refused:
+                self._read_at = began
+            if type(error).__name__ != self._problem:
+                log.warning("%s; %s", error, advice(self._settings) if refused else "decisions wait in the database")
+            self._problem = type(error).__name__
+        else:
+            if self._problem:
+                log.info("decisions reach the topic %s again", self._topic)
+            self._problem = None
+
+    def read(self) -> None:
+        """Carry out what the database has not heard of."""
+        topic = self._describe()
+        while True:
+            with self._db.read() as conn:
+                start = outbox.next_offset(conn, topic)
+            if start is None:
+                topic = self._describe()  # another replica may have read past the end that we saw
+                with self._db.write() as conn:
+                    if outbox.next_offset(conn, topic) is None:
+                        outbox.start_over(conn, topic)
+            elif start < topic.high:
+                for first, end, messages in self._fetch(start, topic.high):
+                    self._progress_at = time.monotonic()
+                    if not restore.store(self._db, topic, first, end, messages):
+                        break
+            else:
+                restore.finish(self._db)
+                return
+
+    def _describe(self) -> outbox.Log:
+        name, partition = self._topic, (self._topic, 0)
+        if not self._cluster.partitions([name]):
+            self._create()
+        ids = self._cluster.topic_ids([name])
+        starts, ends = self._cluster.starts([partition]), self._cluster.ends([partition])
+        if not (starts and ends):
+            raise Unavailable(f"the topic {name} has no leader")
+        return outbox.Log(name, ids[name], starts[partition], ends[partition])
+
+    def _create(self) -> None:
+        admin = _admin(self._settings)
+        try:
+            if _is_embedded(admin.list_topics(self._topic, timeout=TIMEOUT)):
+                # The embedded broker makes a topic when a producer asks for it, and in no other way.
+                self._producer().list_topics(self._topic, timeout=TIMEOUT)
+                return
+            new = NewTopic(self._topic, 1, config=_CONFIG)
+            admin.create_topics([new], request_timeout=TIMEOUT)[self._topic].result()
+            log.info("created the topic %s", self._topic)
+        except KafkaException as error:
+            if (fault := error.args[0]).code() < 0:  # the client's own errors, such as a timeout
+                raise _fault(self._topic, fault) from None
+            if fault.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise TopicRefused(f"the topic {self._topic} cannot be created from here: {fault.str()}") from None
+        deadline = time.monotonic() + TIMEOUT  # a new topic takes a moment to reach the brokers
+        while not self._cluster.partitions([self._topic]):
+            if time.monotonic() > deadline:
+                raise TopicRefused(f"the topic {self._topic} is hidden by an ACL")
+            time.sleep(0.05)
+
+    def _fetch(self, start: int, high: int) -> Iterator[tuple[int, int, list[bytes]]]:
+        """Ranges of offsets, end to end, each with its messages."""
+        with closing(group_consumer(self._settings)) as consumer:
+            consumer.assign([TopicPartition(self._topic, 0, start)])
+            end, messages = start, []
+            while end < high:
+                if (message := consumer.poll(TIMEOUT)) is None:
+                    raise Unavailable(f"the topic {self._topic} cannot be read: Kafka does not answer")
+                if (fault := message.error()) is None:
+                    end = message.offset() + 1
+                    messages.append(message.value() or b"")
+                elif is_end(message):
+                    end = high = max(end, message.offset())
+                else:
+                    raise _fault(self._topic, fault)
+                if end >= high or len(messages) >= _MESSAGES_A_TRANSACTION:
+                    yield start, end, messages
+                    start, messages = end, []
+
+    def _producer(self) -> Any:
+        return connect(Producer, client_config(self._settings, fixed=_WRITING | {"message.timeout.ms": 10_000}))
+
+    def send(self) -> None:
+        """Send what waits in the outbox. Two replicas may both send a message, which does no harm."""
+        producer = None
+        while True:
+            with self._db.read() as conn:
+                waiting = outbox.unsent(conn, _SENT_AT_A_TIME)
+            if not waiting:
+                return
+            producer = self._producer() if producer is None else producer
+            answers: list[KafkaError | None] = []
+            try:
+                for digest, message in waiting.items():
+                    note = answers.append
+                    producer.produce(
+                        self._topic, message, digest, 0, on_delivery=lambda fault, _, note=note: note(fault)
+                    )
+            except KafkaException as error:
+                raise _fault(self._topic, error.args[0]) from None
+            producer.flush()
+            if fault := next((fault for fault in answers if fault is not None), None):
+                raise _fault(self._topic, fault)
+            with self._db.write() as conn:
+                outbox.mark_sent(conn, list(waiting))
+            if self._wake.is_set():  # the gate comes first
+                return
+
+
+def catch_up(db: Database) -> None:
+    """For a command that stores events while the service may not be running."""
+    try:
+        DecisionsTopic(db).read()
+    except TopicRefused as error:
+        log.warning("%s; %s", error, advice(db.settings))
+
+
+def check(settings: Settings) -> str | None:
+    """What is wrong with the topic and how to mend it, for `doctor`. It changes nothing."""
+    name = settings.topic_of_decisions
+    admin = _admin(settings)
+    try:
+        metadata = admin.list_topics(name, timeout=TIMEOUT)
+        if not metadata.topics[name].partitions:
+            return f"{name} is missing, or hidden by an ACL; if `serve` does not create it, {advice(settings)}"
+        if _is_embedded(metadata):
+            return None
+        asking = {"include_authorized_operations": True, "request_timeout": TIMEOUT}
+        allowed = admin.describe_topics(TopicCollection([name]), **asking)[name].result().authorized_operations
+        if allowed is not None and not {"READ", "WRITE"} <= {operation.name for operation in allowed}:
+            return f"{name} may not be both read and written; {advice(settings)}"
+        (answer,) = admin.describe_configs([ConfigResource("topic", name)], request_timeout=TIMEOUT).values()
+        config = {key: entry.value for key, entry in answer.result().items()}
+    except KafkaException as error:
+        if isinstance(fault := _fault(name, error.args[0]), TopicRefused):
+            return None  # DescribeConfigs is not needed for anything else
+        raise fault from None
+    if config.get("cleanup.policy") != "compact" and any(config.get(key) != "-1" for key in _RETENTION):
+        return f"{name} forgets old messages; set its cleanup.policy to compact"
+    return None

@@ -1,0 +1,45 @@
+"""Looking at a whole ledger, and carrying its decisions to another without Kafka."""
+
+import uuid
+from collections import Counter
+from contextlib import closing, contextmanager
+
+from sqlalchemy import make_url
+
+from etl_ledger.store import outbox, restore, tables
+from etl_ledger.store.database import Database
+from etl_ledger.store.schema import migrate
+from tests.support import rows
+
+
+def everything(db):
+    return repr([rows(db, name) for name in tables.metadata.tables])
+
+
+def records(db, **where):
+    """Each bad record's state and times seen, by its key's values. The totals must agree with them."""
+    found = rows(db, "bad_records", **where)
+    totals = [Counter(open=r.open, resolved=r.resolved, ignored=r.ignored) for r in rows(db, "datasets", **where)]
+    assert sum(totals, Counter()) == Counter(record.state for record in found)
+    return {",".join(map(str, r.record_key.values())): (r.state, r.times_seen) for r in found}
+
+
+@contextmanager
+def empty_ledger(db):
+    """Another one beside `db`, on the same kind of database."""
+    name = f"other_{uuid.uuid4().hex[:8]}"
+    secret = type(db.settings.database_url)
+    other_file = make_url(db.settings.database_url.get_secret_value()).set(database=f"{db.file}.{name}")
+    change = {"database_schema": name} if db.postgres else {"database_url": secret(str(other_file))}
+    with closing(Database(db.settings.model_copy(update=change))) as other:
+        migrate(other)
+        yield other
+
+
+def carry_decisions(source, target):
+    messages = [row.message for row in rows(source, "outbox")]
+    topic = outbox.Log("decisions", None, 0, len(messages))
+    with target.write() as conn:
+        outbox.start_over(conn, topic)
+    assert restore.store(target, topic, 0, len(messages), messages)
+    restore.finish(target)

@@ -1,0 +1,143 @@
+"""What a purge leaves out, and people's decisions in a database that did not see them made."""
+
+import random
+from datetime import UTC, datetime
+
+import pytest
+
+from etl_ledger.store import dead_letters, decisions, find_rejects, keys, offsets, purge, silence, tables
+from etl_ledger.store.batch import Batch, Letter
+from etl_ledger.store.erasure import erase
+from etl_ledger.store.write import write
+from tests.ledger_state import carry_decisions, empty_ledger, records
+from tests.support import at, reject, rows, status, store
+
+LETTERS = [Letter("t", 0, offset, 0, None, b"garbage", [], "undecodable", "") for offset in range(2)]
+
+
+def old_run(run_id):
+    rejects = [reject(second, run_id=run_id, key={"id": f"{run_id}{second}"}) for second in (2, 3, 4)]
+    return [status("STARTED", 1, run_id=run_id), *rejects, status("SUCCEEDED", 5, run_id=run_id)]
+
+
+def test_an_old_event_that_no_purge_removed_is_stored_once_and_stays_away_after_the_next_purge(db):
+    purged, imported = [*old_run("purged"), status("RUNNING", 2, run_id="purged")], old_run("imported")
+    store(db, *purged)
+    purge.purge(db, at(100))
+    for part in (imported[1::2], imported[::2]):
+        assert store(db, *part) == {"stored": len(part)}
+    assert store(db, *purged, *imported) == {"expired": 6, "duplicate": 5}
+    with db.read() as conn:
+        assert [row.run_id for row in find_rejects.page(conn, find_rejects.RejectFilter()).items] == ["imported"] * 3
+    with empty_ledger(db) as other:
+        carry_decisions(db, other)
+        assert store(other, *purged, *imported) == {"expired": 6, "stored": 5}
+    purge.purge(db, at(100))
+    assert store(db, *purged, *imported) == {"expired": 11}
+    assert [row.rejects for row in rows(db, "reject_counts")] == [3, 3]
+
+
+def mark_lost(db):
+    with db.write() as conn:
+        if not offsets.stored(conn):
+            row = {"topic": db.settings.status_topic, "kafka_partition": 0, "read_through": datetime.now(UTC)}
+            conn.execute(tables.kafka_offsets.insert(), row)
+    silence.mark_lost(db)
+
+
+def history(db):
+    """Store events and decide about them. Gives the events from before the decisions, and those from after."""
+    failing = ["failed", "retried", "retired", "back"]
+    silent = ["lost", "lost then failed", "revived"]
+    before = [
+        *(status("STARTED", 0, job=job, silence_limit_seconds=60) for job in (*failing, *silent)),
+        *(status("FAILED", 9, job=job) for job in failing),
+        *(status(word, second, job="second attempt") for second, word in enumerate(["STARTED", "FAILED"] * 2)),
+        *(reject(key={"id": key}, record='{"name":"Zoe"}') for key in ("resolved", "reopened", "ignored", "unignored")),
+        reject(key={"id": "erased"}, record='{"name":"Zoe"}'),
+        reject(-500, run_id="purged"),
+    ]
+    store(db, *before)
+    write(db, Batch(letters=LETTERS))
+    mark_lost(db)
+
+    def decide(verdict, *names):
+        ids = [keys.record_id("orders", None, {"id": name}) for name in names]
+        assert decisions.decide_records(db, ids, verdict, "Zoe asked", "steward") == len(names)
+
+    for job in ("failed", "retried", "second attempt", *silent):
+        decisions.acknowledge(db, job, None, "Zoe knows", "steward")
+    for job in ("retired", "back"):
+        decisions.retire(db, job, "Zoe left", "steward")
+    decide("resolve", "resolved", "reopened")
+    decide("ignore", "ignored", "unignored", "erased")
+    decide("unignore", "unignored")
+    dead_letters.discard(db, [rows(db, "dead_letters")[0].id], "steward")
+    erase(db, {"id": "erased"}, None, "steward", dry_run=False)
+    purge.purge(db, at(-100))
+
+    now = {"occurred_at": datetime.now(UTC)}
+    after = [
+        status("STARTED", 20, job="retried"),
+        status("FAILED", 21, job="retried"),
+        status("FAILED", 30, job="lost then failed"),
+        status("RUNNING", 30, job="revived"),
+        status("FAILED", 31, job="revived"),
+        status("SUCCEEDED", job="back", run_id="r2", **now),
+        *(reject(key={"id": key}, **now) for key in ("reopened", "ignored", "erased")),
+    ]
+    for event in after:
+        store(db, event)
+    return before, after
+
+
+def decided(db):
+    return {
+        "acknowledged": {run.job for run in rows(db, "job_control") if run.acknowledged_by == "steward"},
+        "retired": {job.job for job in rows(db, "jobs") if job.retired_at},
+        "records": {key: state for key, (state, _) in records(db).items()},
+        "letters": [letter.kafka_offset for letter in rows(db, "dead_letters")],
+        "purged": rows(db, "rejects", run_id="purged"),
+    }
+
+
+DECIDED = {
+    "acknowledged": {"failed", "second attempt", "lost", "lost then failed"},
+    "retired": {"retired"},
+    "records": {"resolved": "resolved", "ignored": "ignored"}
+    | dict.fromkeys(["reopened", "unignored", "erased"], "open"),
+    "letters": [1],
+    "purged": [],
+}
+
+
+@pytest.mark.parametrize("dump", ["empty", "from before the decisions"])
+def test_decisions_hold_in_whatever_order_the_events_are_read_again(db, dump):
+    before, after = history(db)
+    assert decided(db) == DECIDED
+    with empty_ledger(db) as other:
+        if dump != "empty":
+            store(other, *before)
+            write(other, Batch(letters=LETTERS))
+            mark_lost(other)
+        carry_decisions(db, other)
+        # Kafka keeps each job's statuses in order, and nothing else.
+        statuses = [event for event in (*before, *after) if hasattr(event, "status")]
+        rejects = [event for event in (*before, *after) if not hasattr(event, "status")]
+        random.Random(1).shuffle(rejects)
+        for event in (*statuses, *rejects):
+            store(other, event)
+        write(other, Batch(letters=LETTERS))
+        mark_lost(other)
+        assert decided(other) == DECIDED
+        entries = rows(other, "audit_log")
+        carry_decisions(db, other)
+        assert (decided(other), rows(other, "audit_log")) == (DECIDED, entries)
+
+
+def test_no_value_and_no_note_is_in_a_message(db):
+    history(db)
+    messages = b"".join(row.message for row in rows(db, "outbox"))
+    assert [word for word in (b"Zoe", b"erased", b"reopened", b"garbage", b"steward") if word in messages] == [
+        b"steward"
+    ]

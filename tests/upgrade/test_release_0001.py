@@ -1,0 +1,133 @@
+"""A database that the first release wrote. write_release_0001.py says what is in it."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psycopg
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import inspect
+
+from etl_ledger.events import wire
+from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.settings import Settings
+from etl_ledger.store import find_records, find_rejects, keys, schema, tables
+from etl_ledger.store.batch import Batch, Letter
+from etl_ledger.store.database import Database
+from etl_ledger.store.erasure import erase
+from etl_ledger.store.write import write
+from tests.ledger_state import carry_decisions, empty_ledger, everything, records
+from tests.support import reject, rows, store
+
+FOLDER = Path(__file__).with_name("release_0001")
+EVENTS = [
+    wire.decode(line, JobStatus if b'"status"' in line else Reject, datetime.now(UTC))[0][0]
+    for line in (FOLDER / "events.jsonl").read_bytes().splitlines()
+]
+LETTERS = [Letter("etl.rejects", 0, n, 1000, None, b"garbage %d" % n, [], "undecodable", "no") for n in range(2)]
+
+
+@pytest.fixture
+def released(database_url):
+    with closing(Database(Settings.load(database_url=database_url))) as db:
+        if db.postgres:
+            with psycopg.connect(database_url) as conn:
+                conn.execute((FOLDER / "postgresql.sql").read_bytes())
+        else:
+            with closing(sqlite3.connect(db.file)) as conn:
+                conn.executescript((FOLDER / "sqlite.sql").read_text(encoding="utf-8"))
+        yield db
+
+
+@pytest.fixture
+def upgraded(released):
+    assert schema.migrate(released)
+    return released
+
+
+def test_it_migrates_whole_to_the_declared_tables_and_a_long_source_is_still_found(released):
+    def content(names):
+        with released.read() as conn:
+            found = {name: conn.exec_driver_sql(f"SELECT * FROM {name}").mappings().all() for name in names}
+        return {name: sorted((dict(row) for row in own), key=repr) for name, own in found.items()}
+
+    with released.read() as conn:
+        before = content(set(inspect(conn).get_table_names()) - {schema.VERSION_TABLE})
+    assert schema.migrate(released)
+    for row in before["reject_causes"]:
+        row["source"] = keys.short_source(row["source"])
+    for name, after in content(before).items():
+        assert len(after) == len(before[name])
+        assert all(any(old.items() <= new.items() for new in after) for old in before[name]), name
+
+    (source,) = {event.source for event in EVENTS if isinstance(event, Reject) and event.source}
+    store(released, reject(key={"id": "8"}, dataset="long", source=source))
+    with released.read() as conn:
+        context = MigrationContext.configure(conn, opts={"version_table": schema.VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []
+        found = find_rejects.page(conn, find_rejects.RejectFilter(source=source)).items
+        resolved = find_records.page(conn, find_records.RecordFilter(source=source, state="resolved")).items
+    assert len(source) > 500
+    assert [(row.record_key["id"], row.source) for row in found] == [("8", source), ("5", source)]
+    assert [row.record_key for row in resolved] == [{"id": "5"}]
+
+
+def test_its_records_do_not_split_from_their_later_rejects_and_text_stays_apart(upgraded):
+    later = [
+        ("decimal", {"id": "42"}, None),
+        ("fraction", {"price": "9.5"}, None),
+        ("posted", {"id": "43"}, None),
+        ("purged", {"id": "7"}, '{"id":7.00}'),
+        ("text", {"version": "1.1"}, '{"version":"1.1"}'),
+        ("text", {"version": "2"}, None),
+    ]
+    store(upgraded, *(reject(dataset=dataset, key=key, record=record) for dataset, key, record in later))
+    store(upgraded, reject(dataset="csv", key={"id": "44"}, record='{"id":"44.0"}', event_id="fedcba9876543210-2"))
+    assert records(upgraded) == {
+        "42": ("ignored", 3),
+        **dict.fromkeys(["9.5", "43", "44", "7"], ("open", 2)),
+        **dict.fromkeys(["1.10", "1.1", "2.0", "2"], ("open", 1)),
+        "5": ("resolved", 1),
+    }
+    with upgraded.read() as conn:
+        assert len(find_rejects.page(conn, find_rejects.RejectFilter(key=["id=42"])).items) == 3
+        (note,) = find_records.decisions_on(conn, keys.record_id("orders", "decimal", {"id": "42"}), 10)
+    assert note.note == "a test"
+
+    store(upgraded, reject(2, dataset="posted", key={"id": "43.0"}, disposition="RESOLVED"))  # from an old spool
+    assert records(upgraded, dataset="posted") == {"43": ("resolved", 2)}
+
+
+def test_erase_finds_a_number_in_its_old_spelling(upgraded):
+    assert erase(upgraded, {"id": "42"}, None, "tester", dry_run=False)["rejects"] == 2
+    assert erase(upgraded, {"version": "1.1"}, None, "tester", dry_run=False)["rejects"] == 0
+    assert "Zoë" not in everything(upgraded)
+    assert "'42.00'" not in everything(upgraded)
+
+
+def test_a_replay_adds_nothing(upgraded):
+    counts = rows(upgraded, "reject_counts")
+    assert store(upgraded, *EVENTS) == {"expired": 3, "duplicate": len(EVENTS) - 3}
+    assert write(upgraded, Batch(letters=LETTERS)) == {"duplicate": 2}
+    assert rows(upgraded, "reject_counts") == counts
+
+
+def test_what_people_had_decided_outlives_it(upgraded):
+    with empty_ledger(upgraded) as other:
+        carry_decisions(upgraded, other)
+        store(other, *EVENTS)
+        write(other, Batch(letters=LETTERS))
+        store(
+            other, reject(key={"id": "99"}, record='{"id":99.00,"name":"Forgotten"}', occurred_at=EVENTS[5].occurred_at)
+        )
+        assert "Forgotten" not in everything(other)
+        assert {(run.job, run.run_id): run.acknowledged_by for run in rows(other, "job_control")} == {
+            ("orders", "r1"): "steward",
+            ("retired", "r1"): None,
+        }
+        assert [job.job for job in rows(other, "jobs") if job.retired_at] == ["retired"]
+        assert (records(other)["42"], records(other)["5"]) == (("ignored", 2), ("resolved", 1))
+        assert [letter.value for letter in rows(other, "dead_letters")] == [b"garbage 1"]
