@@ -1,19 +1,24 @@
 """Decisions on Kafka: the thread that keeps them there, and a real service whose database is restored."""
 
 import socket
+import subprocess
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
+import psycopg
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from etl_ledger.consumer import decisions_topic
 from etl_ledger.consumer.decisions_topic import DecisionsTopic
 from etl_ledger.demo.broker import EmbeddedBroker
-from etl_ledger.store import decisions
+from etl_ledger.errors import LedgerError
+from etl_ledger.store import dead_letters, decisions, erasure, keys, purge
 from etl_ledger.store.database import Database
-from tests.ledger_state import empty_ledger
+from etl_ledger.store.schema import migrate
+from tests.ledger_state import empty_ledger, everything, records
 from tests.servers.local import wait_for
-from tests.support import publish, rows, status, store
+from tests.servers.postgres import postgres_program
+from tests.support import at, publish, reject, rows, status, store
 
 
 @contextmanager
@@ -82,3 +87,62 @@ def test_the_embedded_broker_carries_decisions(db):
     with running(db, kafka=broker.address):
         sent(db)
     assert known_elsewhere(db, kafka=broker.address) == ["a"]
+
+
+def test_a_restore_and_a_refill_bring_back_nothing_erased_and_page_nobody(start_service, postgres_url, tmp_path):
+    def dump(name):
+        subprocess.run([postgres_program("pg_dump"), "-Fc", "-f", tmp_path / name, postgres_url], check=True)
+
+    def restore(name):
+        """It may lose a deadlock to the service, and then changes nothing."""
+        options = ["--clean", "--if-exists", "--single-transaction", "-d", postgres_url, tmp_path / name]
+        wait_for(lambda: not subprocess.run([postgres_program("pg_restore"), *options], capture_output=True).returncode)
+
+    def personal(second):
+        return reject(second, key={"customer": "C1042"}, record='{"name":"Zoe"}')
+
+    def as_decided():
+        with suppress(LedgerError):  # while the tables are being made
+            return (
+                [(run.run_id, run.message, run.acknowledged_by) for run in rows(db, "job_control", status="FAILED")]
+                == [("r1", "no [erased]", "steward")]
+                and [row.record for row in rows(db, "rejects", run_id="r1")] == [None] * 3
+                and rows(db, "rejects", run_id="old") == rows(db, "dead_letters") == []
+                and records(db) == {"7": ("ignored", 1)}
+                and "C1042" not in everything(db)
+            )
+
+    service = start_service()
+    db = service.db
+    publish(personal(1), reject(-500, run_id="old"), b"garbage")
+    service.wait_for_rows("rejects", 2), service.wait_for_rows("dead_letters")
+    dump("older")
+    publish(personal(2), reject(key={"customer": "7"}), status("FAILED", 9, message="no C1042"))
+    service.wait_for_rows("rejects", 4), service.wait_for_rows("job_control", status="FAILED")
+    decisions.acknowledge(db, "orders", "r1", "known", "steward")
+    decisions.decide_records(db, [keys.record_id("orders", None, {"customer": "7"})], "ignore", "a test", "steward")
+    dead_letters.discard(db, [1], "steward")
+    erasure.erase(db, {"customer": "C1042"}, None, "steward", dry_run=False)
+    purge.purge(db, at(-100))
+    sent(db)
+    assert as_decided()
+
+    restore("older")
+    wait_for(as_decided, what=f"the restored database to catch up; see {service.log}")
+
+    # In an empty database, a trigger notes even what is stored only for a moment.
+    assert service.stop() == 0
+    with psycopg.connect(postgres_url, autocommit=True) as conn:
+        conn.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        migrate(db)
+        conn.execute(
+            "CREATE TABLE seen (row text); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS"
+            " 'BEGIN INSERT INTO seen VALUES (NEW::text); RETURN NEW; END'"
+        )
+        for table in ("rejects", "job_events", "dead_letters"):
+            conn.execute(f"CREATE TRIGGER note AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION note()")
+        start_service().wait_until_caught_up()
+        assert as_decided()
+        seen = [row for (row,) in conn.execute("SELECT row FROM seen")]
+    assert len(seen) == 4
+    assert not any(word in row for row in seen for word in ("Zoe", "C1042"))

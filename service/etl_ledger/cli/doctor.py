@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from etl_ledger.consumer import decisions_topic
 from etl_ledger.errors import LedgerError
 from etl_ledger.kafka.cluster import Cluster
 from etl_ledger.kafka.registry import Registry
@@ -50,6 +51,8 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
             yield "ok", f"{topic} has {counts[topic]} partitions"
         else:
             yield "warn", f"{topic} is missing, or hidden by an ACL; `serve` creates it where it may"
+    problem = decisions_topic.check(settings)
+    yield ("warn", problem) if problem else ("ok", f"{settings.topic_of_decisions} keeps decisions for a restore")
 
 
 def _registry(settings: Settings) -> Iterator[Finding]:

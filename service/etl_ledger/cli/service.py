@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import uvicorn
 
+from etl_ledger.consumer.decisions_topic import DecisionsTopic
 from etl_ledger.consumer.loop import Loop
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics.service import ServiceMetrics
@@ -47,7 +48,8 @@ class Service:
         host, port = self._socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         metrics = ServiceMetrics(scrapes)
-        self._loop = Loop(self.db, metrics)
+        decisions = DecisionsTopic(self.db)
+        self._loop = Loop(self.db, metrics, decisions.wait_until_read)
         app = create_app(web, metrics, Probes(self._loop, settings), banner=banner)
         config = uvicorn.Config(
             app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=12
@@ -59,6 +61,7 @@ class Service:
             "consumer": self._consume,
             "web": lambda: self._web.run([self._socket]),
             "watcher": lambda: self._loop.watcher.run(self.stopping),
+            "decisions": lambda: decisions.run(self.stopping),
         }
         self._threads = [
             threading.Thread(target=self._guard, args=[part], name=name, daemon=True) for name, part in parts.items()

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -56,8 +56,9 @@ class Lane:
 
 
 class Loop:
-    def __init__(self, db: Database, metrics: ServiceMetrics) -> None:
-        self._db, self._metrics = db, metrics
+    def __init__(self, db: Database, metrics: ServiceMetrics, gate: Callable[[], None] = lambda: None) -> None:
+        """`gate` is waited for, beside the loop, before any partition is read from a new place."""
+        self._db, self._metrics, self._gate = db, metrics, gate
         self._cluster = Cluster(db.settings)
         self.watcher = Watcher(db, self._cluster, metrics)
         self._decoder = Decoder(db.settings, REGISTRY_WAIT_SECONDS)
@@ -194,10 +195,13 @@ class Loop:
             check_tables(self._db)
             self.watcher.database_ready = True
         try:
-            return find_starts(self._db, self._cluster, partitions) if partitions else {}
+            starts = find_starts(self._db, self._cluster, partitions) if partitions else {}
         except KafkaUnavailable as problem:  # the watcher reports it, and the placed partitions go on
             log.debug("%s", problem)
             return {}
+        if starts:  # in this order, a restore either comes before the gate or leaves the database behind these
+            self._gate()
+        return starts
 
     def _recovered(self) -> None:
         if self.problem:
