@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, exists, select
 
 from etl_ledger.events.model import Reject
 from etl_ledger.store import key_types, keys, outbox, sql
@@ -20,7 +20,7 @@ from etl_ledger.store.batch import Batch, Keyed
 from etl_ledger.store.key_types import Types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.locked import Row, save_rows
-from etl_ledger.store.tables import audit_log, bad_records, datasets, key_spellings, rejects, resolutions
+from etl_ledger.store.tables import audit_log, bad_records, datasets, jobs, key_spellings, rejects, resolutions
 
 EVENTS_A_TRANSACTION = 5000
 _KEYS_A_TRANSACTION = 1000
@@ -57,8 +57,11 @@ def _number_hash(key: Key) -> int | None:
 
 def respelt(conn: Connection, batch: Batch) -> tuple[Batch, dict[bytes, Respelling]]:
     """The batch with its numbers in their one spelling; and the records to `join` afterwards, by their old ids."""
-    jobs = {row.job for row, id_ in batch.rejects if id_} | {event.job for event in batch.resolutions}
-    listed = {job for job in jobs if conn.execute(select(key_spellings.c.id).filter_by(job=job).limit(1)).first()}
+    names = {row.job for row, id_ in batch.rejects if id_} | {event.job for event in batch.resolutions}
+    if not names:
+        return batch, {}
+    has_spellings = exists().where(key_spellings.c.job == jobs.c.job)
+    listed = set(conn.scalars(select(jobs.c.job).where(sql.one_of(conn, jobs.c.job, list(names)), has_spellings)))
     sent = [
         _Sent(id_, row.job, row.dataset, msgspec.json.decode(row.record_key), row)
         for row, id_ in batch.rejects
