@@ -10,8 +10,10 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from etl_ledger.consumer import decisions_topic
 from etl_ledger.consumer.decisions_topic import DecisionsTopic
+from etl_ledger.consumer.loop import Loop
 from etl_ledger.demo.broker import EmbeddedBroker
 from etl_ledger.errors import LedgerError
+from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store import dead_letters, decisions, erasure, keys, purge
 from etl_ledger.store.database import Database
 from etl_ledger.store.schema import migrate
@@ -87,6 +89,20 @@ def test_the_embedded_broker_carries_decisions(db):
     with running(db, kafka=broker.address):
         sent(db)
     assert known_elsewhere(db, kafka=broker.address) == ["a"]
+
+
+def test_the_loop_reads_no_event_before_the_gate_opens(topics, db):
+    publish(status("FAILED"))
+    asked, opened = threading.Event(), threading.Event()
+    with closing(Loop(db, ServiceMetrics(db), lambda: asked.set() or opened.wait(60))) as loop:
+        loop.watcher.step()
+        wait_for(lambda: loop.step() or asked.is_set())
+        for _ in range(30):
+            loop.step()
+        stored_early = rows(db, "job_control")
+        opened.set()
+        wait_for(lambda: loop.step() or rows(db, "job_control"))
+    assert stored_early == []
 
 
 def test_a_restore_and_a_refill_bring_back_nothing_erased_and_page_nobody(start_service, postgres_url, tmp_path):

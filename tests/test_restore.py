@@ -39,7 +39,7 @@ def test_an_old_event_that_no_purge_removed_is_stored_once_and_stays_away_after_
 
 def mark_lost(db):
     with db.write() as conn:
-        if not offsets.stored(conn):
+        if not offsets.next_offsets(conn):
             row = {"topic": db.settings.status_topic, "kafka_partition": 0, "read_through": datetime.now(UTC)}
             conn.execute(tables.kafka_offsets.insert(), row)
     silence.mark_lost(db)
