@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from etl_ledger.adapters import submitted
 from etl_ledger.events import wire
 from etl_ledger.events.model import Reject
-from etl_ledger.store import spellings
+from etl_ledger.store import find_rejects, spellings
 from etl_ledger.store.erasure import erase
 from tests.ledger_state import everything, records
 from tests.support import container, reject, rows, store
@@ -89,3 +89,10 @@ def test_a_number_is_erased_in_every_spelling(db, typed):
     store(db, *events())
     assert "Zoe" not in everything(db)
     assert (records(db), rows(db, "key_spellings")) == ({"042": ("open", 1)}, [])
+
+
+def test_a_search_finds_a_whole_number_however_it_is_typed(db):
+    store(db, reject(key={"id": "42"}), reject(key={"id": "1.1"}))
+    with db.read() as conn:
+        pages = [find_rejects.page(conn, find_rejects.RejectFilter(key=[key])) for key in ("42.0", "id=42.00", "1.10")]
+    assert [len(page.items) for page in pages] == [1, 1, 0]

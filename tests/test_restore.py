@@ -29,6 +29,7 @@ def test_an_old_event_that_no_purge_removed_is_stored_once_and_stays_away_after_
     assert store(db, *purged, *imported) == {"expired": 6, "duplicate": 5}
     with db.read() as conn:
         assert [row.run_id for row in find_rejects.page(conn, find_rejects.RejectFilter()).items] == ["imported"] * 3
+        assert find_rejects.total(conn, find_rejects.RejectFilter(job="orders")) is None
     with empty_ledger(db) as other:
         carry_decisions(db, other)
         assert store(other, *purged, *imported) == {"expired": 6, "stored": 5}

@@ -22,6 +22,7 @@ from sqlalchemy import (
     type_coerce,
 )
 
+from etl_ledger.events.key_text import untyped_text
 from etl_ledger.events.validity import clean_text
 from etl_ledger.store import keys, purge, sizes, sql
 from etl_ledger.store.database import Database
@@ -75,6 +76,8 @@ class KeySearch:
     def __init__(self, parts: Sequence[str]) -> None:
         given = [clean_text(part) for part in parts]
         readings = [given, [piece.strip() for part in given for piece in part.split(",")]]
+        # 42.0 may be how someone's spreadsheet shows the key 42.
+        readings += [["=".join(map(untyped_text, part.split("=", 1))) for part in one] for one in readings]
         self._bare = [sorted(filter(None, reading)) for reading in readings]
         self.named = [dict(p.split("=", 1) for p in parts) for parts in readings if all("=" in p for p in parts)]
         values = [*self._bare, *(list(key.values()) for key in self.named)]
@@ -196,7 +199,7 @@ def total(conn: Connection, wanted: RejectFilter) -> int | None:
     g = reject_causes.c
     groups = select(g.group_id, g.rejects, g.first_at).where(*_groups(conn, wanted)).distinct().subquery()
     count, first = conn.execute(select(func.sum(groups.c.rejects), func.min(groups.c.first_at))).one()
-    cut_off = purge.cut_off(conn)
+    cut_off = purge.last_cut_off(conn)
     return None if first and cut_off and first < cut_off else int(count or 0)
 
 
