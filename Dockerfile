@@ -3,6 +3,7 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+ARG EXTRAS=
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY schemas schemas
@@ -11,7 +12,7 @@ COPY service service
 RUN --mount=type=secret,id=pip_conf,target=/etc/pip.conf --mount=type=secret,id=ca_bundle \
     if [ -s /run/secrets/ca_bundle ]; then export PIP_CERT=/run/secrets/ca_bundle; fi \
     && python3 -m venv /opt/etl-ledger \
-    && /opt/etl-ledger/bin/pip install --quiet --only-binary :all: --constraint constraints.txt . \
+    && /opt/etl-ledger/bin/pip install --quiet --only-binary :all: --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}" \
     && /opt/etl-ledger/bin/pip uninstall --quiet --yes pip setuptools
 
 FROM ${BASE_IMAGE}

@@ -1,5 +1,6 @@
 """Storing and taking events never wait for the web, or for an unrelated fault."""
 
+import select
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,9 +31,9 @@ def test_stalled_uploads_hold_up_no_other_until_the_limit(service):
         for _ in range(20):
             stall(stack, service, UPLOAD)
         assert service.http.post("/api/v1/rejects", json=RUN).status_code == 200
-        for _ in range(90):
-            stall(stack, service, UPLOAD)
-        wait_for(lambda: "100 uploads are in progress" in service.http.post("/api/v1/rejects", json=RUN).text)
+        last = [stall(stack, service, UPLOAD) for _ in range(81)]
+        assert select.select(last, [], [], 20)[0][0].recv(12) == b"HTTP/1.1 503"
+        assert "100 uploads are in progress" in service.http.post("/api/v1/rejects", json=RUN).text
         assert service.http.get("/api/v1/runs").status_code == 200
     wait_for(lambda: service.http.post("/api/v1/rejects", json=RUN).status_code == 200)
 

@@ -18,7 +18,7 @@ from etl_ledger.settings import Settings
 from etl_ledger.store import bad_records, offsets
 from etl_ledger.store.database import TimedOut
 from tests.servers.local import wait_for
-from tests.support import publish, reject, rows, status
+from tests.support import cli, publish, reject, rows, status
 
 PARTITION = ("etl.rejects", 0)
 END = 200
@@ -54,7 +54,7 @@ def test_no_offset_passes_a_message_that_the_client_skipped(seed):
     holes = chance.choice([0, 0.1, 0.8])  # markers, and aborted or compacted records
     log = {n: encode(reject(event_id=str(n))) for n in range(END) if chance.random() >= holes}
     clients = iter([WanderingClient(log, chance, 0.1), WanderingClient(log, chance, 0)])
-    reader = Reader(lambda: next(clients), Decoder(Settings.load()))
+    reader = Reader(lambda: next(clients), Decoder(Settings.load()).read)
     reader.start(PARTITION, 0, None)
     taken, reached = set(), 0
     for _ in range(20_000):
@@ -156,3 +156,15 @@ def test_a_check_of_more_records_than_one_transaction_takes_is_finished_by_the_w
     publish(status("STARTED", 10, **check), status("SUCCEEDED", 11, rows_rejected=0, **check), key="orders")
     service.wait_for_rows("datasets", open=0, resolved=count, check_pending=False)
     assert len(rows(service.db, "bad_records", state="resolved")) == count
+
+
+def test_replay_of_everything_stores_what_an_offset_has_passed(service):
+    publish(reject(event_id="first"), partition=0)
+    service.wait_for_rows("rejects")
+    assert service.stop() == 0
+    publish(reject(event_id="skipped"), partition=0)
+    with service.db.write() as conn:  # as version 0.1.0 could leave it
+        conn.exec_driver_sql("UPDATE kafka_offsets SET next_offset = 2 WHERE next_offset = 1")
+    said = cli("replay", "--all").stdout
+    assert ("1 stored" in said, "1 duplicate" in said) == (True, True)
+    assert [row.event_id for row in rows(service.db, "rejects")] == ["first", "skipped"]

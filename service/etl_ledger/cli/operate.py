@@ -23,15 +23,20 @@ def _said(counts: dict[str, int]) -> str:
 
 
 @app.command(rich_help_panel=_PANEL)
-def replay(since: Annotated[str, Option(help="An age such as 12h or 3d, or a time: when Kafka got them.")]) -> None:
-    """Read Kafka again from a time. What is stored already is not stored or counted twice."""
+def replay(
+    since: Annotated[str | None, Option(help="An age such as 12h or 3d, or a time: when Kafka got them.")] = None,
+    everything: Annotated[bool, Option("--all", help="All that Kafka still holds.")] = False,
+) -> None:
+    """Read Kafka again. What is stored already is not stored or counted twice."""
     from rich.console import Console
     from rich.progress import Progress
 
     from etl_ledger.consumer import decisions_topic
     from etl_ledger.consumer import replay as replaying
 
-    start = common.parse_time(since)
+    if bool(since) == everything:
+        raise LedgerError("give either --since, such as --since 12h, or --all")
+    start = common.parse_time(since) if since else None
     with ledger() as db, Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Reading", total=None)
         decisions_topic.catch_up(db)

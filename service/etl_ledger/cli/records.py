@@ -73,7 +73,7 @@ def list_records(
     from etl_ledger.store import find_records
 
     with ledger() as db, db.read() as conn:
-        page = find_records.page(conn, _wanted(context, state.value), limit=limit)
+        page = find_records.page(conn, _wanted(context, state.value), limit=limit, whole=True)
     if json:
         print_json([record_json(row) for row in page.items])
     elif page.items:
@@ -148,11 +148,13 @@ def _existing(db: "Database", ids: list[bytes]) -> list[bytes]:
 def _matching(db: "Database", wanted: "RecordFilter", every: bool) -> Iterator[list[bytes]]:
     from etl_ledger.store import find_records
 
-    for index, page in enumerate(find_records.pages(db, wanted)):
-        if not (page or index):
-            raise LedgerError(f"no {wanted.state} bad record matches; `etl-ledger records` lists them")
-        if len(page) > 1 and not every:
-            raise LedgerError("more than one record matches; add --all to change them all, or narrow the options")
+    with db.read() as conn:
+        first = find_records.page(conn, wanted, limit=1)
+    if not first.items:
+        raise LedgerError(f"no {wanted.state} bad record matches; `etl-ledger records` lists them")
+    if first.next and not every:
+        raise LedgerError("more than one record matches; add --all to change them all, or narrow the options")
+    for page in find_records.pages(db, wanted):
         yield [row.id for row in page]
 
 

@@ -41,4 +41,4 @@ def _store(db: Database, decoder: Decoder, letter: Any) -> InvalidEvent | None:
         expired += outcomes["expired"]
         unread = [InvalidEvent(again.reason, again.detail) for again in intake.batch.letters]
         fault = next(iter(unread), None) or fault or next((refusal for _, refusal in refusals), None)
-    return fault or (InvalidEvent("expired", "its event is older than the last purge's cut-off") if expired else None)
+    return fault or (InvalidEvent("expired", "its event has been purged") if expired else None)

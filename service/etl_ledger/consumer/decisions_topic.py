@@ -9,15 +9,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic  # type: ignore[attr-defined]
 
+from etl_ledger.consumer.reader import Reader
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import TIMEOUT, Cluster
 from etl_ledger.kafka.config import client_config, connect
-from etl_ledger.kafka.consumers import group_consumer, is_end
+from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.settings import Settings
 from etl_ledger.store import outbox, restore
 from etl_ledger.store.database import Conflict, Database, DatabaseUnavailable, QueryFailed
@@ -59,6 +62,23 @@ def _admin(settings: Settings) -> Any:
 
 def _is_embedded(metadata: Any) -> bool:
     return bool((metadata.cluster_id or "").startswith("mockCluster"))
+
+
+@dataclass
+class _Messages:
+    """What a Reader fills. A message that the client skipped comes late, so they are kept by offset."""
+
+    values: dict[int, bytes] = field(default_factory=dict)
+    room: int = 0
+
+    @property
+    def full(self) -> bool:
+        return self.room <= 0
+
+    def add(self, message: Any, items: Iterator[bytes]) -> bool:
+        self.values[message.offset()] = next(items)
+        self.room -= 1
+        return True
 
 
 class DecisionsTopic:
@@ -168,22 +188,22 @@ class DecisionsTopic:
 
     def _fetch(self, start: int, high: int) -> Iterator[tuple[int, int, list[bytes]]]:
         """Ranges of offsets, end to end, each with its messages."""
-        with closing(group_consumer(self._settings)) as consumer:
-            consumer.assign([TopicPartition(self._topic, 0, start)])
-            end, messages = start, []
-            while end < high:
-                if (message := consumer.poll(TIMEOUT)) is None:
-                    raise Unavailable(f"the topic {self._topic} cannot be read: Kafka does not answer")
-                if (fault := message.error()) is None:
-                    end = message.offset() + 1
-                    messages.append(message.value() or b"")
-                elif is_end(message):
-                    end = high = max(end, message.offset())
-                else:
+        partition, taken = (self._topic, 0), _Messages()
+        with closing(Reader(partial(Fetcher, self._settings), lambda _, value: iter([value or b""]))) as reader:
+            reader.start(partition, start, None)
+            moved_at = time.monotonic()
+            while start < high:
+                taken.room = _MESSAGES_A_TRANSACTION
+                reader.fill(taken, 0.05)
+                if reader.has_moved:
+                    end = reader.take_spans()[partition].end
+                    offsets = sorted(offset for offset in taken.values if start <= offset < end)
+                    yield start, end, [taken.values.pop(offset) for offset in offsets]
+                    start, moved_at = end, time.monotonic()
+                elif fault := reader.refusal:
                     raise _fault(self._topic, fault)
-                if end >= high or len(messages) >= _MESSAGES_A_TRANSACTION:
-                    yield start, end, messages
-                    start, messages = end, []
+                elif not reader.progress or time.monotonic() > moved_at + TIMEOUT:
+                    raise Unavailable(f"the topic {self._topic} cannot be read: Kafka does not answer")
 
     def _producer(self) -> Any:
         return connect(Producer, client_config(self._settings, fixed=_WRITING | {"message.timeout.ms": 10_000}))

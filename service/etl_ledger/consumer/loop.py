@@ -79,7 +79,7 @@ class Loop:
         self._member = Member(settings)
         self._topic_ids: dict[str, str | None] = {}
         self._lanes = [
-            Lane(topics, Reader(partial(Fetcher, settings), self._decoder))
+            Lane(topics, Reader(partial(Fetcher, settings), self._decoder.read))
             for topics in (settings.status_topics, [settings.rejects_topic])
         ]
 

@@ -11,12 +11,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from etl_ledger.consumer.decoder import Decoder
-from etl_ledger.consumer.intake import Intake
-from etl_ledger.errors import InvalidEvent, Unavailable
-from etl_ledger.events.model import Event
+from confluent_kafka import KafkaError
+
+from etl_ledger.errors import Unavailable
 from etl_ledger.kafka.cluster import Partition
 from etl_ledger.kafka.consumers import Fetcher, is_end, is_out_of_range
 from etl_ledger.store.batch import Span
@@ -25,6 +24,16 @@ log = logging.getLogger(__name__)
 
 FILL_SECONDS = 0.1
 REGISTRY_RETRY_SECONDS = 1.0
+
+Decode = Callable[[str, bytes | None], Iterator[Any]]  # from a topic and a value to the items in it
+
+
+class Sink(Protocol):
+    @property
+    def full(self) -> bool: ...
+
+    def add(self, message: Any, items: Iterator[Any]) -> bool:
+        """False if it filled up before it had taken all the items."""
 
 
 @dataclass
@@ -43,12 +52,12 @@ class Progress:
 
 
 class Reader:
-    def __init__(self, new_fetcher: Callable[[], Fetcher], decoder: Decoder) -> None:
-        self._new_fetcher, self._decoder = new_fetcher, decoder
+    def __init__(self, new_fetcher: Callable[[], Fetcher], decode: Decode) -> None:
+        self._new_fetcher, self._decode = new_fetcher, decode
         self._fetcher = new_fetcher()
         self._gap_checker: Fetcher | None = None  # most topics never need one
         # A container may hold more events than one batch takes.
-        self._unfinished: tuple[Partition, Any, Iterator[Event | InvalidEvent]] | None = None
+        self._unfinished: tuple[Partition, Any, Iterator[Any]] | None = None
         self.progress: dict[Partition, Progress] = {}
 
     def start(self, partition: Partition, offset: int, topic_id: str | None) -> None:
@@ -69,7 +78,7 @@ class Reader:
         if self._unfinished and self._unfinished[0] in partitions:
             self._unfinished = None
 
-    def fill(self, intake: Intake, wait: float) -> None:
+    def fill(self, sink: Sink, wait: float) -> None:
         """Add what has arrived, waiting up to `wait` seconds for the first message.
 
         A partition whose offset Kafka no longer has is stopped.
@@ -77,7 +86,7 @@ class Reader:
         self._retry_waiting()
         self._check_gaps()
         deadline = time.monotonic() + FILL_SECONDS
-        while not intake.full and time.monotonic() < deadline:
+        while not sink.full and time.monotonic() < deadline:
             if self._unfinished:
                 (partition, message, items), self._unfinished = self._unfinished, None
             elif not (fetched := self._fetcher.next(wait)):
@@ -87,9 +96,9 @@ class Reader:
                 if message.error() is not None:
                     self._on_event(partition, message)
                     continue
-                items = self._decoder.read(partition[0], message.value())
+                items = self._decode(partition[0], message.value())
             try:
-                finished = intake.add(message, items)
+                finished = sink.add(message, items)
             except Unavailable:
                 self._fetcher.stop([partition])
                 self.progress[partition].retry_at = time.monotonic() + REGISTRY_RETRY_SECONDS
@@ -148,6 +157,10 @@ class Reader:
         log.warning("the Kafka client skipped %s [%d] from offset %d; reading again", *partition, progress.position)
         self._stop_fetching([partition])
         self._fetcher.start(partition, progress.position)
+
+    @property
+    def refusal(self) -> KafkaError | None:
+        return self._fetcher.refusal
 
     @property
     def has_moved(self) -> bool:

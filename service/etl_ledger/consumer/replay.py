@@ -30,7 +30,7 @@ def replay(db: Database, since: datetime | None, progress: Callable[[int, int], 
     total, done = sum(end - starts[p] for p, end in left.items()), 0
 
     outcomes: Outcomes = Counter()
-    with closing(Reader(partial(Fetcher, settings), Decoder(settings))) as reader:
+    with closing(Reader(partial(Fetcher, settings), Decoder(settings).read)) as reader:
         for partition in left:
             reader.start(partition, starts[partition], None)
         moved_at = time.monotonic()

@@ -97,7 +97,7 @@ def _parse(text: str | bytes) -> WriterSchema:
 _parse_small, _parse_large = lru_cache(maxsize=64)(_parse), lru_cache(maxsize=2)(_parse)
 
 
-def _into(decompress: Callable[[bytes, bytearray], int], data: bytes, size: int) -> bytes:
+def decompress_with(decompress: Callable[[bytes, bytearray], int], data: bytes, size: int) -> bytes:
     out = bytearray(size)
     return bytes(memoryview(out)[: decompress(data, out)])
 
@@ -112,13 +112,13 @@ def _snappy(data: bytes, most: int) -> bytes:
 
 
 # Each gives back at most `most` bytes. fastavro's own readers have no such bound.
-_CODECS: dict[bytes, Callable[[bytes, int], bytes]] = {
+CODECS: dict[bytes, Callable[[bytes, int], bytes]] = {
     b"null": lambda data, most: data[:most],
     b"deflate": lambda data, most: zlib.decompressobj(-15).decompress(data, most),
     b"bzip2": lambda data, most: bz2.BZ2Decompressor().decompress(data, most),
     b"xz": lambda data, most: lzma.LZMADecompressor(memlimit=2**27).decompress(data, most),
     b"snappy": _snappy,
-    b"zstandard": lambda data, most: _into(cramjam.zstd.decompress_into, data, most),
+    b"zstandard": lambda data, most: decompress_with(cramjam.zstd.decompress_into, data, most),
 }
 
 
@@ -128,7 +128,7 @@ def _record(name: str, **fields: Any) -> Any:
 
 
 _SYNC = {"type": "fixed", "name": "Sync", "size": 16}
-_HEADER = _record("Header", meta={"type": "map", "values": "bytes"}, sync=_SYNC)
+HEADER = _record("Header", meta={"type": "map", "values": "bytes"}, sync=_SYNC)
 _BLOCK = _record("Block", count="long", data="bytes", sync=_SYNC)
 
 
@@ -136,11 +136,11 @@ def read_container(value: bytes) -> Iterator[tuple[Any, bool, bytes]]:
     """Each datum of a container, whether its UTF-8 was mended, and its own bytes."""
     source = BytesIO(value)
     source.seek(len(CONTAINER))
-    header, _ = avro.read_datum(source, _HEADER)
+    header, _ = avro.read_datum(source, HEADER)
     schema = writer_schema(header["meta"].get("avro.schema", b"")).parsed
-    decompress = _CODECS.get(header["meta"].get("avro.codec", b"null"))
+    decompress = CODECS.get(header["meta"].get("avro.codec", b"null"))
     if decompress is None:
-        raise InvalidEvent("undecodable", f"the container's codec is none of {b', '.join(_CODECS).decode()}")
+        raise InvalidEvent("undecodable", f"the container's codec is none of {b', '.join(CODECS).decode()}")
     room, events, decoded = MAX_DECOMPRESSED_BYTES, 0, 0
     while source.tell() < len(value):
         block, _ = avro.read_datum(source, _BLOCK)

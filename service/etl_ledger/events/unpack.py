@@ -25,9 +25,11 @@ _FRAMES: dict[tuple[bytes, ...], Decompress] = {
     ),
     (b"BZh",): lambda data, most: bz2.BZ2Decompressor().decompress(data, most),
     (b"\xfd7zXZ",): lambda data, most: lzma.LZMADecompressor(memlimit=2**27).decompress(data, most),
-    (b"\x28\xb5\x2f\xfd",): lambda data, most: foreign._into(cramjam.zstd.decompress_into, data, most),
-    (b"\x04\x22\x4d\x18",): lambda data, most: foreign._into(cramjam.lz4.decompress_into, data, most),
-    (b"\xff\x06\x00\x00sNaPpY",): lambda data, most: foreign._into(cramjam.snappy.decompress_into, data, most),
+    (b"\x28\xb5\x2f\xfd",): lambda data, most: foreign.decompress_with(cramjam.zstd.decompress_into, data, most),
+    (b"\x04\x22\x4d\x18",): lambda data, most: foreign.decompress_with(cramjam.lz4.decompress_into, data, most),
+    (b"\xff\x06\x00\x00sNaPpY",): lambda data, most: foreign.decompress_with(
+        cramjam.snappy.decompress_into, data, most
+    ),
 }
 
 
@@ -67,8 +69,8 @@ def _blocks(value: bytes) -> Iterator[bytes]:
     """Each block with the schema, which has the columns' names, even of a container that is cut short or too large."""
     source = BytesIO(value)
     source.seek(len(foreign.CONTAINER))
-    header, _ = avro.read_datum(source, foreign._HEADER)
-    decompress = foreign._CODECS.get(header["meta"].get("avro.codec", b"null"))
+    header, _ = avro.read_datum(source, foreign.HEADER)
+    decompress = foreign.CODECS.get(header["meta"].get("avro.codec", b"null"))
     room = _MOST_IN_ALL
     while decompress and source.tell() < len(value):
         _, size = (avro.read_datum(source, "long")[0] for _ in range(2))

@@ -69,6 +69,7 @@ class Fetcher:
         self._fetched: deque[Any] = deque()
         self._count = 1
         self.partitions: set[Partition] = set()
+        self.refusal: KafkaError | None = None  # set once the ACLs have forbidden a fetch
 
     def start(self, partition: Partition, offset: int) -> None:
         self.stop([partition])
@@ -94,6 +95,8 @@ class Fetcher:
                 raise LedgerError(f"the Kafka consumer cannot go on: {fault.str()}")
             elif fault.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 log.warning("Kafka: %s", fault.str())
+                if fault.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    self.refusal = fault
         return None
 
     def _fetch(self, wait: float) -> bool:
