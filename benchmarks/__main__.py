@@ -16,6 +16,7 @@ BENCHMARKS = {
     "drain": drain.against_the_peer_and_copy,
     "large-rows": drain.large_rows,
     "latency": serving.latency,
+    "backlog": serving.behind_a_backlog,
     "producer": producer.run,
     "loads": lambda folder: loads.run(os.environ["ETL_LEDGER_DATABASE_URL"]),
     "ten-million": serving.ten_million,

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 
 from benchmarks import drain, pages, workload
 from etl_ledger import Ledger
-from tests.support import Service, reject, status
+from tests.servers.local import wait_for
+from tests.support import Service, publish, reject, status
 
 RATE, SECONDS = 1000, 60
 
@@ -38,6 +39,26 @@ def latency(folder):
             delays += [(now - moment).total_seconds() * 1000 for _, moment in new]
     cuts = statistics.quantiles(delays, n=100)
     return {"event to committed row, median, ms": cuts[49], "p99, ms (target: under 500)": cuts[98]}
+
+
+def behind_a_backlog(folder):
+    """From sending a FAILED until another connection sees it, again and again while a million rejects drain."""
+    workload.backlog(workload.nights(1))
+    delays = []
+    with closing(Service(folder)) as service, drain.connect() as conn:
+
+        def stored():
+            return conn.execute("SELECT coalesce(sum(rejects), 0) FROM reject_series").fetchone()[0]
+
+        service.wait_until_ready()
+        wait_for(stored)
+        while stored() < 950_000:
+            job, began = f"failing{len(delays)}", time.monotonic()
+            publish(status("FAILED", job=job))
+            wait_for(lambda job=job: conn.execute("SELECT 1 FROM job_control WHERE job = %s", [job]).fetchone())
+            delays.append(time.monotonic() - began)
+            time.sleep(1)
+    return {"failures sent": len(delays), "median, s": statistics.median(delays), "slowest, s (target: 2)": max(delays)}
 
 
 def _scrape(service):
