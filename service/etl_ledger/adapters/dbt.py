@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.hiding import without_secrets
 from etl_ledger.events.model import JobStatus, Status
-from etl_ledger.events.sql_values import without_sql_values
 
 # Any other, such as "error", "fail", "runtime error" or "partial success", is a failure.
 _NOT_FAILED: dict[str, Status] = {
@@ -54,7 +54,7 @@ def _statuses(document: Any, job: str) -> list[JobStatus]:
             steps.append(event(f"{number}-start", "STARTED", min(times), step=step))
         word = str(node["status"]).lower()
         ending = {
-            "message": None if node.get("message") is None else without_sql_values(str(node["message"])),
+            "message": None if node.get("message") is None else without_secrets(str(node["message"])),
             "rows_written": _count((node.get("adapter_response") or {}).get("rows_affected")),
             "rows_rejected": _count(node.get("failures")),
             "attributes": {"dbt_status": word},

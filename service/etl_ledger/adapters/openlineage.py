@@ -8,8 +8,8 @@ from typing import Any
 
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events import by_name
+from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import Event, JobStatus
-from etl_ledger.events.sql_values import hide_sql_values
 from etl_ledger.events.validity import check, make_storable
 from etl_ledger.events.wire import Decoded
 
@@ -112,7 +112,7 @@ def to_status(event: Any) -> Event | None:
                 fields[name] = value
             except InvalidEvent:  # a mistyped limit costs the job that limit, not its event
                 fields["attributes"][f"unread_{name}"] = value
-    return hide_sql_values(by_name.build(JobStatus, fields, strict=True))
+    return hide_secrets(by_name.build(JobStatus, fields, strict=True))
 
 
 def decode(value: bytes | None, now: datetime) -> Decoded:

@@ -7,9 +7,9 @@ from typing import Any
 
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events import by_name
+from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.json_form import read_object, skip_space
 from etl_ledger.events.model import Event, Kind
-from etl_ledger.events.sql_values import hide_sql_values
 from etl_ledger.events.validity import check
 
 
@@ -43,4 +43,4 @@ def to_event(kind: Kind, fields: dict[str, Any]) -> Event:
         raise InvalidEvent("invalid", "occurred_at is missing; give it with event_id, or give neither")
     event = by_name.build(kind, fields, strict=True)
     check(event, now)
-    return hide_sql_values(event)
+    return hide_secrets(event)

@@ -1,37 +1,102 @@
 """Keep the row values that database errors quote out of a run's message and trace."""
 
 import re
-
-from etl_ledger.events.model import Event, JobStatus
+from collections.abc import Container
 
 HIDDEN = "[hidden]"
 
-# SQLAlchemy appends the parameters; PostgreSQL repeats the row in DETAIL, CONTEXT and LINE, and a bad value
-# in the message itself; asyncpg, MySQL and SQL Server quote a bad or duplicate value.
-_BEFORE_VALUES = (
-    r"\[parameters: ",
-    r"\bDETAIL: +",
-    r"\bCONTEXT: +(?=COPY|unnamed|JSON)",
-    r"\bLINE \d+: ",
-    r"\binvalid input (?:syntax|value) for [^:\n]{0,200}: ",
-    r"\bvalue out of range: (?=\")",
-    r"\bvalue (?=\"[^\n]{0,2000}\" is out of range)",
-    r"\bDuplicate entry ",
-    r"\bduplicate key value is ",
-    r"\binvalid input for query argument \$\d+: ",
-    r"\bIncorrect \w+ value: ",
-    r"\bconverting the \w+ value ",
-    r"\bTruncated value: ",
+# What comes before the values. The rest of that line is hidden.
+# Each starts with plain text, which Python searches for many times faster than for anything else.
+_ONE_LINE = (
+    r"\[parameters: ",  # SQLAlchemy
+    r"LINE \d{1,9}: ",  # PostgreSQL, DuckDB
+    r"invalid input for query argument \$\d{1,9}: ",  # asyncpg
+    r'invalid byte sequence for encoding "\w{1,20}": ',
+    r"Original Line: ",  # DuckDB
+    r"Bad \w{1,20} value: ",  # BigQuery
+    r"invalid string value: ",  # Oracle
 )
-_VALUES = re.compile(f"(?P<lead>{'|'.join(_BEFORE_VALUES)}).*")
+# After these a value is written as it is, so it may go on over later lines.
+_ROW = (
+    r"D(?:ETAIL|etail): +",
+    r"duplicate key value is ",  # SQL Server
+    r"Batch entry \d{1,9} ",  # PostgreSQL's JDBC driver
+    r"row with column values ",  # Oracle
+)
+_QUOTED = (
+    # PostgreSQL
+    *(rf"{part}: +(?=COPY|unnamed|JSON|portal)" for part in ("CONTEXT", "Where")),
+    r"invalid input (?:syntax|value) for [^:\n]{0,200}+: ",
+    *(rf'{words}\b[^:\n]{{0,100}}+: (?=")' for words in ("invalid", "malformed", "syntax error in", "out of range")),
+    r'invalid value (?=")',
+    r'time zone (?=")',
+    r'unterminated quoted \w{1,20} at or near (?=")',
+    r'value (?="[^\n]{0,500}" is out of range)',
+    r'"(?=[^"\n]{0,500}+" is (?:out of range|not a valid))',
+    # MySQL and SQL Server
+    r"Duplicate entry ",
+    r"ncorrect \w{1,20} value: ",
+    r"conver(?:ting|sion of) the \w{1,20} value ",
+    r"Truncated value: ",
+    # DuckDB, Snowflake and Spark
+    r"Could not (?:convert|cast|parse) (?:string|value) ",
+    r'Duplicate key (?=")',
+    r'because key (?=")',
+    r"Type \w{1,20} with value ",
+    r"'(?=[^'\n]{0,500}+' is not recognized)",
+    r"\] The value (?=')",
+)
+_KINDS = {"line": _ONE_LINE, "row": _ROW, "quoted": _QUOTED}
+_LEADS = [(kind, re.compile(lead)) for kind, leads in _KINDS.items() for lead in leads]
+
+# How the last line of each kind ends: `…).`, `…) already exists.`, `…"`, `…' for key 'PRIMARY'")`.
+_LAST_LINE = {
+    "row": re.compile(r"""(?:\)(?: [a-z][^()]{0,300}+|\.)|["']\.|" is invalid\.)\s*$"""),
+    "quoted": re.compile(r"""["'](?: [a-z][^"']{0,200}+|[.)]{0,2})\s*$"""),
+}
+# The next part of a database's report, or of a trace.
+_NEXT_PART = re.compile(
+    r"[\s|+]{0,40}(?:(?:ERROR|FATAL|WARNING|NOTICE|HINT|Hint|CONTEXT|Where|QUERY|STATEMENT|LOCATION|Position|psql):"
+    r"|\[SQL: |\(Background on |Traceback \(|File \"|The above exception |During handling |Caused by: |at [\w.$/]+\()"
+)
 
 
 def without_sql_values(text: str) -> str:
-    return _VALUES.sub(lambda match: match["lead"] + HIDDEN + ("]" if match[0][0] == "[" else ""), text)
+    leads = [(kind, lead) for kind, lead in _LEADS if lead.search(text)]
+    if not leads:
+        return text
+    lines = text.split("\n")
+    starts = {at: found for at, line in enumerate(lines) if (found := _start_of_values(line, leads))}
+    kept, at = [], 0
+    while at < len(lines):
+        line = lines[at]
+        if at in starts:
+            _, start, kind = starts[at]
+            hidden = HIDDEN + ("]" if line.endswith("[parameters: ", 0, start) else "")
+            if kind in _LAST_LINE and line[start:] != hidden:
+                at = _last_line(lines, at, line[start:], _LAST_LINE[kind], starts)
+            line = line[:start] + hidden
+        kept.append(line)
+        at += 1
+    return "\n".join(kept)
 
 
-def hide_sql_values(event: Event) -> Event:
-    if isinstance(event, JobStatus):
-        event.message = event.message and without_sql_values(event.message)
-        event.stack_trace = event.stack_trace and without_sql_values(event.stack_trace)
-    return event
+def _start_of_values(line: str, leads: list[tuple[str, re.Pattern[str]]]) -> tuple[int, int, str] | None:
+    """Where the line's first lead begins, where its values do, and its kind. A lead may be their opening quote."""
+    found = ((match, kind) for kind, lead in leads if (match := lead.search(line)))
+    return min(((match.start(), match.end() - (match[0] in "'\""), kind) for match, kind in found), default=None)
+
+
+def _last_line(lines: list[str], first: int, values: str, ending: re.Pattern[str], with_lead: Container[int]) -> int:
+    """Where the values that begin on line `first` end.
+
+    A value may itself hold a line that looks like the end, so this is the last such line before the next part.
+    """
+    is_open = values.count("(") > values.count(")") or values.count('"') % 2 or values.count("'") % 2
+    last = None if is_open and not ending.search(values) else first
+    for at in range(first + 1, len(lines)):
+        if last is not None and (_NEXT_PART.match(lines[at]) or at in with_lead):
+            break
+        if ending.search(lines[at]):
+            last = at
+    return len(lines) - 1 if last is None else last

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from etl_ledger.errors import InvalidEvent
+from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import COUNTS, Event, JobStatus, Reject
 
 MAX_NAME_BYTES = 500
@@ -86,7 +87,10 @@ def _is_json_object(text: str) -> bool:
 
 
 def make_storable(event: Event, sent: bytes) -> Event:
-    """Change in place what a database cannot hold, keeping `sent` in `original` if anything is lost."""
+    """Change in place what a database cannot hold, keeping `sent` in `original` if anything is lost.
+
+    Passwords and SQL parameters are taken out too, and then `sent` is not kept, since it holds them.
+    """
     try:
         # One pass in C finds a NUL or a lone surrogate in any string, map keys included.
         suspect = b"\\u0000" in _to_json(event)
@@ -102,7 +106,7 @@ def make_storable(event: Event, sent: bytes) -> Event:
                 setattr(event, name, clean)
                 event.original = sent
     event.step = event.step or None
-    return event
+    return hide_secrets(event)
 
 
 def _mend_record(event: Reject, record: str, sent: bytes) -> None:
