@@ -69,24 +69,23 @@ def _causes(conn: Connection, run: Any, good: Any) -> list[dict[str, Any]]:
 
 def _balance(run: Any) -> dict[str, Any]:
     """`balanced` is null where the run has not said enough. A failed run has its sum too, though no alert."""
-    rejected, left, balanced = health.rejected(run), None, None
-    if run.rows_read is None or run.rows_written is None:
+    rejected, missing, left, balanced, _ = health.balance_of(run)
+    if left is None:
         text = "The run did not say how many rows it both read and wrote."
     else:
-        left = run.rows_read - run.rows_written - rejected - (run.rows_filtered or 0)
         parts = f"{run.rows_written:,} written + {rejected:,} rejected"
         parts += f" + {run.rows_filtered:,} filtered" if run.rows_filtered else ""
-        if left == 0:
-            balanced, text = True, f"The counts balance: {run.rows_read:,} read = {parts}."
+        if balanced:
+            text = f"The counts balance: {run.rows_read:,} read = {parts}."
         elif left < 0:
-            balanced, text = False, f"{words.counted(-left, 'row')} more than the {run.rows_read:,} read: {parts}."
+            text = f"{words.counted(-left, 'row')} more than the {run.rows_read:,} read: {parts}."
+        elif balanced is False:
+            text = f"{words.counted(left, 'row')} unaccounted for: {run.rows_read:,} read, {parts}."
         elif run.status == "RUNNING":
             text = f"So far {run.rows_read:,} read, and {parts}."
-        elif run.rows_filtered is None and run.status not in BROKEN:
-            text = f"{run.rows_read:,} read, and {parts}. The run did not say whether it filtered the other {left:,}."
         else:
-            balanced, text = False, f"{words.counted(left, 'row')} unaccounted for: {run.rows_read:,} read, {parts}."
-    missing = rejected - run.rejects_stored
+            unsaid = "filtered" if run.rows_filtered is None else "rejected"
+            text = f"{run.rows_read:,} read, and {parts}. The run did not say whether it {unsaid} the other {left:,}."
     if missing:
         text += f" {missing:,} of the rejects that it declared {'is' if missing == 1 else 'are'} not stored."
     return {"balanced": balanced, "difference": left, "missing_rejects": missing, "text": text}

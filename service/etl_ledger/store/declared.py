@@ -13,9 +13,12 @@ def stamp(moment: datetime, event_id: str) -> str:
     return f"{moment.astimezone(UTC).isoformat(timespec='microseconds')} {event_id}"
 
 
-def declare(declared: Declared, name: str, value: Any, when: str) -> None:
-    if value is not None and (name not in declared or when > declared[name][0]):
+def declare(declared: Declared, name: str, value: Any, when: str) -> bool:
+    """Whether this is now the field's value."""
+    newer = value is not None and (name not in declared or when > declared[name][0])
+    if newer:
         declared[name] = [when, value]
+    return newer
 
 
 def value_of(declared: Declared, name: str) -> Any:

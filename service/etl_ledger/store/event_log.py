@@ -4,17 +4,18 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, select
 
-from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.events.model import COUNTS, JobStatus, Reject
 from etl_ledger.store import keys, sql
 from etl_ledger.store.batch import Batch, RejectRow, RunKey
 from etl_ledger.store.tables import IDENTITY, job_events, rejects, resolutions
 
 _STATUS_FIELDS = [name for name in JobStatus.__struct_fields__ if name != "attributes"]
 _RESOLUTION_FIELDS = [*IDENTITY, "batch_id", "step", "dataset"]
-# What the run-state rule reads.
-_STATE_FIELDS = [name for name in _STATUS_FIELDS if name != "original"]
+# What the run-state rule reads. It needs none of the texts, and each of those may be a megabyte.
+_STATE_FIELDS = ["event_id", "occurred_at", "step", "status", "status_code", *COUNTS]
+END_TEXTS = ("message", "sql_state", "stack_trace")
 
 
 def of_run(table: Table, run: RunKey) -> ColumnElement[bool]:
@@ -59,6 +60,16 @@ def _resolution_row(event: Reject, received_at: datetime) -> list[Any]:
     return [*fields, _json(event.key), keys.value_hash(event.key.values()), received_at]
 
 
-def statuses(conn: Connection, run: RunKey, *conditions: ColumnElement[bool]) -> list[JobStatus]:
+def statuses(
+    conn: Connection, run: RunKey, *conditions: ColumnElement[bool], newest: int | None = None
+) -> list[JobStatus]:
+    """Without their texts: `texts_of` copies those, for the one event that is shown."""
     query = select(*(job_events.c[name] for name in _STATE_FIELDS)).where(of_run(job_events, run), *conditions)
-    return [JobStatus(**row._asdict()) for row in conn.execute(query)]
+    if newest:
+        query = query.order_by(job_events.c.occurred_at.desc(), job_events.c.event_id.desc()).limit(newest)
+    return [JobStatus(job=run[0], run_id=run[1], **row._asdict()) for row in conn.execute(query)]
+
+
+def texts_of(table: Table, one_row: Select[Any]) -> dict[str, Any]:
+    """Values for an UPDATE that copies an end's texts inside the database, from the row of `table` that is selected."""
+    return {name: one_row.with_only_columns(table.c[name]).scalar_subquery() for name in END_TEXTS}

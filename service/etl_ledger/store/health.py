@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, func, select
 
+from etl_ledger.events.balance import Balance, balance, rejected_rows
 from etl_ledger.events.run_state import FAILURES
 from etl_ledger.settings import Settings
 from etl_ledger.store import offsets
@@ -18,9 +19,14 @@ _RUN_COLUMNS = (
 )
 
 
+def balance_of(run: Any) -> Balance:
+    """Of a job_control row."""
+    counts = (run.rows_read, run.rows_written, run.rows_rejected, run.rows_filtered)
+    return balance(run.status, *counts, int(run.rejects_stored or 0))
+
+
 def rejected(run: Any) -> int:
-    """A job_control row's rejects: as declared, or as stored where that is more."""
-    return max(run.rows_rejected or 0, int(run.rejects_stored))
+    return rejected_rows(run.rows_rejected, int(run.rejects_stored))
 
 
 def reject_ratio(run: Any) -> float | None:
@@ -28,10 +34,7 @@ def reject_ratio(run: Any) -> float | None:
 
 
 def unaccounted_rows(run: Any) -> int | None:
-    parts = (run.rows_written, run.rows_rejected, run.rows_filtered)
-    if run.status != "SUCCEEDED" or run.rows_read is None or None in parts:
-        return None
-    return int(run.rows_read - sum(parts))
+    return balance_of(run).unaccounted
 
 
 def duration(run: Any) -> float | None:
@@ -117,7 +120,7 @@ def job_health(conn: Connection, settings: Settings, job: str | None = None) -> 
         overdue = bool(row.due_at and status_clock and status_clock > row.due_at + grace)
         caught_up = rejects_clock and row.status_received_at and rejects_clock > row.status_received_at
         judged = caught_up and row.rows_rejected is not None
-        missing = max(0, row.rows_rejected - row.rejects_stored) if judged else None
+        missing = balance_of(row).missing_rejects if judged else None
         count, moment = running.get(row.job, (0, None))
         found.append(JobHealth(row, count, moment, overdue, missing))
     return found

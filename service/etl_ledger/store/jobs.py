@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, func, select
 
+from etl_ledger.events.fit import middle_cut
 from etl_ledger.events.run_state import FAILURES
 from etl_ledger.events.schedule import next_start
 from etl_ledger.store.counts import OTHER
@@ -23,6 +24,8 @@ LAST_RUN_STATUSES = ("SUCCEEDED", "FAILED", "ABORTED", "LOST")
 EARLY_START = timedelta(seconds=59)
 
 _DECLARED = ("owner", "schedule", "max_reject_ratio", "max_rejects")
+# Every batch and every scrape reads the schedule. No real one is this long, and one that is cut shows as invalid.
+_LONGEST_SCHEDULE = 1000
 _MAX_BIGINT = 2**63 - 1
 
 
@@ -61,7 +64,10 @@ def _apply(conn: Connection, row: Row, change: RunChange) -> None:
     before, run = change.before, change.after
     for event in change.statuses:
         for name in _DECLARED:
-            declare(row["declared"], name, getattr(event, name), stamp(event.occurred_at, event.event_id))
+            value = getattr(event, name)
+            if name == "schedule" and value:
+                value = middle_cut(value, _LONGEST_SCHEDULE)
+            declare(row["declared"], name, value, stamp(event.occurred_at, event.event_id))
     row |= {name: value_of(row["declared"], name) for name in _DECLARED}
 
     starts = [event.occurred_at for event in change.statuses if event.status == "STARTED" and not event.step]

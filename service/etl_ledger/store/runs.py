@@ -6,26 +6,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from etl_ledger.events import run_state
 from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.events.run_state import FAILURES, Attempt
-from etl_ledger.store import event_log, steps
+from etl_ledger.store import checked_datasets, event_log, parts, steps
 from etl_ledger.store.batch import Batch, RunKey
 from etl_ledger.store.counts import Tally
 from etl_ledger.store.declared import declare, stamp, value_of
-from etl_ledger.store.event_log import between, of_run
+from etl_ledger.store.event_log import END_TEXTS, between, of_run, texts_of
 from etl_ledger.store.locked import Row, lock_rows, save_changes
-from etl_ledger.store.tables import job_control, job_events, rejects
+from etl_ledger.store.tables import job_control, job_events, job_steps, rejects
 
 DEFAULT_SILENCE_SECONDS = 86_400
-CHECKED = "checked:"  # before a dataset's name, among a run's declared fields
 
 _STORED = {"REJECTED": "rejects_stored", "FLAGGED": "flagged_stored"}
-_DECLARED_COLUMNS = ("batch_id", "owner", "parent_job", "parent_run_id", "log_url")
-_END_COLUMNS = ("status_code", "message", "sql_state", "stack_trace")
+_DECLARED_COLUMNS = ("batch_id", "owner", "parent_job", "parent_run_id")
 _ACKNOWLEDGEMENT = ("acknowledged_at", "acknowledged_by", "acknowledged_note")
+# A batch may touch thousands of runs, and each of these may be a megabyte. They are written, and never read here.
+UNREAD = (*END_TEXTS, "log_url", "acknowledged_by", "acknowledged_note")
+
+_this_run = job_control.update().where(job_control.c.id == bindparam("_id"))
+_its_event = select(job_events).filter_by(
+    job=job_control.c.job, run_id=job_control.c.run_id, occurred_at=bindparam("_at"), event_id=bindparam("_event")
+)
+_its_step = select(job_steps).filter_by(job=job_control.c.job, run_id=job_control.c.run_id, step=bindparam("_step"))
+_COPY_EVENTS_TEXTS = _this_run.values(texts_of(job_events, _its_event))
+_COPY_STEPS_TEXTS = _this_run.values(texts_of(job_steps, _its_step))
+_CLEAR_TEXTS = _this_run.values(dict.fromkeys(END_TEXTS))
 
 
 @dataclass
@@ -61,12 +70,13 @@ def update(conn: Connection, new: Batch, tallies: Sequence[Tally]) -> list[RunCh
 
     blanks = {run: _blank(run, min(moments)) for run, moments in times.items()}
     changes = []
-    for run, before in lock_rows(conn, job_control, ("job", "run_id"), blanks).items():
+    for run, before in lock_rows(conn, job_control, ("job", "run_id"), blanks, UNREAD).items():
         row = before | {"declared": dict(before["declared"])}
         change = RunChange(before, row, statuses[run])
         row["first_event_at"] = min(row["first_event_at"], *times[run])
         row["last_event_at"] = max(row["last_event_at"], *times[run])
         _declare(row, statuses[run], tallies_of[run])
+        checked_datasets.note(conn, run, row["declared"], statuses[run])
         if statuses[run]:
             _derive(conn, run, change)
             if any(event.status != "RUNNING" for event in statuses[run]):
@@ -97,8 +107,8 @@ def _declare(row: Row, statuses: Sequence[JobStatus], tallies: Sequence[Tally]) 
         when = stamp(event.occurred_at, event.event_id)
         for name in (*_DECLARED_COLUMNS, "silence_limit_seconds"):
             declare(declared, name, getattr(event, name), when)
-        if event.checked_dataset:
-            declare(declared, CHECKED + event.checked_dataset, True, when)
+        if event.log_url is not None and declare(declared, "log_url", True, when):
+            row["log_url"] = event.log_url or None
     for tally in tallies:
         for batch_id in tally.batch_ids:  # any status event's word counts for more than a reject's
             declare(declared, "batch_id", batch_id, f"0 {batch_id}")
@@ -123,14 +133,26 @@ def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     attempt = run_state.shown(history)
     row |= steps.outcome(history, before["starts"] + sum(event.status == "STARTED" for event in own))
     row["attempt_since"], row["attempt_until"] = attempt.since, attempt.until
-    row["most_rows_read"] = max([row["most_rows_read"], *(event.rows_read or 0 for event in own)])
-
     moved = _window(row) != _window(before)
+    totals = parts.update(conn, run, row["declared"], own, attempt, anew=moved)
+    row |= totals.counts(attempt.counts())
+    reads = [totals.rows_read_in_any_attempt, *(event.rows_read or 0 for event in own)]
+    row["most_rows_read"] = max(row["most_rows_read"], *reads)
+
+    # A heartbeat changes no end. A purged end has no event to copy from, and its texts stay.
+    end, ends_changed = attempt.end, any(event.status != "RUNNING" for event in new)
+    if ends_changed and end and end.event_id:
+        conn.execute(_COPY_EVENTS_TEXTS, {"_id": row["id"], "_at": end.occurred_at, "_event": end.event_id})
+    elif not end and before["ended_at"]:
+        conn.execute(_CLEAR_TEXTS, {"_id": row["id"]})
+
     steps.update(conn, run, attempt, new, beats, anew=moved)
-    step = steps.telling_step(conn, run, row["message"])
+    step = steps.telling_step(conn, run)
     row["last_step"] = step.step if step else None
     if row["status"] == "SUCCEEDED" and step and step.status == "FAILED":
-        row |= {"status": "FAILED", **{name: getattr(step, name) for name in _END_COLUMNS}}
+        row |= {"status": "FAILED", "status_code": step.status_code}
+        if ends_changed:
+            conn.execute(_COPY_STEPS_TEXTS, {"_id": row["id"], "_step": step.step})
     _show_ends(change, history, attempt)
 
 
@@ -138,7 +160,7 @@ def _purged(row: Row, events: Sequence[JobStatus]) -> list[JobStatus]:
     """The start and end that the row still shows, where a purge has removed the events themselves."""
     stand_in = {"event_id": "", "job": row["job"], "run_id": row["run_id"]}
     start: Row = {"status": "STARTED"}
-    end = {name: row[name] for name in ("status", *_END_COLUMNS, *COUNTS)}
+    end = {name: row[name] for name in ("status", "status_code", *COUNTS)}
     times = {event.occurred_at for event in events}
     return [
         JobStatus(occurred_at=row[name], **stand_in, **fields)
@@ -186,5 +208,5 @@ def _mind_silence(change: RunChange) -> None:
     if before["status"] == "LOST" and row["status"] in ("RUNNING", "LOST"):
         row["status"] = "RUNNING" if row["last_event_at"] > before["last_event_at"] else "LOST"
     # An acknowledgement is for one failure. A lost run that turns out to have failed is still that one.
-    if row["status"] == "RUNNING" or row["attempt_since"] != before["attempt_since"]:
+    if row["acknowledged_at"] and (row["status"] == "RUNNING" or row["attempt_since"] != before["attempt_since"]):
         row |= dict.fromkeys(_ACKNOWLEDGEMENT)

@@ -1,52 +1,80 @@
 """job_steps, and the heartbeats that are kept beside the stored events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, func, or_, select
+from sqlalchemy import Connection, bindparam, func, or_, select
 
 from etl_ledger.events import run_state
 from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.events.run_state import Attempt
-from etl_ledger.store import event_log, sql
+from etl_ledger.store import event_log, run_notes, sql
 from etl_ledger.store.batch import RunKey
-from etl_ledger.store.event_log import between, of_run
-from etl_ledger.store.tables import IDENTITY, heartbeats, job_events, job_steps
+from etl_ledger.store.event_log import END_TEXTS, between, of_run, texts_of
+from etl_ledger.store.run_notes import RESERVED, STEPS
+from etl_ledger.store.tables import IDENTITY, job_control, job_events, job_steps
 
 Heartbeats = dict[str, list[JobStatus]]  # by step; "" is the run itself
 
+_STEPS_AT_A_TIME = 100
 _BEAT_FIELDS = (*IDENTITY, "step", "status", *COUNTS)
 _OUTCOME = [column.name for column in job_steps.columns if not column.primary_key]
 
+_decode = msgspec.json.Decoder(list[JobStatus]).decode
+_c = job_steps.c
+# Of equal ends the first is shown.
+_its_end = (
+    select(job_events)
+    .filter_by(job=_c.job, run_id=_c.run_id, step=_c.step, occurred_at=_c.ended_at, status=_c.status)
+    .order_by(job_events.c.event_id)
+    .limit(1)
+)
+_COPY_TEXTS = (
+    job_steps.update()
+    .where(_c.job == bindparam("_job"), _c.run_id == bindparam("_run_id"))
+    .where(_c.step.in_(bindparam("_steps", expanding=True)))
+    .values(texts_of(job_events, _its_end))
+)
 
-def merge_heartbeats(conn: Connection, run: RunKey, new: Iterable[JobStatus]) -> Heartbeats:
-    stored = conn.execute(select(heartbeats.c.step, heartbeats.c.events).where(of_run(heartbeats, run)))
-    kept = {step: msgspec.json.decode(text, type=list[JobStatus]) for step, text in stored}
+
+def merge_heartbeats(conn: Connection, run: RunKey, new: Sequence[JobStatus]) -> Heartbeats:
+    """Store the new heartbeats. Gives those of the run itself, and of each step that has a new event."""
+    kept = _heartbeats(conn, run, {"", *(event.step or "" for event in new)})
     changed = set()
     for event in new:
-        if event.status == "RUNNING":
-            step = event.step or ""
+        if event.status == "RUNNING" and not (step := event.step or "").startswith(RESERVED):
             kept[step] = run_state.newest_heartbeats([*kept.get(step, ()), event])
             changed.add(step)
-    rows = [{"job": run[0], "run_id": run[1], "step": step, "events": _dump(kept[step])} for step in changed]
-    sql.upsert(conn, heartbeats, rows, replace=["events"])
+    run_notes.write(conn, run, STEPS, {step: _dump(kept[step]) for step in changed})
     return kept
 
 
-def _dump(beats: list[JobStatus]) -> str:
-    return msgspec.json.encode([{name: getattr(beat, name) for name in _BEAT_FIELDS} for beat in beats]).decode()
+def _heartbeats(conn: Connection, run: RunKey, steps: Iterable[str]) -> Heartbeats:
+    stored = run_notes.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
+    return {step: _decode(text) for step, text in stored.items()}
+
+
+def last_heartbeat_at(conn: Connection, run: RunKey) -> datetime | None:
+    """Of the run or of any of its steps."""
+    texts = chain(run_notes.read(conn, run, STEPS, [""]).items(), run_notes.read_all(conn, run, STEPS))
+    return max((beat.occurred_at for _, text in texts for beat in _decode(text)), default=None)
+
+
+def _dump(beats: list[JobStatus]) -> list[dict[str, Any]]:
+    return [{name: getattr(beat, name) for name in _BEAT_FIELDS} for beat in beats]
 
 
 def outcome(history: Sequence[Attempt], starts: int) -> dict[str, Any]:
-    """The columns that job_control and job_steps share."""
+    """The columns that job_control and job_steps share, but for the end's texts."""
     attempt, settled = run_state.shown(history), run_state.last_settled(history)
     end = attempt.end
     return {
         "status": attempt.status,
-        **{name: end and getattr(end, name) for name in ("status_code", "message", "sql_state", "stack_trace")},
+        "status_code": end and end.status_code,
         "started_at": attempt.started_at,
         "ended_at": end and end.occurred_at,
         **attempt.counts(),
@@ -60,52 +88,78 @@ def update(
     conn: Connection, run: RunKey, attempt: Attempt, new: Sequence[JobStatus], beats: Heartbeats, anew: bool
 ) -> None:
     """Derive the steps of the run's shown attempt: those with new events, or all if it is shown `anew`."""
-    since, until = attempt.since, attempt.until
-    touched = [event for event in new if event.step and run_state.within(event.occurred_at, since, until)]
-    names = sorted({event.step for event in touched if event.step})
-    window = between(job_events, since, until)
-    before: dict[str, Row[Any]] = {}
     if anew:
         conn.execute(job_steps.delete().where(of_run(job_steps, run)))
-        events = event_log.statuses(conn, run, job_events.c.step.is_not(None), *window)
-        names = [step for step in beats if step]
-    else:
-        events = []
-        for part in sql.chunks(names, 100):
-            query = select(job_steps).where(of_run(job_steps, run), job_steps.c.step.in_(part))
-            before.update((row.step, row) for row in conn.execute(query))
-            events += event_log.statuses(conn, run, or_(*(_unsettled(name, before) for name in part)), *window)
+        for names in _all_names(conn, run, attempt):
+            _derive(conn, run, attempt, _heartbeats(conn, run, names), dict.fromkeys(names), {})
+        return
+    starts: dict[str, int] = {}
+    for event in new:
+        if event.step and run_state.within(event.occurred_at, attempt.since, attempt.until):
+            starts[event.step] = starts.get(event.step, 0) + (event.status == "STARTED")
+    for some in sql.chunks(sorted(starts), _STEPS_AT_A_TIME):
+        query = select(_c.step, _c.settled_from, _c.starts).where(of_run(job_steps, run), _c.step.in_(some))
+        before = {row.step: row for row in conn.execute(query)}
+        all_starts = {step: starts[step] + (before[step].starts if step in before else 0) for step in some}
+        _derive(conn, run, attempt, beats, all_starts, before)
 
+
+def _all_names(conn: Connection, run: RunKey, attempt: Attempt) -> Iterator[Sequence[str]]:
+    """A few at a time, those with events in the attempt and then those with heartbeats. Some are both."""
+    step = job_events.c.step
+    query = select(step).where(of_run(job_events, run), *between(job_events, attempt.since, attempt.until))
+    query, after = query.distinct().order_by(step).limit(_STEPS_AT_A_TIME), ""
+    while names := conn.scalars(query.where(step > after)).all():
+        yield names
+        after = names[-1]
+    beating = (name for name, _ in run_notes.read_all(conn, run, STEPS))
+    while names := list(islice(beating, _STEPS_AT_A_TIME)):
+        yield names
+
+
+def _derive(
+    conn: Connection,
+    run: RunKey,
+    attempt: Attempt,
+    beats: Heartbeats,
+    starts: Mapping[str, int | None],
+    before: dict[str, Any],
+) -> None:
+    """`starts` names the steps, with how often each has started; None if that is to be counted here."""
+    since, until = attempt.since, attempt.until
+    unsettled = or_(*(_unsettled(name, before) for name in starts))
+    events = event_log.statuses(conn, run, unsettled, *between(job_events, since, until))
     by_step: defaultdict[str, list[JobStatus]] = defaultdict(list)
-    for event in (*events, *(beat for name in names for beat in beats.get(name, ()))):
+    for event in (*events, *(beat for name in starts for beat in beats.get(name, ()))):
         row = before.get(event.step or "")
         if run_state.within(event.occurred_at, (row and row.settled_from) or since, until):
             by_step[event.step or ""].append(event)
-    starts = Counter(event.step for event in (events if anew else touched) if event.status == "STARTED")
+    counted = Counter(event.step for event in events if event.status == "STARTED")
     rows = []
     for step, own in by_step.items():
-        row = before.get(step)
-        history = run_state.attempts(own, row.settled_from if row else None)
-        state = outcome(history, starts[step] + (row.starts if row else 0))
+        history = run_state.attempts(own, before[step].settled_from if step in before else None)
+        state = outcome(history, starts[step] or counted[step]) | dict.fromkeys(END_TEXTS)
         last_event_at = max(event.occurred_at for event in own)
         rows.append({"job": run[0], "run_id": run[1], "step": step, "last_event_at": last_event_at, **state})
     sql.upsert(conn, job_steps, rows, replace=_OUTCOME)
+    if ended := [row["step"] for row in rows if row["ended_at"]]:
+        conn.execute(_COPY_TEXTS, {"_job": run[0], "_run_id": run[1], "_steps": ended})
 
 
-def _unsettled(step: str, before: dict[str, Row[Any]]) -> Any:
+def _unsettled(step: str, before: dict[str, Any]) -> Any:
     settled_from: datetime | None = before[step].settled_from if step in before else None
     own = job_events.c.step == step
     return own & (job_events.c.occurred_at >= settled_from) if settled_from else own
 
 
-def telling_step(conn: Connection, run: RunKey, message: str | None) -> Row[Any] | None:
+def telling_step(conn: Connection, run: RunKey) -> Any:
     """The step to name for the run: the one that failed, or else the one that was heard from last.
 
     Of several failures it is the first with the run's own message, which is the innermost of nested steps.
     """
-    steps = select(job_steps).where(of_run(job_steps, run)).limit(1)
-    c = job_steps.c
-    failures = steps.where(c.status.in_(run_state.FAILURES)).order_by(
-        c.status.desc(), func.coalesce(c.message, "") != (message or ""), c.ended_at, c.step
+    steps = select(_c.step, _c.status, _c.status_code).where(of_run(job_steps, run)).limit(1)
+    message = select(job_control.c.message).where(of_run(job_control, run)).scalar_subquery()
+    failures = steps.where(_c.status.in_(run_state.FAILURES)).order_by(
+        _c.status.desc(), func.coalesce(_c.message, "") != func.coalesce(message, ""), _c.ended_at, _c.step
     )
-    return conn.execute(failures).first() or conn.execute(steps.order_by(c.last_event_at.desc(), c.step)).first()
+    return conn.execute(failures).first() or conn.execute(steps.order_by(_c.last_event_at.desc(), _c.step)).first()
