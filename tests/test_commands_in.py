@@ -1,6 +1,7 @@
 """`run` and `emit`, and the recipes that stand on them."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -120,3 +121,55 @@ def test_the_jvm_example_reports_through_apache_avro_and_kafka_clients(service, 
     assert (row.record_key, row.record, row.step) == ({"order_id": "42"}, '{"order_id":42,"amount":-1.50}', "validate")
     service.wait_for_rows("job_control", job="jvm_orders", status="SUCCEEDED", rows_read=100, rows_rejected=1)
     service.wait_for_rows("job_control", job="jvm_customers", status="FAILED", last_step="load", sql_state="23505")
+
+
+@pytest.mark.parametrize(
+    ("text", "shell", "code", "said"),
+    [
+        ('echo "no $1" >&2; exit 4\n', [], 4, "exit code 4: no shebang"),
+        ("#!/bin/sh\r\ntrue\r\n", [], 127, "cannot run {0}: {0} has Windows line endings (CRLF)"),
+        ("#!/usr/bin/env sh\r\ntrue\r\n", [], 127, "exit code 127: {0} has Windows line endings (CRLF)"),
+        ("true\r\n", ["sh"], 127, "exit code 127: {0} has Windows line endings (CRLF)"),
+        ("#!/no/such/shell -e\n", [], 127, "cannot run {0}: its interpreter /no/such/shell does not exist"),
+        ("\x7fELF\0\0", [], 126, "cannot run {0}: Exec format error"),
+    ],
+    ids=["no shebang", "CRLF", "CRLF after env", "CRLF under sh", "no interpreter", "no script"],
+)
+def test_a_script_runs_as_under_cron_or_the_cause_is_named(tmp_path, text, shell, code, said):
+    (script := tmp_path / "nightly").write_bytes(text.encode())
+    script.chmod(0o755)
+    done = cli("run", "--job", "n", "--", *shell, script, "shebang", code=code)
+    assert published()[-1].message.startswith(said.format(script))
+    assert said.format(script).partition(": ")[2] in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("terminal", "tool", "number"),
+    [
+        (False, "trap 'sleep 0.3; echo tidied; exit' TERM", signal.SIGTERM),
+        (True, "trap 'sleep 0.3; echo tidied; exit' TERM", signal.SIGTERM),
+        (False, "trap '' TERM", signal.SIGTERM),
+        (False, ":", signal.SIGKILL),
+    ],
+    ids=["a tool that tidies up", "on a terminal", "a tool that ignores it", "SIGKILL"],
+)
+def test_stopping_it_stops_the_tool_under_the_shell(terminal, tool, number):
+    master, slave = os.openpty()
+    launcher = (
+        "import fcntl, termios\n"
+        "from etl_ledger.cli.main import main\n"
+        "from etl_ledger.producer import process_group\n"
+        "process_group.GRACE_SECONDS = 2\n"
+        f"{terminal} and fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
+        "main()"
+    )
+    tool += "; echo up; for _ in $(seq 600); do sleep 0.1; done; echo survived"
+    command = [sys.executable, "-c", launcher, "run", "--job", "n", "--", "sh", "-c", 'sh -c "$0"; echo next', tool]
+    with subprocess.Popen(command, stdin=slave, stdout=subprocess.PIPE, start_new_session=True) as job:
+        assert job.stdout.readline() == b"up\n"
+        job.send_signal(number)
+        assert job.stdout.read() == (b"tidied\n" if "tidied" in tool else b"")  # it ends with the last process
+        assert job.wait() == -number
+    for descriptor in (master, slave):
+        os.close(descriptor)
+    assert number == signal.SIGKILL or published()[-1].status == "ABORTED"
