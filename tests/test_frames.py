@@ -9,7 +9,7 @@ import polars
 import pyarrow
 import pytest
 
-from etl_ledger.producer.rejects import frame_rows, is_frame
+from etl_ledger.producer.frames import frame_rows, is_frame
 
 ROWS = [
     {"id": 2**60 + 1, "rate": 0.5, "price": Decimal("1.50"), "day": date(2026, 1, 2), "name": None},

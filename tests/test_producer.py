@@ -13,12 +13,18 @@ import pydantic
 import pytest
 import sqlalchemy as sa
 
-from etl_ledger import Ledger, LedgerError
+from etl_ledger import Ledger
+from etl_ledger.events.log_once import warn_once
 from etl_ledger.events.model import JobStatus, Reject
 from tests.servers.local import wait_for
 from tests.support import only, published, python
 
 pytestmark = pytest.mark.usefixtures("topics")
+
+
+@pytest.fixture(autouse=True)
+def _nothing_logged_yet():
+    warn_once.cache_clear()
 
 
 def story():
@@ -118,7 +124,7 @@ def test_rows_are_taken_as_jobs_hold_them():
         ),
         ({"id": 1, "b": b"\xff", None: ["extra"]}, '{"id":1,"b":"/w==","None":["extra"]}'),
         ({"id": 1, "s": "\udcff"}, '{"id":1,"s":"\\ufffd"}'),
-        (circular, None),
+        (circular, '{"id":1,"self":"[unprintable]"}'),
     ]
     with Ledger().run("j") as run:
         for row, _ in given:
@@ -142,7 +148,17 @@ def test_one_call_rejects_a_frames_rows(library):
 
 def test_importing_it_loads_no_database_web_or_frame_library():
     loaded = python("import sys; print(*{name.partition('.')[0] for name in sys.modules})").stdout.split()
-    assert not set(loaded) & {"sqlalchemy", "psycopg", "alembic", "fastapi", "starlette", "httpx", "pandas", "polars"}
+    assert not set(loaded) & {
+        "sqlalchemy",
+        "psycopg",
+        "alembic",
+        "fastapi",
+        "starlette",
+        "httpx",
+        "pandas",
+        "polars",
+        "narwhals",
+    }
 
 
 def test_threads_share_a_run():
@@ -210,9 +226,12 @@ def test_redacted_values_never_leave_the_job():
     assert line.raw is None
 
 
-def test_a_redacted_key_needs_its_secret():
-    with pytest.raises(LedgerError, match="ETL_LEDGER_REDACT_SECRET"), Ledger().run("j", redact="ssn") as run:
-        run.reject({"ssn": "078-05-1120"}, key="ssn")
+def test_a_redacted_key_with_no_secret_costs_the_reject_its_key_and_not_the_job(caplog):
+    with Ledger().run("j", redact="ssn") as run:
+        run.reject({"ssn": "078-05-1120", "site": "x"}, key=["ssn", "site"])
+    (event,) = only(Reject, published())
+    assert (event.key, event.record) == ({}, '{"ssn":"[redacted]","site":"x"}')
+    assert "ETL_LEDGER_REDACT_SECRET" in caplog.text
 
 
 def test_a_child_run_names_its_parent_and_batch():
@@ -242,7 +261,7 @@ def test_redaction_reaches_nested_models_and_copies_in_the_key():
         run.reject({"ssn": Unprintable()}, code="KEPT")
     nested, odd = only(Reject, published())
     assert (nested.key, nested.record) == ({}, '{"ref":"US/[redacted]","customer":{"ssn":"[redacted]"}}')
-    assert (odd.truncated, odd.errors[0]["code"]) == (True, "KEPT")
+    assert (odd.record, odd.errors[0]["code"]) == ('{"ssn":"[redacted]"}', "KEPT")
 
 
 def test_counts_and_codes_of_other_types_do_not_cost_the_run_its_end():

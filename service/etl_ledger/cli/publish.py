@@ -14,9 +14,13 @@ from etl_ledger.adapters.reject_file import Reading
 from etl_ledger.cli.sending import sending
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.events.parts import Part
 from etl_ledger.producer import command as wrapped
 from etl_ledger.producer.importing import RejectImport, Source, Target, dbt_events
 from etl_ledger.producer.ledger import Ledger, Placement, check_schedule, place, redactor_for
+from etl_ledger.producer.publisher import publisher_for
+from etl_ledger.producer.roster import Roster
+from etl_ledger.producer.run import new_run_id
 from etl_ledger.settings import ProducerSettings
 
 app = typer.Typer()
@@ -121,6 +125,9 @@ def emit(
                     taken += 1
                 except InvalidEvent as fault:
                     refuse(f"line {number}" if len(items) == 1 else f"item {index}", fault)
+    if settings.job and settings.run_id and not dry_run and (refused or not publisher_for(settings).healthy):
+        # Rejects may be missing and nothing declares how many. With a part that never ends, the run resolves no key.
+        Roster(settings, settings.job, settings.run_id).sign(Part(new_run_id()))
     if refused:
         raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
 

@@ -1,22 +1,20 @@
 """An exception as a message, a SQLSTATE and a stack trace that carry no SQL parameters."""
 
-import re
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from etl_ledger.events.fit import middle_cut
 from etl_ledger.events.sql_values import HIDDEN, without_sql_values
-from etl_ledger.producer.redaction import Redactor, scrub
 
-MAX_MESSAGE = 4000
-MAX_TRACE = 50_000
+_WITH_VALUES = ("message_detail", "message_primary")
 
 
 class Failure(NamedTuple):
     message: str
     sql_state: str | None
-    stack_trace: str
+    stack_trace: str | None
+    chain: list[BaseException]  # the error and its causes
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
@@ -37,35 +35,34 @@ def _own_sql_state(error: BaseException) -> str | None:
     return state if isinstance(state, str) and len(state) == 5 else None
 
 
-def _text(error: BaseException) -> str:
+def sql_state(error: BaseException) -> str | None:
+    return next(filter(None, map(_own_sql_state, _chain(error))), None)
+
+
+def said(error: BaseException) -> str:
+    """SQLAlchemy's wrapper adds the statement, its parameters and a link, and those are left out."""
+    with suppress(Exception):  # any of the error's own methods may raise
+        cause = orig if isinstance(orig := getattr(error, "orig", None), BaseException) else error
+        return getattr(getattr(cause, "diag", None), "message_primary", None) or str(cause)
+    return "<the exception cannot be printed>"
+
+
+def describe(error: BaseException) -> Failure:
+    """Passwords and redacted values are still in it: they are taken out of the finished event."""
+    message = f"{type(error).__name__}: {text}" if (text := said(error)) else type(error).__name__
     try:
-        return str(error)
+        links = list(_chain(error))
+        trace = "".join(traceback.format_exception(error))
+        # The driver knows exactly which lines a value with line breaks has taken.
+        texts = (getattr(getattr(link, "diag", None), part, None) for link in links for part in _WITH_VALUES)
+        later = {line for text in texts if isinstance(text, str) for line in text.splitlines()[1:] if line.strip()}
+        return Failure(_without(later, message), sql_state(error), _without(later, trace), links)
     except Exception:
-        return "<the exception cannot be printed>"
+        return Failure(message, None, None, [error])
 
 
-def describe(error: BaseException, redactor: Redactor | None = None) -> Failure:
-    chain = list(_chain(error))
-    # SQLAlchemy's wrapper adds the statement and a link; the trace keeps those, and the message stays short.
-    cause = orig if isinstance(orig := getattr(error, "orig", None), BaseException) else error
-    primary = getattr(getattr(cause, "diag", None), "message_primary", None)
-    said = primary or _text(cause)
-    message = f"{type(error).__name__}: {said}" if said else type(error).__name__
-    trace = "".join(traceback.format_exception(error))
-
-    # A value may hold line breaks, and then the rest of it is on lines that nothing marks.
-    marked = (
-        getattr(getattr(link, "diag", None), part, None)
-        for link in chain
-        for part in ("message_detail", "message_primary")
-    )
-    later_lines = [line for text in marked if isinstance(text, str) for line in text.splitlines()[1:] if line.strip()]
-    secrets = redactor.secrets_near(chain) if redactor else set()
-
-    def clean(text: str, most: int) -> str:
-        for line in later_lines:
-            text = re.sub(rf"(?m)^([ |]*){re.escape(line)}$", rf"\1{HIDDEN}", text)
-        return middle_cut(scrub(without_sql_values(text), secrets), most)
-
-    state = next(filter(None, map(_own_sql_state, chain)), None)
-    return Failure(clean(message, MAX_MESSAGE), state, clean(trace, MAX_TRACE))
+def _without(lines: set[str], text: str) -> str:
+    text = without_sql_values(text)
+    if not lines:
+        return text
+    return "\n".join(HIDDEN if line in lines or line.lstrip(" |") in lines else line for line in text.split("\n"))

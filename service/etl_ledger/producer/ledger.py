@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import rows
 from etl_ledger.events.schedule import next_start
+from etl_ledger.producer import arguments, stderr_notice
 from etl_ledger.producer.redaction import Redactor
 from etl_ledger.producer.run import HEARTBEAT_SECONDS, SILENCE_LIMIT_SECONDS, Run, new_run_id
 from etl_ledger.settings import ProducerSettings
@@ -36,9 +37,18 @@ def place(settings: ProducerSettings, job: str | None, run_id: str | None) -> Pl
 
 
 def redactor_for(settings: ProducerSettings, columns: str | Iterable[str]) -> Redactor | None:
-    names = [columns] if isinstance(columns, str) else list(columns)
+    if not (names := _columns_to_redact(columns)):
+        return None
     secret = settings.redact_secret
-    return Redactor(names, secret.get_secret_value() if secret else None) if names else None
+    return Redactor(names, secret.get_secret_value() if secret else None)
+
+
+def _columns_to_redact(columns: Any) -> list[str]:
+    given = columns if isinstance(columns, Mapping) else arguments.listed(columns)
+    names = [name for name in map(rows.as_text, given) if name]
+    if names:
+        stderr_notice.give()
+    return names
 
 
 def check_schedule(job: str, schedule: str | None) -> None:
@@ -56,8 +66,12 @@ class Ledger:
     def __init__(
         self, settings: ProducerSettings | None = None, *, redact: str | Iterable[str] = (), **overrides: Any
     ) -> None:
-        self.settings = settings or ProducerSettings.load(**overrides)
-        self._redact = [redact] if isinstance(redact, str) else list(redact)
+        self._redact = _columns_to_redact(redact)
+        if settings is None:
+            settings = ProducerSettings.load(**overrides)
+        elif overrides:
+            settings = type(settings).load(**(dict(settings) | overrides))
+        self.settings = settings
 
     def run(
         self,
@@ -77,35 +91,55 @@ class Ledger:
         silence_limit_seconds: int = SILENCE_LIMIT_SECONDS,
     ) -> Run:
         """A run for a `with` block, which reports its start, heartbeats and end. See docs/library.md."""
-        name, joined_run_id, enclosing = place(self.settings, job, run_id)
+        run_id = arguments.name(run_id, "run_id")
+        run_id = run_id if run_id and run_id.strip() else None
+        name, joined_run_id, enclosing = place(self.settings, arguments.name(job, "job"), run_id)
+        if not name.strip():
+            raise LedgerError("the job's name is empty")
+        parent_job, parent_run_id = _parent(parent) or enclosing or (None, None)
         if parent:
             joined_run_id = None
+        schedule = rows.as_text(schedule)
         check_schedule(name, schedule)
-        parent_job, parent_run_id = parent or enclosing or (None, None)
-        declared = {
+        ratio = arguments.number(max_reject_ratio, "max_reject_ratio")
+        silence = min(
+            arguments.whole(silence_limit_seconds, "silence_limit_seconds") or SILENCE_LIMIT_SECONDS, 2**31 - 1
+        )
+        declared: dict[str, Any] = {
             "parent_job": parent_job,
             "parent_run_id": parent_run_id,
-            "owner": owner,
+            "owner": arguments.name(owner, "owner"),
             "schedule": schedule,
-            "max_reject_ratio": None if max_reject_ratio is None else float(max_reject_ratio),
-            "max_rejects": None if max_rejects is None else int(max_rejects),
-            "checked_dataset": checked_dataset,
-            "log_url": log_url,
-            "attributes": attributes,
-            "silence_limit_seconds": None if joined_run_id else int(silence_limit_seconds),
+            "max_reject_ratio": None if ratio is None else float(ratio),
+            "max_rejects": arguments.whole(max_rejects, "max_rejects"),
+            "checked_dataset": arguments.name(checked_dataset, "dataset"),
+            "log_url": rows.as_text(log_url),
+            "attributes": arguments.attributes(attributes),
+            "silence_limit_seconds": None if joined_run_id else max(silence, -1),
         }
+        if redactor := redactor_for(self.settings, [*self._redact, *_columns_to_redact(redact)]):
+            redactor.remember(attributes, declared["attributes"])
         return Run(
             self.settings,
             name,
-            joined_run_id or rows.as_text(run_id) or new_run_id(),
-            rows.as_text(batch_id) or self.settings.batch_id,
+            joined_run_id or run_id or new_run_id(),
+            arguments.name(batch_id, "batch_id") or arguments.name(self.settings.batch_id, "batch_id"),
             declared,
-            redactor_for(self.settings, [*self._redact, *([redact] if isinstance(redact, str) else redact)]),
-            heartbeat_seconds=max(0.1, min(HEARTBEAT_SECONDS, silence_limit_seconds / 10)),
+            redactor,
+            heartbeat_seconds=max(0.1, min(HEARTBEAT_SECONDS, silence / 10)),
             joined=bool(joined_run_id),
         )
 
     def join(self, job: str, run_id: str, **options: Any) -> Run:
         """Report into a run that another process has started and will end, such as an Airflow task's."""
-        inside = self.settings.model_copy(update={"job": job, "run_id": run_id})
-        return Ledger(inside, redact=self._redact).run(**options)
+        identity = {"job": arguments.name(job, "job"), "run_id": arguments.name(run_id, "run_id")}
+        return Ledger(self.settings.model_copy(update=identity), redact=self._redact).run(**options)
+
+
+def _parent(parent: Any) -> tuple[str | None, str | None] | None:
+    if isinstance(parent, Run):
+        return parent.job, parent.run_id
+    if not (given := arguments.listed(parent)):
+        return None
+    job, run_id, *_ = *given, None
+    return arguments.name(job, "job"), arguments.name(run_id, "run_id")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-Entry = tuple[bytes, bool, str | None]  # the event, whether it counts as rejected, and its step
+Entry = tuple[bytes, str | None, str | None, bool | None]  # the event; and a reject's step, disposition and `keyed`
 
 
 class Relay:

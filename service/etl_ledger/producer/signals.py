@@ -6,36 +6,56 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 terminated = threading.Event()
+
+
+class _Handler:
+    """Runs that overlap, as those of asyncio's tasks do, share one, since they may end in any order."""
+
+    def __init__(self, previous: Any) -> None:
+        self.previous, self.runs, self.pid = previous, 0, os.getpid()
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self.runs:
+            terminated.set()
+        if callable(self.previous):
+            self.previous(number, frame)
+        elif self.runs and os.getpid() == self.pid:
+            raise SystemExit(128 + number)
+        else:  # a forked worker dies as it would have, and so does a job whose runs have ended
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+
+_in_use: set[_Handler] = set()
 
 
 @contextmanager
 def sigterm_raises() -> Iterator[None]:
     """A handler of the job's own is still called, and decides for itself whether the job stops."""
-    previous = signal.getsignal(signal.SIGTERM)
-    if threading.current_thread() is not threading.main_thread() or previous in (signal.SIG_IGN, None):
+    current = signal.getsignal(signal.SIGTERM)
+    if threading.current_thread() is not threading.main_thread() or current in (signal.SIG_IGN, None):
         yield
         return
-    pid = os.getpid()
-
-    def on_sigterm(number: int, frame: FrameType | None) -> None:
-        terminated.set()
-        if callable(previous):
-            previous(number, frame)
-        elif os.getpid() == pid:
-            raise SystemExit(128 + number)
-        else:  # a forked worker dies as it would have
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-    signal.signal(signal.SIGTERM, on_sigterm)
+    handler = current if isinstance(current, _Handler) else _Handler(current)
+    if handler.pid != os.getpid():  # a forked worker opens a run of its own
+        handler = _Handler(handler.previous)
+    handler.runs += 1
+    _in_use.add(handler)
+    signal.signal(signal.SIGTERM, handler)
     try:
         yield
     finally:
-        if signal.getsignal(signal.SIGTERM) is on_sigterm:
-            signal.signal(signal.SIGTERM, previous)
-        if getattr(previous, "__name__", "") != on_sigterm.__name__:
+        handler.runs -= 1
+        if not handler.runs:
+            _in_use.discard(handler)
+            # A generator may be closed in another thread, which cannot set a handler.
+            in_place = signal.getsignal(signal.SIGTERM) == handler
+            if in_place and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler.previous)
+        if not _in_use:
             terminated.clear()
 
 

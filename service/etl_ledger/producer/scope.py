@@ -1,0 +1,198 @@
+"""What a run and a step have in common: rejects, counts and an end. None of it raises into the job."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from etl_ledger.events import rows
+from etl_ledger.events.log_once import warn_once
+from etl_ledger.events.model import Disposition, Reject, Status
+from etl_ledger.events.validity import MAX_COUNT
+from etl_ledger.producer import arguments, failure, frames, rejects, signals
+from etl_ledger.producer.rejects import KeySpec
+from etl_ledger.producer.row_errors import ErrorSpec, row_error, row_errors
+
+if TYPE_CHECKING:
+    from etl_ledger.producer.run import Run
+
+
+class End(NamedTuple):
+    status: Status
+    message: str | None = None
+    status_code: int | None = None
+    sql_state: str | None = None
+    stack_trace: str | None = None
+    errors: tuple[BaseException, ...] = ()  # redaction looks for values in their frames
+
+
+class Scope:
+    run: "Run"
+    name: str | None  # the step's
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self._given_as_totals: set[str] = set()
+        self._end = End("SUCCEEDED")
+
+    def reject(
+        self,
+        row: Any = None,
+        *,
+        key: KeySpec = None,
+        code: Any = None,
+        field: str | None = None,
+        message: Any = None,
+        errors: ErrorSpec | Iterable[Any] | None = None,
+        dataset: str | None = None,
+        source: Any = None,
+        source_position: Any = None,
+        transformation: str | None = None,
+        raw: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        disposition: Disposition = "REJECTED",
+    ) -> None:
+        """Report a row that was withheld. `key` names its key columns, or maps them to their values."""
+        run = self.run
+        listed = [] if code is None and field is None and message is None else [row_error(code, field, message)]
+        if errors is not None:
+            listed += row_errors(errors)
+        event = Reject(
+            event_id=run._next_id(),
+            occurred_at=datetime.now(UTC),
+            job=run.job,
+            run_id=run.run_id,
+            batch_id=run.batch_id,
+            step=self.name,
+            attributes={} if attributes is None else arguments.attributes(attributes),
+            transformation=None if transformation is None else arguments.name(transformation, "transformation"),
+            dataset=None if dataset is None else arguments.name(dataset, "dataset"),
+            source=None if source is None else rows.as_text(source),
+            source_position=None if source_position is None else rows.as_text(source_position),
+            raw=None if raw is None else arguments.raw(raw),
+            errors=listed,
+            disposition=arguments.disposition(disposition),
+        )
+        given = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
+        rejects.fill(event, row, key, run._redactor, given)
+        run._send_reject(event, keyed=True if event.key else None if key is None or event.record is None else False)
+
+    def flag(self, row: Any = None, **details: Any) -> None:
+        """Report a row that was loaded despite its errors. It takes what `reject` takes."""
+        details["disposition"] = "FLAGGED"
+        self.reject(row, **details)
+
+    def resolve(self, key: Mapping[str, Any], *, dataset: str | None = None) -> None:
+        """Say that a key which was rejected before is now fine."""
+        self.reject(key=key, dataset=dataset, disposition="RESOLVED")
+
+    def reject_frame(self, frame: Any, **details: Any) -> None:
+        """Reject each row of a pandas, Polars, Arrow or DuckDB frame. A detail may be a function of the row."""
+        try:
+            for row in frames.frame_rows(frame) if frames.is_frame(frame) else _other_rows(frame):
+                self.reject(row, **{name: _detail(name, value, row) for name, value in details.items()})
+        except Exception as error:  # a lazy frame runs only now
+            warn_once(f"reject_frame failed with {type(error).__name__}, so some rows of its frame are not reported")
+            self.run._incomplete = True
+
+    def count(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
+        """Give the totals so far. Rejects are counted for you."""
+        known = _known(read, written, filtered)
+        with self.run._lock:
+            self._counts.update(known)
+            self._given_as_totals.update(known)
+
+    def add(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
+        """Add to the totals."""
+        known = _known(read, written, filtered)
+        with self.run._lock:
+            self._counts.update({name: self._counts.get(name, 0) + count for name, count in known.items()})
+
+    def skip(self, message: str | None = None) -> None:
+        """End as SKIPPED, "no work to do", when the block ends."""
+        self.end_as("SKIPPED", message)
+
+    def fail(self, message: Any = None, **details: Any) -> None:
+        """End as FAILED when the block ends, without raising. It takes what `end_as` takes."""
+        self.end_as("FAILED", message, **details)
+
+    def end_as(
+        self,
+        status: Status,
+        message: Any = None,
+        *,
+        status_code: int | None = None,
+        sql_state: str | None = None,
+        stack_trace: str | None = None,
+    ) -> None:
+        """Say how the block ends, unless it raises. `message` may be an exception."""
+        end = _raised(message) if isinstance(message, BaseException) else End("FAILED", rows.as_text(message))
+        said = [end.message]
+        if not (known := arguments.end(status)):
+            warn_once("end_as takes SUCCEEDED, FAILED, ABORTED or SKIPPED; any other status is reported as FAILED")
+            said.insert(0, rows.as_text(status))
+        code = rows.as_text(status_code)
+        is_number = code and re.fullmatch(r"-?[0-9]{1,18}", code)
+        if not is_number:  # such as ORA-00001
+            said.insert(0, code)
+        lines = rows.plain(stack_trace)
+        if isinstance(lines, list) and all(isinstance(line, str) for line in lines):  # as the traceback module gives
+            stack_trace = "".join(lines)
+        self._end = End(
+            known or "FAILED",
+            ": ".join(filter(None, said)) or end.message,
+            int(code) if code and is_number else None,
+            rows.as_text(sql_state) or end.sql_state,
+            rows.as_text(stack_trace) or end.stack_trace,
+            end.errors,
+        )
+
+    @property
+    def status(self) -> str:
+        """How it would end if its block ended now without raising."""
+        failed_step = self.name is None and "FAILED" in self.run.step_statuses.values()
+        return "FAILED" if failed_step and self._end.status == "SUCCEEDED" else self._end.status
+
+    def _ending(self, error: BaseException | None) -> End:
+        terminated = signals.terminated.is_set()
+        # A generator is closed when its caller has had enough. That is no failure, but it has not seen every row,
+        # and nor may a job that its own handler has stopped in good order.
+        if terminated or isinstance(error, GeneratorExit):
+            self.run._incomplete = True
+        if terminated and isinstance(error, SystemExit | GeneratorExit):
+            return End("ABORTED", "stopped by SIGTERM", 143)
+        if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
+            return self._end
+        exit_code = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else None
+        stopped = terminated or not isinstance(error, Exception | SystemExit)
+        status: Status = "ABORTED" if stopped else "FAILED"
+        return _raised(error)._replace(status=status, status_code=arguments.whole(exit_code, "the exit code"))
+
+    def _own_counts(self) -> dict[str, int]:
+        return {name: count for name, count in self._counts.copy().items() if 0 <= count <= MAX_COUNT}
+
+
+def _raised(error: BaseException) -> End:
+    message, sql_state, stack_trace, chain = failure.describe(error)
+    return End("FAILED", message, None, sql_state, stack_trace, tuple(chain))
+
+
+def _known(read: Any, written: Any, filtered: Any) -> dict[str, int]:
+    given = {"rows_read": read, "rows_written": written, "rows_filtered": filtered}
+    return {name: count for name, value in given.items() if (count := arguments.whole(value, name)) is not None}
+
+
+def _other_rows(given: Any) -> Iterable[Any]:
+    """Any iterable of rows will do. A mapping, or a Series as `frame.loc[label]` gives it, is one row."""
+    is_one = isinstance(given, str | bytes) or hasattr(given, "keys") or not isinstance(given, Iterable)
+    return [] if given is None else [given] if is_one else given
+
+
+def _detail(name: str, value: Any, row: Any) -> Any:
+    if not callable(value):
+        return value
+    try:
+        return value(row)
+    except Exception as error:
+        warn_once(f"the function for reject_frame's {name} raised {type(error).__name__}; the row is sent without it")
+        return None
