@@ -224,3 +224,13 @@ def test_under_run_parts_add_up_and_lines_that_emit_refused_are_waited_for(topic
     *_, last = events = published()
     assert (last.rows_read, last.rows_rejected, len(only(Reject, events))) == (8, 2, 2)
     assert part_of(last).joined == 3
+
+
+def test_imports_that_join_add_up_and_the_same_file_counts_once(db, topics, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"id,customer.ssn\n{name},078-05-1120\n")
+    imports = [f"{COMMAND} import {name}.csv --key id --redact ssn --rows-read 10" for name in "aba"]
+    cli("run", "--job", "n", "--", "sh", "-c", " && ".join(imports), cwd=tmp_path)
+    store(db, *(events := published()))
+    assert [(row.rows_read, row.rows_rejected, row.rejects_stored) for row in rows(db, "job_control")] == [(20, 2, 2)]
+    assert "078-05-1120" not in repr(events)

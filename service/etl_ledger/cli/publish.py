@@ -209,6 +209,7 @@ def import_(
     reading = Reading(named, tuple(_listed(key or [])), separator, code, row_per_error)
     details = {"step": step, "dataset": dataset, "source": source or file.name, "transformation": transformation}
     work = RejectImport(origin, reading, target, redactor_for(settings, _listed(redact or [])), details, rows_read)
+    work.enclosed = (placement.job, placement.joined_run_id) == (settings.job, settings.run_id)
     _import_rejects(work, settings, dry_run=dry_run)
 
 
@@ -225,6 +226,8 @@ def _import_rejects(work: RejectImport, settings: ProducerSettings, *, dry_run: 
     with Progress(console=Console(stderr=True), transient=True, disable=quiet, redirect_stdout=False) as bar:
         task = bar.add_task("Checking", total=path.stat().st_size if path.is_file() else None)
         work.survey(lambda done: bar.update(task, completed=done))
+        if work.enclosed and not dry_run:
+            Roster(settings, work.target.placement.job, work.run_id).sign(work.part)
         bar.reset(task, description="Sending")
         with sending(settings, dry_run=dry_run) as send:
             for event in work.events(lambda done: bar.update(task, completed=done)):

@@ -18,7 +18,7 @@ from etl_ledger.adapters import dbt, reject_file, tabular
 from etl_ledger.adapters.reject_file import BadRow, Reading
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.model import Event, JobStatus, Reject, Status
-from etl_ledger.events.rows import fold
+from etl_ledger.events.parts import Part
 from etl_ledger.events.validity import EARLIEST, MOST_AHEAD, check
 from etl_ledger.producer import rejects
 from etl_ledger.producer.ledger import Placement
@@ -113,6 +113,7 @@ class RejectImport:
     redactor: Redactor | None
     details: Mapping[str, Any]  # step, dataset, source and transformation
     rows_read: int | None = None
+    enclosed: bool = False  # it joins the run of `etl-ledger run`
     rejected: int = 0
     unparsed: int = 0
 
@@ -175,7 +176,7 @@ class RejectImport:
         if self.redactor:
             self.redactor.check_key(self.reading.keys)
             # A misspelt column would be sent in the clear. Inside raw text no column can be told.
-            missing = sorted(self.redactor.columns - set(map(fold, names)))
+            missing = self.redactor.absent_from(names)
             if missing and "raw" not in dict(self.reading.named):
                 raise LedgerError(f"it has no column {missing[0]!r} for --redact; it has {', '.join(names[:30])[:400]}")
 
@@ -187,6 +188,11 @@ class RejectImport:
     @property
     def run_id(self) -> str:
         return self.target.placement.joined_run_id or f"import-{self._id}"
+
+    @property
+    def part(self) -> Part:
+        """The same file again is the same part, and so adds nothing."""
+        return Part(self._id, rows_read=self.rows_read, rows_rejected=self.rejected, ended=True)
 
     def _status(self, status: Status, line: int, **fields: Any) -> JobStatus:
         moment = self._moment + timedelta(microseconds=line)
@@ -219,10 +225,11 @@ class RejectImport:
         totals = {"rows_read": self.rows_read, "rows_rejected": self.rejected}
         if not joined:
             yield self._status("SUCCEEDED", last + 1, **totals)
-        elif self.rows_read is not None or any(value is not None for value in self.target.declared.values()):
-            # This may be one of the run's several files, so its count is the run's only with --rows-read.
+        elif self.enclosed or any(value is not None for value in (self.rows_read, *self.target.declared.values())):
+            # Only then, since a heartbeat makes a run that nothing else reports RUNNING, and in the end LOST.
             given = totals if self.rows_read is not None else {}
-            yield replace(self._status("RUNNING", 0, **given), occurred_at=datetime.now(UTC))
+            beat = self._status("RUNNING", 0, attributes=self.part.as_attributes(), **given)
+            yield replace(beat, occurred_at=datetime.now(UTC))
 
 
 def _noting_names(lines: Iterable[tabular.Line], seen: dict[str, None]) -> Iterator[tabular.Line]:

@@ -152,7 +152,7 @@ def sums(conn: Connection, wanted: RunFilter, *, by_job: bool = False) -> list[d
     """One row, or one a job. It agrees with health.rejected and health.unaccounted_rows."""
     declared, stored = func.coalesce(_c.rows_rejected, 0), _c.rejects_stored
     rejected = case((declared > stored, declared), else_=stored)
-    left_over = _c.rows_read - _c.rows_written - _c.rows_rejected - _c.rows_filtered
+    left_over = _c.rows_read - _c.rows_written - rejected - _c.rows_filtered
     counted = _c.rows_read.is_not(None) & _c.rows_written.is_not(None)
     figures: dict[str, Any] = {
         "runs": 1,
@@ -160,7 +160,7 @@ def sums(conn: Connection, wanted: RunFilter, *, by_job: bool = False) -> list[d
         "rows_read": _c.rows_read,
         "rows_written": _c.rows_written,
         "rejected": rejected,
-        "unaccounted_rows": case((_c.status == "SUCCEEDED", func.abs(left_over))),
+        "unaccounted_rows": case(((_c.status == "SUCCEEDED") & _c.rows_rejected.is_not(None), func.abs(left_over))),
         "missing_rejects": rejected - stored,
         # The two sides of each ratio, from the runs that gave both.
         "_rejected": case((_c.rows_read > 0, rejected)),

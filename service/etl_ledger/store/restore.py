@@ -129,8 +129,7 @@ def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
     elif run.status in ("RUNNING", "LOST"):  # it will be LOST again as soon as the clock is looked at
         holds = run.last_event_at <= decision.silent_since
     else:  # a lost run that turns out to have failed is still that failure, unless it came back to life between
-        beats = steps.merge_heartbeats(conn, name, []).values()
-        holds = all(beat.occurred_at <= decision.silent_since for own in beats for beat in own)
+        holds = (steps.last_heartbeat_at(conn, name) or EARLIEST) <= decision.silent_since
     if holds:
         decisions.mark_acknowledged(conn, decision, NOTE)
 

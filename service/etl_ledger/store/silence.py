@@ -5,7 +5,7 @@ from sqlalchemy import select
 from etl_ledger.store import jobs, offsets
 from etl_ledger.store.database import Database
 from etl_ledger.store.locked import save_rows
-from etl_ledger.store.runs import RunChange
+from etl_ledger.store.runs import UNREAD, RunChange
 from etl_ledger.store.tables import job_control
 
 _AT_A_TIME = 500
@@ -19,7 +19,8 @@ def mark_lost(db: Database) -> list[tuple[str, str]]:
         if clock is None:
             return []
         # A row that is locked is hearing from its run right now, or being marked by another replica.
-        silent = select(job_control).where(c.status == "RUNNING", c.lost_after < clock).limit(_AT_A_TIME)
+        columns = (column for column in c if column.name not in UNREAD)
+        silent = select(*columns).where(c.status == "RUNNING", c.lost_after < clock).limit(_AT_A_TIME)
         changes = []
         for row in conn.execute(silent.with_for_update(skip_locked=True)).mappings():
             change = RunChange(dict(row), {**row, "status": "LOST"})
