@@ -122,6 +122,21 @@ def test_messages_that_are_small_until_they_are_decoded(capped, topics):
     wait_for_count(service, "rejects", 152)
     wait_for_count(service, "dead_letters", 2)
     assert {letter.reason for letter in rows(service.db, "dead_letters")} == {"too_large"}
+    (newest,) = service.http.get("/api/v1/rejects?limit=1").json()["items"]
+    assert (len(newest["errors"]), newest["error_count"], newest["truncated"]) == (10_000, 300_000, True)
+
+
+def test_rows_and_dead_letters_of_many_megabytes(capped, topics):
+    records = [{"text": "x" * 9_000_000}, {"text": "x" * 2_900_000 + "😀"}, {f"c{n}": n for n in range(60_000)}] * 2
+    events = [reject(record=json.dumps(record, ensure_ascii=False)) for record in records]
+    backlog(topics, [*events, b"x" * 9_000_000], **{"compression.type": "zstd", "message.max.bytes": 10**7})
+    service = capped()
+    wait_for_count(service, "rejects", 6)
+    wait_for_count(service, "dead_letters", 1)
+    for path in ("/api/v1/rejects", "/api/v1/dead-letter?id=1", *(f"/reject?id={n}" for n in range(1, 7))):
+        with ThreadPoolExecutor(4) as pool:
+            answers = {answer.status_code for answer in pool.map(service.http.get, [path] * 4)}
+        assert {200} <= answers <= {200, 503}
 
 
 def test_small_rejects_of_keys_whose_last_errors_were_large(capped):
@@ -158,7 +173,7 @@ def test_pages_of_large_rows(capped):
 
 def test_eight_large_uploads_at_once(capped):
     service = capped()
-    body = "\n".join([json.dumps(RUN | {"record": {"text": "é" * 9000}}, ensure_ascii=False)] * 500).encode()
+    body = "\n".join([json.dumps(RUN | {"record": {"text": "x" * 18_000 + "😀"}}, ensure_ascii=False)] * 500).encode()
     assert len(body) > 9_000_000
 
     def post(_):
@@ -167,6 +182,10 @@ def test_eight_large_uploads_at_once(capped):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(post, range(8))) == [{"accepted": 500, "skipped": 0}] * 8
     wait_for_count(service, "rejects", 4000)
+    assert service.http.get("/api/v1/rejects?limit=1").json()["items"][0]["record"]["text"][-2:] == "x😀"
+    for size, answer in ((2_900_000, 200), (9_000_000, 413)):
+        one = json.dumps(RUN | {"record": {"text": "x" * size + "😀"}}, ensure_ascii=False)
+        assert service.http.post("/api/v1/rejects", content=one).status_code == answer
     nested = json.dumps(RUN | {"record": {"numbers": [1] * 3_000_000}})
     assert service.http.post("/api/v1/rejects", content=nested).status_code == 413
 

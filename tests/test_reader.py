@@ -168,3 +168,20 @@ def test_replay_of_everything_stores_what_an_offset_has_passed(service):
     said = cli("replay", "--all").stdout
     assert ("1 stored" in said, "1 duplicate" in said) == (True, True)
     assert [row.event_id for row in rows(service.db, "rejects")] == ["first", "skipped"]
+
+
+def test_a_failure_does_not_wait_for_the_search_among_refused_rejects(loop, db, monkeypatch):
+    monkeypatch.setattr("etl_ledger.consumer.loop.TURN_SECONDS", 0)  # a turn for each transaction
+    with db.write() as conn:
+        if db.postgres:
+            conn.exec_driver_sql("ALTER TABLE rejects ADD CHECK (job <> 'bad')")
+        else:
+            body = "WHEN NEW.job = 'bad' BEGIN SELECT RAISE(ABORT, 'no'); END"
+            conn.exec_driver_sql(f"CREATE TRIGGER t BEFORE INSERT ON rejects {body}")
+    publish(*(reject(job="bad") for _ in range(40)), reject())
+    loop.until(lambda: loop._writing and loop._writing[2].events)
+    publish(status("FAILED"))
+    loop.until(lambda: rows(db, "job_events"))
+    assert stored_offset(db) < 41
+    loop.until(lambda: stored_offset(db) == 41)
+    assert (len(rows(db, "dead_letters")), len(rows(db, "rejects"))) == (40, 1)

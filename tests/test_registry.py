@@ -75,3 +75,10 @@ def test_a_subject_that_will_not_take_our_schema_is_named_and_the_events_arrive(
     said = python(JOB).stderr
     assert f"answered 409 for the subject {service.db.settings.rejects_topic}-value" in said
     service.wait_for_rows("job_control", status="SUCCEEDED", rejects_stored=1)
+
+
+def test_an_id_that_still_answers_shows_that_the_registry_is_up(registry, service):
+    registry.schemas[1], registry.unknown_id, registry.listing = avro.SCHEMA_TEXT[Reject], (403, 403), 403
+    publish(framed(1), framed(9), framed(1), partition=0)
+    service.wait_for_rows("rejects", 2)
+    assert [letter.kafka_offset for letter in rows(service.db, "dead_letters")] == [1]

@@ -3,16 +3,21 @@
 import base64
 import sys
 import time
+from contextlib import closing
 
+import psycopg
 import pytest
 from sqlalchemy import make_url
 
+from etl_ledger import database_url
 from etl_ledger.errors import LedgerError
 from etl_ledger.kafka.config import client_config
+from etl_ledger.producer.spool import Spool
 from etl_ledger.settings import Settings
 from etl_ledger.store.database import Database
+from etl_ledger.store.schema import migrate
 from tests.servers.local import free_port
-from tests.support import python
+from tests.support import T0, python, rows, status, store
 
 MSK = "b-1.ledger.abc123.c2.kafka.eu-west-3.amazonaws.com:9098"
 
@@ -84,3 +89,35 @@ def test_msk_iam_names_what_it_lacks(properties, monkeypatch):
     monkeypatch.setitem(sys.modules, "aws_msk_iam_sasl_signer", None)
     with pytest.raises(LedgerError, match=r"\[msk\]"):
         client_config(Settings.load(kafka=MSK))
+
+
+def test_a_job_that_gets_no_credentials_for_msk_goes_on_and_spools(properties, monkeypatch, tmp_path):
+    properties("sasl.mechanism=AWS_MSK_IAM")
+    (tmp_path / "aws_msk_iam_sasl_signer.py").write_text("MSKAuthTokenProvider = None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("AWS_REGION", "eu-west-3")
+    said = python("with Ledger().run('j'): pass", kafka=f"127.0.0.1:{free_port()}").stderr
+    assert ("no credentials for MSK" in said, "They are safe in" in said) == (True, True)
+
+
+def test_the_servers_date_style_and_idle_timeout_are_no_fault(postgres_url):
+    with closing(Database(Settings.load(database_url=postgres_url))) as db:
+        with db.write() as conn:
+            conn.exec_driver_sql(f"ALTER DATABASE {db.url.database} SET datestyle = 'SQL, DMY'")
+        db.close()
+        migrate(db)
+        store(db, status("FAILED"))
+        with db.read() as conn:
+            idle = conn.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+        with psycopg.connect(postgres_url) as other:
+            other.execute("SELECT pg_terminate_backend(%s, 10000)", [idle])
+        assert [run.ended_at for run in rows(db, "job_control")] == [T0]
+
+
+def test_a_port_in_the_query_serves_each_host_that_has_none():
+    assert database_url.parse("postgresql://u@a,b:1/db?port=6432").query["port"] == "6432,1"
+
+
+def test_the_spool_knows_its_brokers_by_either_of_librdkafkas_names(properties):
+    properties("metadata.broker.list=Prod-2:9093,prod-1")
+    assert Spool(Settings.load()).brokers == "prod-1:9092,prod-2:9093"

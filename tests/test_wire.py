@@ -180,10 +180,10 @@ def test_a_containers_valid_events_are_kept_beside_its_fault(codec):
 
 def test_a_zstandard_container_is_read():
     plain = io.BytesIO(container(foreign_schema(), [ROW])[4:])
-    header, block = (fastavro.schemaless_reader(plain, part) for part in (foreign._HEADER, foreign._BLOCK))
+    header, block = (fastavro.schemaless_reader(plain, part) for part in (foreign.HEADER, foreign._BLOCK))
     header["meta"]["avro.codec"] = b"zstandard"
     out = io.BytesIO()
-    fastavro.schemaless_writer(out, foreign._HEADER, header)
+    fastavro.schemaless_writer(out, foreign.HEADER, header)
     fastavro.schemaless_writer(out, foreign._BLOCK, block | {"data": bytes(cramjam.zstd.compress(block["data"]))})
     assert read(b"Obj\1" + out.getvalue()).job == "j"
 

@@ -19,7 +19,7 @@ def parse(text: str) -> URL:
     return url.update_query_dict(
         {
             "host": ",".join(host["ipv6"] or host["name"] for host in hosts),
-            "port": ",".join(host["port"] or "5432" for host in hosts),
+            "port": ",".join(host["port"] or str(url.query.get("port", 5432)) for host in hosts),
             # Or the first that answers would do, even a standby.
             "target_session_attrs": url.query.get("target_session_attrs", "read-write"),
         }

@@ -18,7 +18,7 @@ from tests.faults.conftest import QUICK
 from tests.faults.rig import LONG
 from tests.servers.kafka import LocalKafka
 from tests.servers.local import wait_for
-from tests.support import cli, python, rows
+from tests.support import T0, cli, publish, python, reject, rows
 
 
 def done(futures):
@@ -86,13 +86,17 @@ def test_events_that_kafka_expired_unread_are_counted_and_logged(rig):
     assert any("before they were read" in replica.log.read_text() for replica in rig.replicas)
 
 
-def test_sasl_over_tls_with_no_right_to_create_topics(rig, broker, tmp_path):
+def allow_own_topics_and_group(rig):
     def allow(kind, operation):
         where = (kind, rig.settings.group, ResourcePatternType.PREFIXED)
         return AclBinding(*where, "User:service", "*", operation, AclPermissionType.ALLOW)
 
     rights = [(ResourceType.TOPIC, AclOperation.READ), (ResourceType.TOPIC, AclOperation.WRITE)]
     assert done(rig.admin.create_acls([allow(*right) for right in [*rights, (ResourceType.GROUP, AclOperation.READ)]]))
+
+
+def test_sasl_over_tls_with_no_right_to_create_topics(rig, broker, tmp_path):
+    allow_own_topics_and_group(rig)
     (tmp_path / "secure.properties").write_text(QUICK + broker.secure_properties)
     secure = {"kafka": broker.secure_address, "kafka_config": tmp_path / "secure.properties"}
     rig.options = secure
@@ -118,8 +122,11 @@ def test_a_partition_with_no_leader_stops_no_other(rig, broker):
     topic = rig.settings.rejects_topic
     with closing(LocalKafka(joins=broker)) as second:
         second.start()
-        assert done(rig.admin.create_partitions([NewPartitions(topic, 4, [[2]])]))
-        wait_for(lambda: getattr(rig.admin.list_topics(topic).topics[topic].partitions.get(3), "leader", 0) == 2)
+        assert done(rig.admin.create_partitions([NewPartitions(name, 4, [[2]]) for name in rig.settings.topics]))
+        for name in rig.settings.topics:
+            wait_for(
+                lambda name=name: getattr(rig.admin.list_topics(name).topics[name].partitions.get(3), "leader", 0) == 2
+            )
         rig.load.burst(200)
         second.stop()
 
@@ -131,10 +138,16 @@ def test_a_partition_with_no_leader_stops_no_other(rig, broker):
         assert f"{topic} [3] has no leader" in rig.replicas[0].log.read_text()
         with rig.db.read() as conn:
             assert offsets.clock(conn, [topic]) is None  # nothing is judged by a time that was not read up to
+        # Some of these jobs' own partition is the one with no leader.
+        common = {"run_id": "r", "status": "FAILED", "occurred_at": T0.isoformat()}
+        failures = [common | {"job": f"late{number}", "event_id": f"late{number}"} for number in range(20)]
+        assert rig.replicas[0].http.post("/api/v1/job-status", json=failures).status_code == 200
+        rig.replicas[0].wait_for_rows("job_control", 20, status="FAILED")
+        rig.load.acknowledged.update(failure["event_id"] for failure in failures)
 
         second.start()
         rig.verify()
-        assert done(rig.admin.delete_topics([topic]))
+        assert done(rig.admin.delete_topics(rig.settings.topics))
         second.stop()
 
 
@@ -162,3 +175,14 @@ def test_every_client_signs_in_with_msk_iam(rig, broker, tmp_path, monkeypatch):
     python("with Ledger().run('iam'): pass", **iam)
     assert rig.replicas[0].http.post("/api/v1/rejects", json={"job": "iam", "run_id": "r"}).status_code == 200
     rig.replicas[0].wait_for_rows("job_control", 2, job="iam")
+
+
+def test_a_topic_that_is_forbidden_stops_no_other_with_the_consumer_protocol(rig, broker, tmp_path, start_service):
+    allow_own_topics_and_group(rig)
+    assert done(rig.admin.create_topics([NewTopic(topic, 1) for topic in rig.settings.topics]))
+    (tmp_path / "secure.properties").write_text("group.protocol=consumer\n" + broker.secure_properties)
+    secure = {"kafka": broker.secure_address, "kafka_config": tmp_path / "secure.properties"}
+    service = start_service(openlineage_topics="forbidden", **secure)
+    publish(reject())
+    service.wait_for_rows("rejects")
+    assert "waiting for the topic forbidden" in service.log.read_text()

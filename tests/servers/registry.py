@@ -14,6 +14,7 @@ class RegistryStandIn(ThreadingHTTPServer):
         self.outage = None  # the HTTP status to answer everything with
         self.refused = 0
         self.unknown_id = (404, 40403)  # Redpanda with ACLs answers 403
+        self.listing = 200  # the HTTP status of the list of subjects
         self.registering = None  # the HTTP status to refuse a new schema with
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -47,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         known = next((number for number, text in schemas.items() if text == schema), None)
         match path:
             case ["subjects"]:
-                return 200, []
+                return self.server.listing, [] if self.server.listing == 200 else {"error_code": 403, "message": "no"}
             case ["subjects", _, "versions"] if self.server.registering:
                 return self.server.registering, {"error_code": self.server.registering, "message": "incompatible"}
             case ["subjects", _, "versions"]:

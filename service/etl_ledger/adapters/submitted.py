@@ -1,7 +1,7 @@
 """Events as people write them for `emit` and the HTTP endpoints: JSON, with the id and time optional."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,17 +13,19 @@ from etl_ledger.events.model import Event, Kind
 from etl_ledger.events.validity import check
 
 
-def objects(text: str) -> Iterator[dict[str, Any]]:
+def objects(
+    text: str, read: Callable[[str, int], tuple[dict[str, Any], int]] = read_object
+) -> Iterator[dict[str, Any]]:
     """The fields of one JSON object, of each in an array, or of each of several that follow one another."""
     at = skip_space(text, 0)
     if not text.startswith("[", at):
         while at < len(text):
-            fields, at = read_object(text, at)
+            fields, at = read(text, at)
             yield fields
         return
     at = skip_space(text, at + 1)
     while not text.startswith("]", at):
-        fields, at = read_object(text, at)
+        fields, at = read(text, at)
         yield fields
         if text.startswith(",", at):
             at = skip_space(text, at + 1)

@@ -1,8 +1,10 @@
 """The running service: the consumer's loop, the watcher and the web server, in one process."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # Kafka's close() and a transaction in an outage take no timeout from us. Nothing is lost by leaving them.
 SHUTDOWN_SECONDS = 20
+_M_MMAP_THRESHOLD = -3
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -73,6 +76,8 @@ class Service:
         sys.setswitchinterval(0.0005)
         gc.freeze()
         gc.set_threshold(100_000)
+        if platform.libc_ver()[0] == "glibc":  # or each thread keeps the largest buffers that it has ever freed
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**19)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stopping.set())
         for thread in self._threads:

@@ -33,12 +33,14 @@ def retry_letters(db: Database, ids: Iterable[int], actor: str) -> Iterator[tupl
 def _store(db: Database, decoder: Decoder, letter: Any) -> InvalidEvent | None:
     message = Message(topic=letter.topic, partition=letter.kafka_partition, offset=0, value=letter.value)
     items = decoder.read(letter.topic, letter.value)
-    fault, finished, expired = None, False, 0
+    fault: InvalidEvent | None = None
+    finished, expired = False, 0
     while not finished:
         intake = Intake()
         finished = intake.add(message, items)
-        outcomes, refusals = store_each(db, intake.events)
-        expired += outcomes["expired"]
-        unread = [InvalidEvent(again.reason, again.detail) for again in intake.batch.letters]
-        fault = next(iter(unread), None) or fault or next((refusal for _, refusal in refusals), None)
+        for outcomes, refusal in store_each(db, intake.events):
+            expired += outcomes["expired"]
+            fault = fault or (refusal[1] if refusal else None)
+        for again in intake.batch.letters:
+            fault = InvalidEvent(again.reason, again.detail)
     return fault or (InvalidEvent("expired", "its event has been purged") if expired else None)

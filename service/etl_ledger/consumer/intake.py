@@ -1,6 +1,9 @@
 """From Kafka messages to a stored batch. Whatever cannot be read or stored becomes a dead letter."""
 
 import logging
+import math
+import sys
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from etl_ledger.errors import InvalidEvent, LedgerError, where_raised
 from etl_ledger.events.avro import SINGLE_OBJECT
@@ -25,6 +29,8 @@ MAX_ROWS = 5000
 MAX_BYTES = 6 * 2**20
 STATUS_ROWS = 10  # a status may cost several statements
 _BYTES_AN_ENTRY = 250  # of Python's objects, for an error, an attribute or a key's column
+_LONG_BYTES = 10_000
+_NO_UNIQUE_INDEX = "42P10"  # someone has dropped one that ON CONFLICT needs
 
 
 @dataclass
@@ -35,7 +41,8 @@ class Intake:
     batch: Batch = field(default_factory=Batch)
     events: list[Event] = field(default_factory=list)
     messages: list[Any] = field(default_factory=list)  # the one that each event came in
-    read: int = 0  # messages read to their end
+    outcomes: Outcomes = field(default_factory=Counter)
+    _storing: Iterator[None] | None = None
     skipped: int = 0
     _rows: int = 0
     _bytes: int = 0
@@ -74,38 +81,53 @@ class Intake:
             self._rows += STATUS_ROWS if isinstance(item, JobStatus) else 1
             entries = len(item.attributes) + (0 if isinstance(item, JobStatus) else len(item.errors) + len(item.key))
             self._bytes += _BYTES_AN_ENTRY * entries
+            if len(value) > _LONG_BYTES:  # one emoji has Python hold a whole text at four bytes a character
+                self._bytes += sum(map(sys.getsizeof, astuple(item)))
             if not value.startswith(SINGLE_OBJECT):  # other forms may decode to far more than their own size
                 self._bytes += len(msgspec.msgpack.encode(item))
             if value.startswith(CONTAINER) and self.full:
                 return False
-        self.read += 1
         if empty and not value.startswith(CONTAINER):
             self.skipped += 1
             self._rows += 1
         return True
 
-    def store(self, db: Database, *, expect_repeats: bool = False) -> Outcomes:
-        letters = self.batch.letters
-        try:
-            outcomes = _write(db, self.batch, expect_repeats)
-        except Refused:
-            # The offsets go in last, so a crash in between only reads again.
-            outcomes, refusals = store_each(db, self.events)
-            letters = [*letters, *(_letter(self.messages[index], fault) for index, fault in refusals)]
-            outcomes += write(db, Batch(letters=letters, spans=self.batch.spans))
-        if outcomes["dead_letter"]:
-            first = letters[0]
+    def store(self, db: Database, *, expect_repeats: bool = False, seconds: float = math.inf) -> Outcomes | None:
+        """None if `seconds` have passed in the search for events that the database refuses: call it again."""
+        deadline = time.monotonic() + seconds
+        self._storing = self._storing or self._store(db, expect_repeats)
+        for _ in self._storing:
+            if time.monotonic() > deadline:
+                return None
+        self._storing = None
+        if new := self.outcomes["dead_letter"]:
+            first = self.batch.letters[0]
             where = f"{first.topic} [{first.kafka_partition}] offset {first.kafka_offset}"
-            log.warning("%d new dead letters, such as %s: %s", outcomes["dead_letter"], where, first.reason)
-        return outcomes + Counter(skipped=self.skipped)
+            log.warning("%d new dead letters, such as %s: %s", new, where, first.reason)
+        return self.outcomes + Counter(skipped=self.skipped)
+
+    def _store(self, db: Database, expect_repeats: bool) -> Iterator[None]:
+        try:
+            self.outcomes = _write(db, self.batch, expect_repeats)
+            return
+        except Refused:
+            check_tables(db)
+        for outcomes, refusal in store_each(db, self.events):
+            self.outcomes += outcomes
+            if refusal:
+                self.batch.letters.append(_letter(self.messages[refusal[0]], refusal[1]))
+            yield
+        # The offsets go in last, so a crash in between only reads again.
+        self.outcomes += write(db, Batch(letters=self.batch.letters, spans=self.batch.spans))
 
 
 def _write(db: Database, batch: Batch, expect_repeats: bool) -> Outcomes:
-    """Raises Refused for any failure that is neither an outage nor a fault of the tables themselves."""
+    """Raises Refused for any failure that may be one event's fault."""
     try:
         return write(db, batch, expect_repeats=expect_repeats)
     except QueryFailed as failure:
-        check_tables(db)
+        if failure.code == _NO_UNIQUE_INDEX:
+            raise
         raise Refused(failure.code, failure.detail) from None
     except LedgerError:
         raise
@@ -115,18 +137,22 @@ def _write(db: Database, batch: Batch, expect_repeats: bool) -> Outcomes:
         raise Refused(type(error).__name__, "storing failed; the log says where") from None
 
 
-def store_each(db: Database, events: Sequence[Event]) -> tuple[Outcomes, list[tuple[int, InvalidEvent]]]:
-    """Store what the database takes, halving what it refuses. Gives the refused by position."""
-    if not events:
-        return Counter(), []
-    try:
-        return _write(db, Batch.of(events), expect_repeats=True), []
-    except Refused as refused:
-        if len(events) == 1:
-            return Counter(), [(0, InvalidEvent("refused", f"{refused}: {refused.detail}"))]
-    half = len(events) // 2
-    (first, early), (second, late) = store_each(db, events[:half]), store_each(db, events[half:])
-    return first + second, [*early, *((half + index, fault) for index, fault in late)]
+def store_each(db: Database, events: Sequence[Event]) -> Iterator[tuple[Outcomes, tuple[int, InvalidEvent] | None]]:
+    """Store what the database takes, halving what it refuses.
+
+    After each transaction it gives what was stored, or the position and fault of an event that was refused alone.
+    """
+    parts = [range(len(events))] if events else []
+    while parts:
+        part, outcomes, refusal = parts.pop(), Counter[str](), None
+        try:
+            outcomes = _write(db, Batch.of(events[part.start : part.stop]), expect_repeats=True)
+        except Refused as refused:
+            if half := len(part) // 2:
+                parts += (part[half:], part[:half])
+            else:
+                refusal = part.start, InvalidEvent("refused", f"{refused}: {refused.detail}")
+        yield outcomes, refusal
 
 
 def _headers(message: Any) -> list[tuple[str, bytes | None]]:

@@ -28,6 +28,7 @@ POLL_SECONDS = 0.02
 # Under a light load, gather for this long: a transaction costs much the same for one event as for a hundred.
 LINGER_SECONDS = 0.05
 IDLE_CHECK_SECONDS = 2.0
+TURN_SECONDS = 0.3  # how long one lane may search a refused batch before the other has the writer
 PLACE_AGAIN_SECONDS = 0.5
 REGISTRY_WAIT_SECONDS = 0.2
 MAX_BACKOFF_SECONDS = 5.0
@@ -44,12 +45,15 @@ class Lane:
     topics: Collection[str]
     reader: Reader
     intake: Intake = field(default_factory=Intake)
+    unfinished: Intake | None = None  # one that is being searched for the events that the database refuses
     max_rows: int = MAX_ROWS  # less for a while, after a batch has outlasted the database's timeout
     repeats: bool = False  # whether its last batch had any
     written_at: float = 0.0
 
     def is_due(self) -> bool:
         waited = time.monotonic() - self.written_at
+        if self.unfinished:
+            return True
         if self.intake.rows or self.reader.has_moved:
             return self.intake.full or waited >= LINGER_SECONDS
         return bool(self.reader.progress) and waited >= IDLE_CHECK_SECONDS
@@ -65,7 +69,7 @@ class Loop:
         self._connect()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
         self._placer = ThreadPoolExecutor(1, thread_name_prefix="placer")
-        self._writing: tuple[Future[None], Lane, Intake] | None = None
+        self._writing: tuple[Future[bool], Lane, Intake] | None = None
         self._placing: Future[dict[Partition, Start]] | None = None
         self._migrated = False
         self._failures = 0
@@ -117,18 +121,24 @@ class Loop:
         return waiting
 
     def _start_write(self, lane: Lane) -> None:
-        intake, lane.intake = lane.intake, Intake(lane.max_rows)
-        intake.batch.spans = lane.reader.take_spans()
+        if lane.unfinished:
+            intake, lane.unfinished = lane.unfinished, None
+        else:
+            intake, lane.intake = lane.intake, Intake(lane.max_rows)
+            intake.batch.spans = lane.reader.take_spans()
         self._writing = self._writer.submit(self._write, lane, intake), lane, intake
         lane.written_at = time.monotonic()
 
-    def _write(self, lane: Lane, intake: Intake) -> None:
+    def _write(self, lane: Lane, intake: Intake) -> bool:
+        """False if its turn ended first."""
         began = time.monotonic()
         try:
-            outcomes = intake.store(self._db, expect_repeats=lane.repeats)
+            outcomes = intake.store(self._db, expect_repeats=lane.repeats, seconds=TURN_SECONDS)
         except TimedOut:  # the same batch might never be stored
             lane.max_rows = max(1, intake.rows // 4) if intake.rows else lane.max_rows
             raise
+        if outcomes is None:
+            return False
         seconds = time.monotonic() - began
         if intake.rows:
             self._metrics.batch_seconds.observe(seconds)
@@ -137,11 +147,14 @@ class Loop:
             lane.max_rows = min(MAX_ROWS, intake.max_rows * 2)
         for outcome, count in outcomes.items():
             self._metrics.events.labels(outcome).inc(count)
+        return True
 
     def _finish_write(self, timeout: float | None = 0) -> None:
         if self._writing and wait([self._writing[0]], timeout).done:
-            (future, _, intake), self._writing = self._writing, None
-            future.result()
+            (future, lane, intake), self._writing = self._writing, None
+            if not future.result():
+                lane.unfinished = intake
+                return
             self._member.commit({partition: span.end for partition, span in intake.batch.spans.items()})
             # An empty batch proves little: the failing one may be about to come round again.
             if intake.rows or time.monotonic() > self._failed_at + self._backoff + IDLE_CHECK_SECONDS:
@@ -151,9 +164,7 @@ class Loop:
         # Each answer is used once, or an old one would contradict what has been found out since.
         seen, self.watcher.topic_ids = self.watcher.topic_ids, {}
         self._notice(seen)
-        # Not before the watcher has made the topics, or the group would not see them until its next refresh.
-        if not self._member.subscribed and self.watcher.problem is None:
-            self._member.subscribe()
+        self._member.subscribe(self.watcher.topics)
         self._member.poll()
         for lane in self._lanes:
             lane.reader.stop(lane.reader.progress.keys() - self._member.owned)
@@ -221,7 +232,7 @@ class Loop:
         self._writing = self._placing = None
         for lane in self._lanes:
             lane.reader.stop(list(lane.reader.progress))
-            lane.intake = Intake(lane.max_rows)
+            lane.intake, lane.unfinished = Intake(lane.max_rows), None
         self._migrated = False  # it may be a new database
         now = self._failed_at = time.monotonic()
         self._backoff = min(self._backoff * 2 or 0.1, MAX_BACKOFF_SECONDS)
@@ -236,7 +247,7 @@ class Loop:
     def _drain(self) -> None:
         self._finish_write(None)
         for lane in self._lanes:
-            if lane.intake.rows or lane.reader.has_moved:
+            if not lane.unfinished and (lane.intake.rows or lane.reader.has_moved):  # or it will be read again
                 self._start_write(lane)
                 self._finish_write(None)
 

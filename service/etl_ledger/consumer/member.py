@@ -20,16 +20,18 @@ log = logging.getLogger(__name__)
 
 class Member:
     def __init__(self, settings: Settings) -> None:
-        self._topics = settings.topics
+        self._topics: frozenset[str] = frozenset()
         self._consumer = group_consumer(settings, error_cb=self._on_error, on_commit=self._on_commit)
         self._fatal: str | None = None
         self.owned: set[Partition] = set()
-        self.subscribed = self.joined = False
+        self.joined = False
 
-    def subscribe(self) -> None:
-        callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_revoke}
-        self._consumer.subscribe(self._topics, **callbacks)
-        self.subscribed = True
+    def subscribe(self, topics: frozenset[str]) -> None:
+        """Give only those that exist and may be seen: the consumer protocol refuses a member that names any other."""
+        if topics and topics != self._topics:
+            callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_revoke}
+            self._consumer.subscribe(sorted(topics), **callbacks)
+            self._topics = topics
 
     def poll(self) -> None:
         """Take part in rebalances, and show the group that this replica is alive."""

@@ -38,7 +38,7 @@ def replay(db: Database, since: datetime | None, progress: Callable[[int, int], 
             intake = Intake()
             reader.fill(intake, 0.05)
             if intake.rows:
-                outcomes += intake.store(db, expect_repeats=True)
+                outcomes.update(intake.store(db, expect_repeats=True))
             if intake.rows or reader.has_moved:
                 moved_at = time.monotonic()
             elif time.monotonic() - moved_at > _STALL_SECONDS:

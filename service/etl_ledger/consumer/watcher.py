@@ -30,6 +30,7 @@ class Watcher:
         self._warned: set[str] = set()
         self._answered_at = time.monotonic()
         self._settled_at = 0.0
+        self.topics: frozenset[str] = frozenset()  # those of ours that Kafka shows
         self.topic_ids: dict[str, str | None] = {}
         self.database_ready = False
         self.problem: str | None = "starting"
@@ -62,7 +63,7 @@ class Watcher:
         now = time.monotonic()
         if self.problem and now - self._answered_at > LONG_OUTAGE_SECONDS:
             self._settled_at = now + SETTLE_SECONDS
-        self._answered_at, self.problem = now, None
+        self._answered_at, self.problem, self.topics = now, None, frozenset(counts)
         self._metrics.kafka_up.set(1)
         self._ends = {p: ends.get(p, self._ends.get(p, 0)) for p in each_partition(counts)}
         leaderless = self._ends.keys() - ends.keys()

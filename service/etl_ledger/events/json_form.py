@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from typing import Any
 
 import msgspec
@@ -24,11 +25,15 @@ _decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant
 _SPACE = re.compile(r"[ \t\r\n]*")
 # Decoded, each value takes a hundred bytes or so, though it may be written in two.
 MAX_VALUES = 500_000
+# One emoji has Python hold a whole text at four bytes a character, and decoding makes several copies.
+MAX_TEXT_BYTES = 12_000_000
 _MARK = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{},]', re.DOTALL)
 
 
 def check_size(text: str, *, list_of_events: bool = False) -> None:
-    """Raises InvalidEvent, before anything is decoded, if one of the events has too many values."""
+    """Raises InvalidEvent, before anything is decoded, if one of the events is too large for that."""
+    if sys.getsizeof(text) > MAX_TEXT_BYTES:
+        raise InvalidEvent("too_large", f"the text would take over {MAX_TEXT_BYTES:,} bytes of memory")
     if sum(map(text.count, "[{,")) <= MAX_VALUES:
         return
     outside = int(list_of_events and text.startswith("[", skip_space(text, 0)))
@@ -63,8 +68,10 @@ def read_object(text: str, at: int = 0) -> tuple[dict[str, Any], int]:
             name, at = _decoder.raw_decode(text, at)
             start = _expect(text, skip_space(text, at), ":")
             value, at = _decoder.raw_decode(text, start)
-            nested = name == "record" and isinstance(value, dict | list)
-            fields[name] = Verbatim(text[start:at]) if nested else value
+            if name == "record" and isinstance(value, dict | list):
+                del value  # before its text is copied, since it may be large
+                value = Verbatim(text[start:at])
+            fields[name] = value
             at = skip_space(text, at)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
@@ -72,6 +79,14 @@ def read_object(text: str, at: int = 0) -> tuple[dict[str, Any], int]:
     except RecursionError:
         raise InvalidEvent("undecodable", "the JSON is nested too deeply") from None
     return fields, skip_space(text, at + 1)
+
+
+def read_utf8_object(latin1: str, at: int) -> tuple[dict[str, Any], int]:
+    """As `read_object`, from UTF-8 that was decoded as Latin-1, so that only this object's text is widened."""
+    end = read_object(latin1, at)[1]
+    text = latin1[at:end].encode("latin-1").decode(errors="surrogateescape")
+    check_size(text)
+    return read_object(text)[0], end
 
 
 def read_only_object(text: str) -> dict[str, Any]:

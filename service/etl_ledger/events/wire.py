@@ -7,12 +7,13 @@ from typing import Any
 
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events import avro, by_name, foreign, json_form
-from etl_ledger.events.model import Event, Kind
+from etl_ledger.events.model import Event, Kind, Reject
 from etl_ledger.events.validity import check, make_storable
 
 SchemaById = Callable[[int], str]
 Decoded = tuple[list[Event], InvalidEvent | None]
 
+MAX_ERRORS = 10_000
 _KIND_BY_HEADER = {header: kind for kind, header in avro.HEADERS.items()}
 
 
@@ -42,7 +43,7 @@ def read(
     except InvalidEvent as fault:
         yield fault.with_traceback(None)
     else:
-        yield make_storable(event, value)
+        yield make_storable(_with_fewer_errors(event, value), value)
 
 
 def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById | None = None) -> Decoded:
@@ -50,6 +51,14 @@ def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById 
     items = list(read(value, kind, now, registry))
     faults = (item for item in items if isinstance(item, InvalidEvent))
     return [item for item in items if not isinstance(item, InvalidEvent)], next(faults, None)
+
+
+def _with_fewer_errors(event: Event, sent: bytes) -> Event:
+    """An error may take three bytes to send, and takes hundreds in every batch and page that holds it."""
+    if isinstance(event, Reject) and (count := len(event.errors)) > MAX_ERRORS:
+        event.error_count = count if event.error_count is None else event.error_count
+        event.errors, event.truncated, event.original = event.errors[:MAX_ERRORS], True, sent
+    return event
 
 
 def _by_name(kind: Kind, fields: Any, replaced: bool, sent: bytes) -> Event:
@@ -68,7 +77,8 @@ def _json(value: bytes, kind: Kind) -> Event:
         raise InvalidEvent("undecodable", "the value is neither framed Avro nor a JSON object")
     text = body.decode(errors="replace")
     json_form.check_size(text)
-    return _by_name(kind, json_form.read_only_object(text), text.encode() != body, value)
+    replaced = "\ufffd" in text and text.encode() != body
+    return _by_name(kind, json_form.read_only_object(text), replaced, value)
 
 
 def _registered(value: bytes, kind: Kind, registry: SchemaById | None) -> Event:
@@ -92,6 +102,6 @@ def _container(value: bytes, kind: Kind, now: datetime) -> Iterator[Event]:
         except InvalidEvent as fault:
             first_fault = first_fault or InvalidEvent(fault.reason, f"record {number}: {fault}")
         else:
-            yield make_storable(event, sent)
+            yield make_storable(_with_fewer_errors(event, sent), sent)
     if first_fault:
         raise first_fault

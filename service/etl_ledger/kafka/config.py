@@ -13,6 +13,7 @@ from etl_ledger.settings import ProducerSettings
 
 Client = TypeVar("Client")
 
+_ALIASES = {"metadata.broker.list": "bootstrap.servers", "sasl.mechanisms": "sasl.mechanism"}
 _REPEAT_SECONDS = 30
 _last_said: dict[str, float] = {}
 
@@ -47,7 +48,7 @@ def read_properties(settings: ProducerSettings) -> dict[str, str]:
         match = re.fullmatch(r"([\w.-]+)\s*[=:]\s*(.*)", line)
         if not match:
             raise LedgerError(f"ETL_LEDGER_KAFKA_CONFIG: write line {number} of {path} as name=value")
-        properties[match[1].lower()] = match[2]
+        properties[_ALIASES.get(match[1].lower(), match[1].lower())] = match[2]
     if properties.get("sasl.mechanism", "").upper() == msk.MECHANISM:  # so that AWS's file for Java works as it is
         properties.pop("sasl.jaas.config", None)
         properties.pop("sasl.client.callback.handler.class", None)
@@ -71,8 +72,7 @@ def client_config(
         **(brokers if "kafka" in settings.model_fields_set else {}),
         **fixed,
     }
-    if msk.MECHANISM in (str(config.get(name)).upper() for name in ("sasl.mechanism", "sasl.mechanisms")):
-        config.pop("sasl.mechanisms", None)
+    if config.get("sasl.mechanism", "").upper() == msk.MECHANISM:
         return {"security.protocol": "SASL_SSL"} | config | msk.iam_config(config["bootstrap.servers"])
     return config
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -27,6 +28,8 @@ _DEFAULTS = {
 _HEADER_SIZE = 10
 _KINDS = {header: kind for kind, header in avro.HEADERS.items()}
 _SMALLEST_LIMIT = 2000
+_KEYED_SECONDS = 1.5
+_UNKEYED_SECONDS = 30.0
 
 
 def _as_event(value: bytes) -> Reject | JobStatus:
@@ -43,6 +46,7 @@ class Link:
         self.max_bytes = min(MAX_MESSAGE_BYTES, int(config.get("message.max.bytes", 10**6)) * 98 // 100)
         self.topics: dict[Kind, str] = {Reject: settings.rejects_topic, JobStatus: settings.status_topic}
         self.fault: str | None = None  # the last one, for a message to the user
+        self._unkeyed_until = 0.0
         self._registry = Registry.of(settings, timeout=2)
         self.headers: dict[Kind, bytes] | None = None if self._registry else avro.HEADERS
 
@@ -60,13 +64,18 @@ class Link:
         return self.headers is not None
 
     def produce(
-        self, value: bytes, on_delivery: Callable[[KafkaError | None, Any], None], job: str | None = None
+        self,
+        value: bytes,
+        on_delivery: Callable[[KafkaError | None, Any], None],
+        job: str | None = None,
+        *,
+        keyed: bool = True,
     ) -> None:
         """Raises BufferError if it cannot be taken now, or KafkaException."""
         if self.headers is None:
             raise BufferError
         kind = _KINDS[value[:_HEADER_SIZE]]
-        key = None if kind is Reject else job or _as_event(value).job
+        key = None if kind is Reject or not keyed else job or _as_event(value).job
         framed = self.headers[kind] + value[_HEADER_SIZE:] if self._registry else value
         self.producer.produce(self.topics[kind], framed, key, on_delivery=on_delivery)
 
@@ -98,19 +107,34 @@ class Link:
                 raise Unavailable(f"Kafka at {self.address} has not acknowledged: {self.fault or 'timed out'}")
             self.producer.poll(0.01)
 
-        for index, value in enumerate(values):
+        def answer(index: int, fault: KafkaError | None, _: Any = None) -> None:
+            if fault is None or index not in answers:
+                answers[index] = fault
+
+        def send(index: int) -> None:
             while True:
                 try:
-                    self.produce(value, lambda fault, _, index=index: answers.__setitem__(index, fault))  # type: ignore[misc]
-                    break
+                    return self.produce(
+                        values[index], partial(answer, index), keyed=time.monotonic() > self._unkeyed_until
+                    )
                 except BufferError:
                     wait()
                 except KafkaException as error:
-                    answers[index] = error.args[0]
-                    break
+                    return answer(index, error.args[0])
+
+        for index in range(len(values)):
+            send(index)
+        late_at = time.monotonic() + _KEYED_SECONDS
+        while len(answers) < len(values) and time.monotonic() < late_at:
+            wait()
+        # A job's own partition may have no leader. With no key a status goes to another; order does not matter.
+        for index, value in enumerate(values):
+            if index not in answers and value.startswith(avro.HEADERS[JobStatus]):
+                self._unkeyed_until = time.monotonic() + _UNKEYED_SECONDS
+                send(index)
         while len(answers) < len(values):
             wait()
-        faults = {index: fault for index, fault in answers.items() if fault is not None}
+        faults = {index: fault for index, fault in answers.copy().items() if fault is not None}
         for fault in faults.values():
             if fault.code() != KafkaError.MSG_SIZE_TOO_LARGE:
                 cause = (fault.code() == KafkaError._MSG_TIMED_OUT and self.fault) or fault.str()

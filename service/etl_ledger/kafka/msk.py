@@ -1,12 +1,17 @@
 """Amazon MSK's IAM authentication, which librdkafka knows only as OAUTHBEARER with a callback for the token."""
 
+import logging
 import os
 import re
+import time
 from typing import Any
 
 from etl_ledger.errors import LedgerError
 
+log = logging.getLogger(__name__)
+
 MECHANISM = "AWS_MSK_IAM"  # as Java's clients name it
+_RETRY_SECONDS = 10
 
 
 def iam_config(brokers: str) -> dict[str, Any]:
@@ -21,7 +26,11 @@ def iam_config(brokers: str) -> dict[str, Any]:
         raise LedgerError(f"{MECHANISM} needs the cluster's region, which the brokers' names lack; set AWS_REGION")
 
     def token(_: Any) -> tuple[str, float]:
-        signed, expires_in_milliseconds = MSKAuthTokenProvider.generate_auth_token(region)
-        return signed, expires_in_milliseconds / 1000
+        try:
+            signed, expiry_milliseconds = MSKAuthTokenProvider.generate_auth_token(region)
+        except Exception as error:  # the client would refuse to start, or raise it into a job
+            log.warning("etl-ledger: AWS gave no credentials for MSK (%s); trying again", type(error).__name__)
+            return "none", time.time() + _RETRY_SECONDS
+        return signed, expiry_milliseconds / 1000
 
     return {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": token}

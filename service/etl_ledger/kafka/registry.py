@@ -3,6 +3,7 @@
 import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -36,6 +37,7 @@ class Registry:
         if parts.username:
             config["basic.auth.user.info"] = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
         self._client = SchemaRegistryClient.new_client(config)
+        self._last_good_id: int | None = None
 
     @classmethod
     def of(cls, settings: ProducerSettings, timeout: float = 5) -> "Registry | None":
@@ -49,7 +51,9 @@ class Registry:
         registry_answers = False
         while True:
             try:
-                return self._client.get_schema(schema_id).schema_str or ""
+                text = self._client.get_schema(schema_id).schema_str or ""
+                self._last_good_id = schema_id
+                return text
             except Exception as error:
                 status = getattr(error, "http_status_code", None)
                 if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
@@ -93,7 +97,13 @@ class Registry:
         return HEADERS[kind]
 
     def check(self) -> None:
+        """Raises Unavailable unless it answers. Credentials that may read schemas may not be able to list subjects."""
         try:
+            if self._last_good_id:
+                self._client.clear_caches()  # type: ignore[no-untyped-call]
+                with suppress(Exception):  # that schema may have been deleted since
+                    self._client.get_schema(self._last_good_id)
+                    return
             self._client.get_subjects()
         except Exception as error:
             raise _outage(error) from None

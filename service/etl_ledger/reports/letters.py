@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from etl_ledger.store import dead_letters, find_runs
+from etl_ledger.store import dead_letters, find_runs, sizes, tables
 from etl_ledger.store.find_runs import NotFound
 from etl_ledger.store.paging import PAGE_SIZE, Id, page_of, place_of
 
@@ -21,7 +21,7 @@ def listing(conn: Connection, reason: str | None, cursor: str | None, limit: int
 
 
 def one(conn: Connection, letter_id: int) -> dict[str, Any]:
-    letter = dead_letters.get(conn, letter_id)
+    letter = sizes.row_by_id(conn, list(tables.dead_letters.c), letter_id)
     if letter is None:
         raise NotFound(f"there is no dead letter {letter_id}; it may have been retried or purged")
     return letter._asdict() | {"headers": [(name, value and base64.b64decode(value)) for name, value in letter.headers]}

@@ -65,6 +65,7 @@ _LIBPQ = {
 # Set for each transaction, since PgBouncer keeps no session. The limits free the locks of a replica that hangs.
 _LIMITS = (
     "SELECT set_config('statement_timeout', '{0}', true), set_config('jit', 'off', true),"
+    " set_config('DateStyle', 'ISO', true),"  # the only style that psycopg reads
     " set_config('idle_in_transaction_session_timeout', '{0}', true)"
 )
 # A write only looks rows up by key. For thousands of keys the planner would rather scan the table,
@@ -100,6 +101,7 @@ class Database:
             pool_size=min(connections, 5),
             max_overflow=max(connections - 5, 0),
             pool_timeout=5,
+            pool_use_lifo=True,
             execution_options={"schema_translate_map": {None: self.schema}} if self.schema else {},
             **options,
         )
@@ -134,10 +136,20 @@ class Database:
     def _transaction(self, begin: str, planner: str, timeout: float | None) -> Iterator[Connection]:
         seconds = self.timeout if timeout is None else timeout
         began = time.monotonic()
+        opening = _LIMITS.format(int(seconds * 1000)) + planner if self.postgres else begin
         try:
-            with self.engine.connect() as conn, _deadline(conn, seconds if self.postgres else 0), conn.begin():
-                conn.exec_driver_sql(_LIMITS.format(int(seconds * 1000)) + planner if self.postgres else begin)
-                yield conn
+            for may_be_stale in (True, False):
+                with self.engine.connect() as conn, _deadline(conn, seconds if self.postgres else 0), conn.begin():
+                    try:
+                        conn.exec_driver_sql(opening)
+                    except exc.DBAPIError as error:
+                        # A server or a proxy may have closed it for being idle, which is no outage.
+                        if may_be_stale and error.connection_invalidated and time.monotonic() - began < 1:
+                            conn.rollback()
+                            continue
+                        raise
+                    yield conn
+                    return
         except exc.TimeoutError:
             raise DatabaseUnavailable("every database connection is busy") from None
         except (exc.DBAPIError, psycopg.Error, sqlite3.Error) as error:

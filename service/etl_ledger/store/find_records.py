@@ -1,10 +1,11 @@
 """Finding bad records: dataset by dataset, through the index on state, and never by counting them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Text, cast, func, select
 
 from etl_ledger.store import keys, sizes, sql
 from etl_ledger.store.bad_records import STATES
@@ -71,8 +72,9 @@ def _narrowed(conn: Connection, wanted: RecordFilter, sets: Sequence[Row[Any]]) 
     if wanted.key:
         search = KeySearch(wanted.key)
         # The rejects know a bare value's column. A key with names is found after they are purged, too.
-        seen = conn.execute(select(rejects.c.record_key).where(rejects.c.key_hash.in_(search.hashes)).limit(10_000))
-        spellings = {keys.digest(key): key for key in (*seen.scalars(), *search.named) if search.matches(key)}
+        some = select(cast(rejects.c.record_key, Text).label("key")).where(rejects.c.key_hash.in_(search.hashes))
+        seen = map(json.loads, conn.scalars(select(some.limit(10_000).subquery().c.key).distinct()))
+        spellings = {keys.digest(key): key for key in (*seen, *search.named) if search.matches(key)}
         ids = [keys.record_id(one.job, one.dataset, key) for one in sets for key in spellings.values()]
         found: dict[int, list[bytes]] = {}
         for part in sql.chunks(ids):
@@ -101,7 +103,7 @@ def pages(db: Database, wanted: RecordFilter) -> Iterator[list[Row[Any]]]:
 
 
 def get(conn: Connection, record_id: bytes) -> Row[Any] | None:
-    return conn.execute(select(bad_records).where(bad_records.c.id == record_id)).first()
+    return sizes.row_by_id(conn, list(bad_records.c), record_id)
 
 
 def with_latest_rejects(db: Database, wanted: RecordFilter) -> Iterator[tuple[Row[Any], Row[Any] | None]]:

@@ -248,7 +248,7 @@ def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
 
 
 def get(conn: Connection, reject_id: int) -> Row[Any] | None:
-    return conn.execute(select(*SHOWN).where(rejects.c.id == reject_id)).first()
+    return sizes.row_by_id(conn, SHOWN, reject_id)
 
 
 def causes(conn: Connection, *conditions: ColumnElement[bool], by: Sequence[str], limit: int) -> list[dict[str, Any]]:

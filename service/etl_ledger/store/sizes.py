@@ -1,6 +1,7 @@
 """Reading rows by their bytes and not by their number, since one row may be a megabyte."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, LargeBinary, Row, String, Text, cast, func, literal, select
@@ -10,6 +11,9 @@ from etl_ledger.store.database import Database
 from etl_ledger.store.types import Json, JsonText
 
 BYTES_A_READ = 2_000_000
+LARGE_ROW_BYTES = 500_000
+# Called before a large row is read. Showing one takes ten times its size, so the web lets one request do so at a time.
+before_large_row: ContextVar[Callable[[], None]] = ContextVar("before_large_row", default=lambda: None)
 
 
 def size_of(conn: Connection, column: ColumnElement[Any]) -> ColumnElement[int]:
@@ -34,6 +38,10 @@ def fitting(conn: Connection, columns: Sequence[Column[Any]], ids: Sequence[Any]
     """The first of these ids, up to the one with which their rows reach BYTES_A_READ."""
     room = BYTES_A_READ
     for count, size in enumerate(_sizes(conn, columns, ids), 1):
+        if size > LARGE_ROW_BYTES:
+            before_large_row.get()()
+        if size > BYTES_A_READ and sql.is_postgres(conn):
+            conn.detach()  # so that it is closed after this transaction: libpq never shrinks its buffer
         if (room := room - size) <= 0:
             return ids[:count]
     return ids
@@ -44,6 +52,10 @@ def rows_by_id(conn: Connection, id_: Column[Any], columns: Iterable[Any], ids: 
     query = select(*columns)
     found = {row.id: row for part in sql.chunks(ids) for row in conn.execute(query.where(sql.one_of(conn, id_, part)))}
     return [found[one] for one in ids if one in found]
+
+
+def row_by_id(conn: Connection, columns: Sequence[Column[Any]], id_: Any) -> Row[Any] | None:
+    return next(iter(rows_by_id(conn, columns[0].table.c.id, columns, fitting(conn, columns, [id_]))), None)
 
 
 def stream(db: Database, columns: Sequence[Column[Any]], ids: Sequence[Any]) -> Iterator[list[Row[Any]]]:

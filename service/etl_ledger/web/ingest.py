@@ -1,6 +1,7 @@
 """The HTTP ways in. They publish to Kafka, and answer only once Kafka has acknowledged."""
 
 import asyncio
+import codecs
 import gzip
 import json
 import tempfile
@@ -20,7 +21,7 @@ from starlette.requests import ClientDisconnect
 from etl_ledger.adapters import openlineage, submitted
 from etl_ledger.errors import InvalidEvent, Unavailable
 from etl_ledger.events.fit import encode_within
-from etl_ledger.events.json_form import check_size
+from etl_ledger.events.json_form import check_size, read_object, read_utf8_object
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 from etl_ledger.events.validity import check
 from etl_ledger.kafka.link import Link
@@ -39,7 +40,7 @@ IN_MEMORY_BYTES = 2**16
 SMALL_BODY_BYTES = 2**19
 SMALL_AT_ONCE = 8
 
-Reader = Callable[[str], Iterator[Event | None]]  # None for an item that is skipped
+Reader = Callable[[bytes], Iterator[Event | None]]  # None for an item that is skipped
 
 
 class _Refusal(Exception):
@@ -64,21 +65,27 @@ async def _receive(request: Request, file: IO[bytes]) -> None:
         raise _Refusal(408, f"the body did not arrive within {UPLOAD_SECONDS} s") from None
 
 
-def _text(file: IO[bytes], zipped: bool, most_bytes: int) -> str | None:
+def _body(file: IO[bytes], zipped: bool, most_bytes: int) -> bytes | None:
     """None if there is more than `most_bytes`."""
     file.seek(0)
     try:
         body = (gzip.GzipFile(fileobj=file, mode="rb") if zipped else file).read(most_bytes + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise _Refusal(400, "the body is not whole gzip, though Content-Encoding says so") from None
-    return body.decode("utf-8-sig", errors="surrogateescape") if len(body) <= most_bytes else None
+    return body.removeprefix(codecs.BOM_UTF8) if len(body) <= most_bytes else None
 
 
-def _events(kind: Kind, text: str) -> Iterator[Event]:
-    return (submitted.to_event(kind, fields) for fields in submitted.objects(text))
+def _events(kind: Kind, body: bytes) -> Iterator[Event]:
+    narrow = len(body) > SMALL_BODY_BYTES and not body.isascii()
+    text = body.decode("latin-1" if narrow else "utf-8", errors="surrogateescape")
+    check_size(text, list_of_events=True)
+    for fields in submitted.objects(text, read_utf8_object if narrow else read_object):
+        yield submitted.to_event(kind, fields)
 
 
-def _lineage(text: str) -> Iterator[Event | None]:
+def _lineage(body: bytes) -> Iterator[Event | None]:
+    text = body.decode(errors="surrogateescape")
+    check_size(text)
     try:
         document = json.loads(text, strict=False)
     except (ValueError, RecursionError):
@@ -109,18 +116,18 @@ class _Publisher:
             await _receive(request, file)
             arrived_at = time.monotonic()
             for most_bytes, threads in self._lanes:
-                text = partial(_text, file, encoding == "gzip", most_bytes)
-                if answer := await asyncio.wrap_future(threads.submit(self._publish, read, text, arrived_at)):
+                body = partial(_body, file, encoding == "gzip", most_bytes)
+                if answer := await asyncio.wrap_future(threads.submit(self._publish, read, body, arrived_at)):
                     return answer
         raise _too_large()
 
-    def _publish(self, read: Reader, body: Callable[[], str | None], arrived_at: float) -> dict[str, int] | None:
+    def _publish(self, read: Reader, get_body: Callable[[], bytes | None], arrived_at: float) -> dict[str, int] | None:
         if self._failed_at > arrived_at:  # or each of a long queue would wait out the timeout in turn
             raise _not_acknowledged()
-        if (text := body()) is None:
+        if (body := get_body()) is None:
             return None
-        values, items = self._encode(read, text)
-        del text
+        values, items = self._encode(read, body)
+        del body
         try:
             self._link.deliver(values, ACKNOWLEDGE_SECONDS)
         except Unavailable:
@@ -130,15 +137,10 @@ class _Publisher:
         self._metrics.events.labels("skipped").inc(items - len(values))
         return {"accepted": len(values), "skipped": items - len(values)}
 
-    def _encode(self, read: Reader, text: str) -> tuple[list[bytes], int]:
-        if not text or text.isspace():
+    def _encode(self, read: Reader, body: bytes) -> tuple[list[bytes], int]:
+        if not body or body.isspace():
             raise _Refusal(400, "the body is empty; send a JSON object, an array or JSON lines")
-        try:
-            # OpenLineage's list is decoded whole, and ours one event at a time.
-            check_size(text, list_of_events=read is not _lineage)
-        except InvalidEvent as fault:
-            raise _Refusal(413, f"{fault}; send it in parts") from None
-        encoded = (event and encode_within(event, self._link.max_bytes) for event in read(text))
+        encoded = (event and encode_within(event, self._link.max_bytes) for event in read(body))
         values: list[bytes] = []
         items = 0
         try:
@@ -152,7 +154,7 @@ class _Publisher:
                 if value:
                     values.append(value)
         except InvalidEvent as fault:
-            status = 400 if fault.reason == "undecodable" else 422
+            status = {"undecodable": 400, "too_large": 413}.get(fault.reason, 422)
             raise _Refusal(status, f"item {items + 1}: {fault}; nothing was published", item=items + 1) from None
 
 

@@ -5,13 +5,17 @@ Each kind has its own limit, so that none can crowd out another, and together th
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+import threading
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from etl_ledger.errors import Unavailable
+from etl_ledger.store import sizes
 from etl_ledger.web import ingest
 from etl_ledger.web.render import problem
 
@@ -39,6 +43,7 @@ class Limits:
         self._changes = _Kind("changes", 16)
         self._reads = _Kind("reads", 24, asyncio.Semaphore(4))
         self._scrapes = _Kind("scrapes", 8, asyncio.Semaphore(2))
+        self._large_row = threading.Lock()
 
     def _kind_of(self, scope: Scope) -> _Kind | None:
         path = scope.get("path", "")
@@ -56,9 +61,28 @@ class Limits:
         else:
             kind.taken += 1
             try:
-                await self._serve(kind, scope, receive, send)
+                with self._large_rows_in_turn():
+                    await self._serve(kind, scope, receive, send)
             finally:
                 kind.taken -= 1
+
+    @contextmanager
+    def _large_rows_in_turn(self) -> Iterator[None]:
+        """From its first large row until it has been answered, a request is the only one that holds any."""
+        held = False
+
+        def take() -> None:
+            nonlocal held
+            if not (held := held or self._large_row.acquire(timeout=TURN_SECONDS)):
+                raise Unavailable("another request is reading very large rows; try again shortly")
+
+        token = sizes.before_large_row.set(take)
+        try:
+            yield
+        finally:
+            sizes.before_large_row.reset(token)
+            if held:
+                self._large_row.release()
 
     async def _serve(self, kind: _Kind, scope: Scope, receive: Receive, send: Send) -> None:
         client = _Client(receive, send, None if kind is self._uploads else MAX_FORM_BYTES)
