@@ -93,6 +93,17 @@ def test_a_resumed_load_that_claims_to_check_everything_looks_at_the_rows_flagge
     assert (loaded.read, loaded.written, loaded.flagged) == (2, 1, 0)
 
 
+def test_so_does_one_that_finds_no_row_to_load_in_a_run_that_has_other_work(job):
+    job.sql(TABLE, "CREATE TABLE s (id INTEGER PRIMARY KEY, n INTEGER)", "INSERT INTO s VALUES (1, 99)")
+    add_control_columns(job.engine, "s")
+    for _ in range(2):
+        with job.run(checked_dataset="t") as run:
+            with run.step("extract"):
+                pass
+            load_staged(run, job.engine, "t", "s", checks=[in_range("n", max=9)], on_error="report")
+        assert (job.end().status, keys(job, "FLAGGED")) == ("SUCCEEDED", ["1"])
+
+
 def assert_default_ids_load(job, target="t", engine=None):
     job.load([{"id": id_, "s": f"given {id_}"} for id_ in range(1, 6)], target)
     with job.run() as run:

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import text
 
+from etl_ledger.load import in_range, is_type, lookup
 from tests.load.stored import Rejected, assert_stores
 from tests.servers.postgres import LocalPostgres, fresh_database, server_folder
 from tests.support import required
@@ -44,5 +45,7 @@ def test_money_is_written_and_read_back_as_the_same_amount(server, make_job, loc
         job.engine.dispose()
         assert_stores(job, {"money": CASES[locale]})
         job.sql("CREATE TABLE t (same money, number numeric)")
-        job.load(text("SELECT m AS same, m AS number FROM (VALUES (CAST(-1234567 AS money))) v (m)"))
+        job.sql("CREATE TABLE s AS SELECT CAST(-1234567 AS money) AS m")
+        checks = [in_range("same", min=-1234567, max=-1234567), is_type("number", Decimal), lookup("same", "s", "m")]
+        job.load(text("SELECT m AS same, m AS number FROM s"), checks=checks)
         assert job.sql("SELECT CAST(same AS numeric), number FROM t") == [(-1234567, -1234567)]

@@ -34,12 +34,11 @@ def spelt(values, *forms, meant=lambda value: value):
     return st.builds(pair, values, st.sampled_from([lambda value: value, *forms]))
 
 
-def moments(meant):
+def moments(meant, *, with_no_offset):
     zoned = st.builds(lambda moment, zone: moment.replace(tzinfo=UTC).astimezone(zone), MOMENTS, ZONES)
     with_offsets = [form + gap + "%z" for form in MOMENT_FORMS for gap in ("", " ")]
-    return spelt(MOMENTS, *MOMENT_FORMS, meant=lambda moment: meant(moment.replace(tzinfo=UTC))) | spelt(
-        zoned, datetime.isoformat, *with_offsets, meant=lambda moment: meant(moment.astimezone(UTC))
-    )
+    exact = spelt(zoned, datetime.isoformat, *with_offsets, meant=lambda moment: meant(moment.astimezone(UTC)))
+    return spelt(MOMENTS, *MOMENT_FORMS) | exact if with_no_offset else exact
 
 
 CENTS = st.integers(-(10**12) + 1, 10**12 - 1).map(lambda cents: Decimal(cents).scaleb(-2))
@@ -54,8 +53,8 @@ KINDS = {
     "varchar(8)": spelt(TEXTS),
     "date": spelt(st.dates(date(1000, 1, 1)), "%Y%m%d", *DAY_FORMS),
     "time": spelt(st.times(), str, *CLOCK_FORMS),
-    "timestamp": moments(lambda moment: moment.replace(tzinfo=None)),
-    "timestamptz": moments(lambda moment: moment),
+    "timestamp": moments(lambda moment: moment.replace(tzinfo=None), with_no_offset=True),
+    "timestamptz": moments(lambda moment: moment, with_no_offset=False),
     "uuid": spelt(st.uuids(), str, lambda value: str(value).upper()),
     "json": DOCUMENTS.map(json.dumps).map(lambda document: (document, document)),
     "bytea": spelt(st.binary(max_size=8), lambda value: rf"\x{value.hex()}", meant=lambda value: rf"\x{value.hex()}"),

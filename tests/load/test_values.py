@@ -13,7 +13,7 @@ import pytest
 from sqlalchemy import ARRAY, JSON, Column, Date, DateTime, Integer, Interval, MetaData, Numeric, Table, Uuid, select
 
 from etl_ledger import LedgerError
-from etl_ledger.load import check, in_range, is_type, lookup, required
+from etl_ledger.load import check, in_range, is_type, length, lookup, matches, required
 from tests.load.stored import Rejected, assert_stores, usual_connection
 
 NAN, UID = float("nan"), UUID(int=0xABC)
@@ -31,6 +31,7 @@ USUAL = {
         *all_are(MARCH_4, "2026-03-04", " 2026/3/4 ", "20260304", 20260304, "4 March 2026", "Mar 4th, 2026"),
         *all_are(MARCH_4, "04-MAR-2026", "04MAR2026", "2026-03-04T00:00:00+09:00", datetime(2026, 3, 4), "2026-W10-3"),
         *all_are(date(2026, 4, 25), "25/04/2026", "04/25/2026", "25.4.2026", "4/25/2026 12:00:00 AM"),
+        *all_are(MARCH_4, "2026-03-04Z", "2026-03-04+01:00", "2026-03-04-05:00"),
         ("04/04/2026", date(2026, 4, 4)),
         *all_are(ORDER, "03/04/2026", "03.04.2026", "3-4-2026", "25/04/26", "04-MAR-26", "03/04/2026 00:00"),
         *all_are(Rejected("no day"), "2026-02-30", "13/13/2026", "0000-00-00", "2026-25-04"),
@@ -47,14 +48,23 @@ USUAL = {
         *all_are(THREE, "Sun Mar 01 2026 12:00:00 GMT+0900 (Japan Standard Time)", "2026-02-28 9:30 PM -05:30"),
         *all_are(THREE, numpy.datetime64("2026-03-01T03:00", "ns"), pandas.Timestamp("2026-03-01 12:00+09:00")),
         *all_are(THREE, "2026-03-01 02:59:59.9999999", "March 1, 2026 3am"),
+        *all_are(THREE, "2026-03-01T12:00[Asia/Tokyo]", "2026-03-01 12:00 (JST)", "2026-03-01T12:00+09:00[Asia/Tokyo]"),
+        *all_are(THREE, "01/Mar/2026:12:00:00 +0900", "1 March 2026 3:00\u202fAM", "2026-03-01 11:00 SGT"),
+        *all_are(THREE, "2026-03-01T03", "2026-03-01 03:00:00 +0000 UTC"),
+        ("2026-03-01 12:00 (Tokyo Standard Time)", Rejected("write its offset")),
+        ("9999-12-31 23:59:59.9999999", datetime.max),
         ("2026-02-28 24:00", datetime(2026, 3, 1)),
         ("03/04/2026 10:00", ORDER),
         *all_are(Rejected("write its offset"), "2026-03-01 12:00 CST", "2026-10-25 02:30 Europe/Berlin"),
         *all_are(Rejected(""), "now", "2026-03-01 12.30", "2026-03-01 25:00", "0001-01-01 00:00+09:00"),
     ],
     "timestamp(0)": [("2026-03-01 02:59:59.6", ROUNDING), (THREE - timedelta(seconds=0.4), THREE)],
-    "timestamptz": all_are(THREE.replace(tzinfo=UTC), "2026-03-01 03:00", THREE, "2026-03-01 12:00:00 +0900"),
-    "time": [*all_are(time(15), "15:00", "3:00 PM", "17:00+02:00", "150000"), ("12:60", Rejected("no time"))],
+    "timestamptz": all_are(THREE.replace(tzinfo=UTC), "2026-03-01 03:00Z", "2026-03-01 12:00:00 +0900"),
+    "time": [
+        *all_are(time(15), "15:00", "3:00 PM", "17:00+02:00", "150000", "17:00 (EET)"),
+        *[("12:60", Rejected("no time")), ("23:59:59.9999999", time.max)],
+        *all_are(ROUNDING, THREE, "2026-03-01 03:00"),
+    ],
     "bigint": [
         *all_are(10115, 10115.0, "10115.0", " +10115", Decimal("10115.00"), numpy.int32(10115), "10 115"),
         ("1,234,567", 1234567),
@@ -75,7 +85,8 @@ USUAL = {
     "numeric": [(1234567890123456789.0, LOST), (1234567890123456789, 1234567890123456789)],
     "money": [
         *all_are(Decimal("-1250.50"), "-$1,250.50", "($1,250.50)", "$-1250.5", -1250.5, Decimal("-1250.5")),
-        *[("12,50", MARK), ("0.004", ROUNDING), (12, 12)],
+        *[("12,50", MARK), ("0.004", ROUNDING), (12, 12), ("5¢", Rejected("not a number"))],
+        *all_are(MARK, "1.250 €", "-€1.250"),
     ],
     "double precision": [
         (NAN, None),
@@ -88,8 +99,13 @@ USUAL = {
     "text": [
         *[(10115.0, "10115"), (0.1, "0.1"), (True, "true"), (NAN, None), ("", ""), (" NaN ", " NaN ")],
         *[(2**70, str(2**70)), (1234567890123456789.0, LOST), (Decimal("1.50"), "1.50"), (MARCH_4, "2026-03-04")],
+        *[(Decimal("0E-8"), "0.00000000"), (Decimal("1E+3"), "1000"), (Decimal("1E+999999"), "1E+999999")],
     ],
-    "uuid": [(UID, UID), (str(UID).upper(), UID), ("abc", Rejected("UUID"))],
+    "uuid": [
+        *[(UID, UID), (str(UID).upper(), UID), ("abc", Rejected("UUID"))],
+        *[(digits, UUID(digits)) for digits in ("1234" * 8, "1234" * 7 + "5e78")],  # SQLite would see numbers
+    ],
+    "bytea": [(r"\x00ff", r"\x00ff"), (r"a\000\\", r"\x61005c"), (r"a\b", Rejected("backslash"))],
     "json": [
         ({"a": Decimal("0.12345678901234567890123")}, '{"a": 0.12345678901234567890123}'),
         *[('"42"', '"42"'), ("null", "null"), (NAN, None), ([numpy.int64(1)], "[1]")],
@@ -99,6 +115,7 @@ USUAL = {
 TOLD = {
     "date": [
         *all_are(date(2026, 4, 3), "03/04/2026", "03.04.26", "2026-04-03", "April 3, 2026", "2026-04-03 23:59"),
+        ("Apr 3, 26", date(2026, 4, 3)),
         ("04/25/2026", Rejected("date_order='DMY'")),
     ],
     "timestamp": [("01.03.2026 03:00", THREE), ("2026-03-01T02:00Z", THREE)],
@@ -106,6 +123,7 @@ TOLD = {
         *all_are(THREE.replace(tzinfo=UTC), "01.03.2026 04:00", datetime(2026, 3, 1, 4), "2026-03-01T03:00Z"),
         *all_are(Rejected("skip or repeat"), "29.03.2026 02:30", "25.10.2026 02:30"),
     ],
+    "time": all_are(time(3), THREE, "01.03.2026 03:00", "2026-03-01T02:00Z"),
     "numeric(10, 2)": [("1.250,505", Decimal("1250.51")), (Decimal("0.004"), 0), ("12.50", MARK)],
     "money": [("12,50", Decimal("12.50")), ("-1.250,50 €", Decimal("-1250.50"))],
     "integer": [("1.000", 1000), ("2,5", 3)],
@@ -138,7 +156,8 @@ def test_postgresqls_own_types_are_read_by_the_same_rules(pg):
             *[("-1 day 2 hours", "-1 days +02:00:00"), ("1.5 days", "1 day 12:00:00"), ("1h30m", "01:30:00")],
             *[("-1 2:00:00", Rejected("sign")), ("5", Rejected("unit")), (5, Rejected("unit"))],
         ],
-        "interval day": [("2 days", "2 days"), ("36 hours", ROUNDING)],
+        "interval day": [*all_are("2 days", "2 days", "2", 2, 2.0), ("36 hours", ROUNDING)],
+        "interval minute to second": [("12:30", "00:12:30"), ("1:02:03", "01:02:03")],
         "date[]": [
             *all_are("{2026-04-25,NULL}", ["25/04/2026", NAN], '{"25 April 2026", null}'),
             *all_are(ORDER, ["03/04/2026"], "{03/04/2026}"),
@@ -146,10 +165,48 @@ def test_postgresqls_own_types_are_read_by_the_same_rules(pg):
         "numeric(4, 2)[]": [([[1], [0.004]], "{{1.00},{0.00}}"), (numpy.array([1.5]), "{1.50}"), ("{0.004}", ROUNDING)],
         "text[]": [(['a"\\', "NULL", "", 1.0], r'{"a\"\\","NULL","",1}'), ("{a,b}", "{a,b}")],
         "daterange": [("[25/04/2026,)", "[2026-04-25,)"), ("empty", "empty"), ("[03/04/2026,)", ORDER)],
-        "tstzrange": [('["2026-03-01 03:00",)', '["2026-03-01 03:00:00+00",)')],
-        "timetz": [("03:00", "03:00:00+00"), ("12:00 +0900", "12:00:00+09")],
+        "tstzrange": [('["2026-03-01 00:00",)', '["2026-03-01 03:00:00+00",)')],
+        "timetz": [("03:00", "03:00:00-03"), ("12:00 +0900", "12:00:00+09")],
     }
     assert_stores(pg, cases)
+
+
+def test_the_parts_of_a_composite_and_of_a_range_of_the_users_are_read_by_the_same_rules(pg):
+    pg.move_abroad()
+    pg.sql(
+        "CREATE TYPE sale AS (day date, gone int, n numeric(6, 2), note text); ALTER TYPE sale DROP ATTRIBUTE gone",
+        "CREATE TYPE nest AS (one sale, days date[]); CREATE TYPE span AS RANGE (subtype = date)",
+    )
+    april = date(2026, 4, 25)
+    cases = {
+        "sale": [
+            *all_are('(2026-04-25,1.00,"a,""b\\\\")', '(04/25/2026,1,"a,""b\\\\")', (april, 1.0, 'a,"b\\')),
+            *[('(,,"")', '(,,"")'), ((None, NAN, None), "(,,)"), ("(,0.004,)", ROUNDING)],
+            *all_are(ORDER, "(03/04/2026,,)", ("03/04/2026", 1, "")),
+            *all_are(Rejected("3 fields"), "(,)", '(,,"a)', "a,b,c", (1,), 7),
+        ],
+        "sale[]": [([(april, 1, "a")], '{"(2026-04-25,1.00,a)"}'), ('{"(03/04/2026,,)"}', ORDER)],
+        "nest": [(((april, 1, "a"), [april]), '("(2026-04-25,1.00,a)",{2026-04-25})'), ("(,{03/04/2026})", ORDER)],
+        "span": [("[04/25/2026,)", "[2026-04-25,)"), ("[03/04/2026,)", ORDER)],
+    }
+    assert_stores(pg, cases)
+
+
+def test_a_months_name_shows_its_place_whatever_the_order(lite):
+    assert_stores(lite, {"date": all_are(MARCH_4, "04-MAR-26", "03/04/26")}, date_order="MDY")
+
+
+@pytest.mark.parametrize("chunk_size", [1, 1000])
+def test_sqlite_rejects_text_that_a_column_of_an_unknown_type_would_make_another_number(lite, chunk_size):
+    changed = all_are(Rejected("declare it TEXT"), "007", "1e5", "12345678901234567890")
+    cases = {"string": [*changed, ("7", "7"), ("a", "a")], "": [("007", "007")]}
+    assert_stores(lite, cases, chunk_size=chunk_size)
+
+
+def test_checks_see_a_decimal_as_a_text_column_stores_it(lite):
+    lite.sql("CREATE TABLE t (s TEXT)", "CREATE TABLE known AS SELECT CAST('1000' AS TEXT) AS s")
+    checks = [matches("s", r"\d+"), length("s", max=4), lookup("s", "known")]
+    assert lite.load([{"s": Decimal("1.0E+3")}], checks=checks).written == 1
 
 
 def test_sqlite_rejects_a_number_that_it_would_cut_short(lite):
@@ -226,6 +283,12 @@ def test_names_match_in_any_letter_case_for_columns_keys_checks_and_ignore(job):
         "3": [("REQUIRED", "order_day")],
         "4": [("22007", "order_day")],
     }
+
+
+def test_ignore_leaves_alone_the_targets_column_that_a_transform_makes_of_it(lite):
+    lite.sql("CREATE TABLE t (n INTEGER)")
+    lite.load([{"N": 1}], ignore="N", transform=lambda row: {"n": row["N"] + 1})
+    assert lite.sql("SELECT * FROM t") == [(2,)]
 
 
 def test_two_names_for_one_column_are_not_guessed_between(lite):

@@ -43,7 +43,7 @@ def load_rows(
     with loading(run, database, target, Options.of(options)) as loader, loader.transaction(full=replace) as conn:
         if replace:
             _prepare_to_empty(conn, loader)
-        with rows_of(conn, rows, ahead=replace) as stream:
+        with rows_of(conn, loader, rows, ahead=replace) as stream:
             if replace:
                 conn.execute(loader.target.stored.delete())
             pour(loader, stream, expected_rows)
@@ -97,10 +97,11 @@ def pour(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -> No
 
 
 @contextmanager
-def rows_of(conn: Connection, source: Source, *, ahead: bool = False) -> Iterator[Iterator[Any]]:
+def rows_of(conn: Connection, loader: Loader, source: Source, *, ahead: bool = False) -> Iterator[Iterator[Any]]:
     """A query sees the target as it was: with `ahead`, even if the target is emptied before the first row is taken."""
-    is_query = isinstance(source, Executable)
-    with closing(query_rows(conn, source, stream=True) if isinstance(source, Executable) else _rows(source)) as rows:
+    is_query, zone = isinstance(source, Executable), loader.reading.local_zone
+    rows = query_rows(conn, source, zone=zone, stream=True) if isinstance(source, Executable) else _rows(source)
+    with closing(rows):
         if is_query and (ahead or is_sqlite(conn)):  # SQLite's queries see what their own connection goes on to write
             with read_ahead(rows) as kept:
                 yield kept

@@ -16,7 +16,7 @@ from etl_ledger.events.rows import as_text
 from etl_ledger.load.database import TableName, full_name, reflect
 from etl_ledger.load.names import ABSENT, spelt_in, value_in
 from etl_ledger.load.outcomes import Problem
-from etl_ledger.load.queries import ExactRow, query_rows
+from etl_ledger.load.queries import ExactRow, meanings, query_rows
 from etl_ledger.load.refusals import VALUE_ERRORS
 from etl_ledger.load.values import numbers, times
 from etl_ledger.load.values.column_types import column_types
@@ -35,6 +35,7 @@ class Check:
 
     columns: tuple[str, ...]
     make_test: Callable[[Connection, Reading], RowTest]
+    by_meaning: bool = False  # it takes a query's value as a column would, and not as the driver spells it
 
     def prepare(self, conn: Connection, reading: Reading = _USUAL) -> RowTest:
         """Once for each load, so that the check reads text as that load does."""
@@ -59,8 +60,12 @@ def _value_test(column: str, passes: Reader, reading: Reading, code: str, messag
     return test
 
 
-def _of_value(column: str, passes: Reader, code: str, message: str) -> Check:
-    return Check((column,), lambda _, reading: _value_test(column, passes, reading, code, message))
+def _of_value(column: str, passes: Reader, code: str, message: str, *, by_meaning: bool = False) -> Check:
+    return Check((column,), lambda _, reading: _value_test(column, passes, reading, code, message), by_meaning)
+
+
+def _spelling(value: Any) -> str:
+    return numbers.written_out(value) if isinstance(value, Decimal) else as_text(value) or ""
 
 
 def required(*columns: str, code: str = "REQUIRED") -> Check:
@@ -84,7 +89,7 @@ def is_type(column: str, kind: type, *, code: str = "WRONG_TYPE") -> Check:
     def passes(value: Any, reading: Reading) -> bool:
         return bool(kind in (date, datetime) and times.infinity(value)) or BY_TYPE[kind](value, reading) is not None
 
-    return _of_value(column, passes, code, f"must be of type {kind.__name__}")
+    return _of_value(column, passes, code, f"must be of type {kind.__name__}", by_meaning=kind is not str)
 
 
 def _bounds(name: str, low: Any, high: Any) -> str:
@@ -101,7 +106,7 @@ def length(column: str, *, min: int | None = None, max: int | None = None, code:
     """So many characters, both ends included."""
 
     def passes(value: Any, _: Reading) -> bool:
-        return _between(len(value if isinstance(value, bytes) else as_text(value) or ""), min, max)
+        return _between(len(value if isinstance(value, bytes) else _spelling(value)), min, max)
 
     return _of_value(column, passes, code, f"must be {_bounds('length', min, max)} characters long")
 
@@ -129,7 +134,7 @@ def in_range(column: str, *, min: Any = None, max: Any = None, code: str = "OUT_
 
         return _value_test(column, passes, reading, code, message)
 
-    return Check((column,), make_test)
+    return Check((column,), make_test, by_meaning=True)
 
 
 def _calendar_day(value: Any, reading: Reading) -> date:
@@ -140,7 +145,7 @@ def matches(column: str, pattern: str | re.Pattern[str], *, code: str = "NO_MATC
     """The whole value matches the regular expression."""
     compiled = re.compile(pattern)
     message = f"must match {compiled.pattern}"
-    return _of_value(column, lambda value, _: compiled.fullmatch(as_text(value) or ""), code, message)
+    return _of_value(column, lambda value, _: compiled.fullmatch(_spelling(value)), code, message)
 
 
 def lookup(column: str, table: TableName, table_column: str | None = None, *, code: str = "NOT_FOUND") -> Check:
@@ -160,17 +165,17 @@ def lookup(column: str, table: TableName, table_column: str | None = None, *, co
         def form(value: Any, reading: Reading) -> Any:
             if read:
                 return times.infinity(value) or read(value, reading)
-            return str(as_text(value)).rstrip(" ") if is_padded else as_text(value)
+            return _spelling(value).rstrip(" ") if is_padded else _spelling(value)
 
-        known, as_written = set(), Reading(zone=reading.zone)
+        known, as_written = set(), Reading(zone=reading.zone, local_zone=reading.local_zone)
         as_stored = type_coerce(reference.c[name], NullType()).label("value")
         for row in query_rows(conn, select(as_stored).where(as_stored.is_not(None)).distinct()):
             with suppress(*VALUE_ERRORS):  # SQLite keeps anything in any column
-                known.add(form((row.values if isinstance(row, ExactRow) else row)["value"], as_written))
+                known.add(form((meanings(*row) if isinstance(row, ExactRow) else row)["value"], as_written))
         message = f"is not in {full_name(table)}.{name}"
         return _value_test(column, lambda value, reading: form(value, reading) in known, reading, code, message)
 
-    return Check((column,), make_test)
+    return Check((column,), make_test, by_meaning=True)
 
 
 def check(passes: Callable[[Row], Any], code: str, *, field: str | None = None, message: str | None = None) -> Check:

@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import JSON, URL, Connection, Engine, MetaData, Numeric, Table, create_engine, inspect
 from sqlalchemy.exc import ArgumentError, NoSuchTableError, SAWarning, StatementError
@@ -57,6 +59,15 @@ def is_sqlite(conn: Connection) -> bool:
 
 def driver_of(conn: Connection) -> Any:
     return conn.connection.driver_connection
+
+
+def session_zone(conn: Connection) -> tzinfo | None:
+    """None if only the server knows its rules, as for a POSIX zone or the zone of the server's own machine."""
+    name = "UTC" if is_sqlite(conn) else conn.exec_driver_sql("SHOW TimeZone").scalar_one()
+    try:
+        return UTC if name in ("UTC", "Etc/UTC") else None if name == "localtime" else ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        return None
 
 
 @contextmanager

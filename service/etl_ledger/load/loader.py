@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 from weakref import WeakSet
@@ -11,16 +12,17 @@ from sqlalchemy import Connection, Engine
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.load.bad_keys import BadKeys
+from etl_ledger.load.checks import Check
 from etl_ledger.load.chunk import Chunk
-from etl_ledger.load.database import Database, TableName, connect, engine_for, full_name, transaction
+from etl_ledger.load.database import Database, TableName, connect, engine_for, full_name, session_zone, transaction
 from etl_ledger.load.keys import Key, KeyColumns
-from etl_ledger.load.names import listed
+from etl_ledger.load.names import listed, spelt_in
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import LoadAborted, Loaded
 from etl_ledger.load.parents import lacks_parent, write_parents_first
 from etl_ledger.load.shaper import Shaper
 from etl_ledger.load.target import Target
-from etl_ledger.load.values.reading import without_blanks
+from etl_ledger.load.values.reading import Reading, without_blanks
 from etl_ledger.load.writer import Writer
 from etl_ledger.producer.run import Run, Step
 
@@ -56,11 +58,13 @@ def note_work(run: Run, *, done: bool) -> None:
 class Loader:
     def __init__(self, step: Step, engine: Engine, target: TableName, dataset: str, options: Options) -> None:
         self.step, self.engine, self.dataset, self.options = step, engine, dataset, options
-        self.counts, reading = Loaded(), options.reading()
+        self.counts = Loaded()
         with connect(engine) as conn:
+            self.reading = options.reading(session_zone(conn))
             self.target = Target(conn, target)
-            self._writer = Writer(conn, self.target, reading, options.loaded_at_column)
-            self.shaper = Shaper(self.target, options, [check.prepare(conn, reading) for check in options.checks])
+            self._writer = Writer(conn, self.target, self.reading, options.loaded_at_column)
+            tests = [check.prepare(conn, self._reading_of(check)) for check in options.checks]
+            self.shaper = Shaper(self.target, options, tests)
         for name in (options.flag_column, options.run_id_column, options.loaded_at_column):
             if name and name not in self.target.columns:
                 raise LedgerError(f"{self.target.name} has no column {name!r}: add it")
@@ -71,6 +75,14 @@ class Loader:
         self._all_keyed = True  # no bad row has lacked a key column
         self.bad_keys = BadKeys(engine, self.target.table.schema, step.run.job, dataset)
         self._count(read=0, written=0, filtered=0)
+
+    def _reading_of(self, check: Check) -> Reading:
+        """A check takes a time with no offset as the column that it is bound for does."""
+        types = self._writer.types
+        bound_for = (types.get(spelt_in(types, name)) for name in check.columns)
+        if any(column and column.kind == "timestamptz" for column in bound_for):
+            return replace(self.reading, zone=self.reading.local_zone or UTC)
+        return self.reading
 
     def _count(self, **counts: int) -> None:
         for scope in (self.step, self.step.run):

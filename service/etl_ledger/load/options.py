@@ -52,7 +52,7 @@ class Options:
     ignore: Names = ()
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
-    time_zone: str | tzinfo = UTC
+    time_zone: str | tzinfo | None = None
     rounding: bool = False
     on_error: Strategy = "reject"
     flag_column: str | None = None
@@ -94,9 +94,11 @@ class Options:
         if not isinstance(self.rounding, bool):
             raise LedgerError("rounding is True or False")
 
-    def reading(self) -> Reading:
+    def reading(self, session_zone: tzinfo | None) -> Reading:
+        if self.time_zone is None:
+            return Reading(self.date_order, self.decimal_mark, UTC, session_zone, self.rounding)
         try:
             zone = self.time_zone if isinstance(self.time_zone, tzinfo) else ZoneInfo(self.time_zone)
         except (LookupError, ValueError, TypeError, OSError):
             raise LedgerError("give time_zone a name such as 'Europe/Berlin', or a tzinfo") from None
-        return Reading(self.date_order, self.decimal_mark, zone, self.rounding)
+        return Reading(self.date_order, self.decimal_mark, zone, zone, self.rounding)

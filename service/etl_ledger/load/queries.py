@@ -8,6 +8,7 @@ import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator
+from datetime import datetime, tzinfo
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact
 _WHOLE = {16, 17, 19, 20, 21, 23, 25, 1042, 1043, 2950}  # boolean, bytea, integers, texts and uuid: nothing
 _NUMBERS = {700, 701, 1700}  # real, double precision and numeric: NaN would be taken for a missing value
 _TIMES = {1082, 1083, 1114, 1184, 1266}  # dates and times: infinity, 24:00, and years before 1 or after 9999
-_MONEY, _TEXT = 790, 25
+_MONEY, _TEXT, _INSTANT = 790, 25, 1184
 
 # The drivers can read only these styles. DateStyle keeps its order, which the query's own literals may rely on.
 _OUTPUT_STYLE = "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3"
@@ -39,10 +40,18 @@ QueryRow = dict[str, Any] | ExactRow
 _Text = tuple[str | None, bool]  # a value's text, and whether Python has a value for it
 
 
-def query_rows(conn: Connection, query: Executable, *, stream: bool = False) -> Generator[QueryRow, None, None]:
+def meanings(values: dict[str, Any], exact: dict[str, Exact]) -> dict[str, Any]:
+    """The row as columns of other types take it: money as a number, and an instant in the load's time zone."""
+    return values | {name: one.value for name, one in exact.items()}
+
+
+def query_rows(
+    conn: Connection, query: Executable, *, zone: tzinfo | None = None, stream: bool = False
+) -> Generator[QueryRow, None, None]:
+    """`zone` is the one in which an instant has its day and its text, by default the session's."""
     columns = getattr(query, "selected_columns", ())
     types = {column.name: column.type for column in columns if hasattr(column, "name")}
-    reader = _FromSqlite(conn, types) if is_sqlite(conn) else _FromPostgres(conn, types)
+    reader = _FromSqlite(conn, types) if is_sqlite(conn) else _FromPostgres(conn, types, zone)
 
     def attach(_: Connection, cursor: Any, *__: Any) -> None:
         reader.attach(cursor)
@@ -73,9 +82,9 @@ def _json_reader(conn: Connection) -> Callable[[str], Any]:
 class _FromPostgres:
     """Takes the text of each value that may lose something, before the driver has read it."""
 
-    def __init__(self, conn: Connection, types: dict[str, Any]) -> None:
+    def __init__(self, conn: Connection, types: dict[str, Any], zone: tzinfo | None) -> None:
         execute(conn, _OUTPUT_STYLE)
-        self._conn, self._read_json = conn, _json_reader(conn)
+        self._conn, self._read_json, self._zone = conn, _json_reader(conn), zone
         self._errors = (*VALUE_ERRORS, conn.dialect.loaded_dbapi.DataError)
         self._own = {name for name, kind in types.items() if is_own_type(kind)}  # the job's type says what they mean
         self._texts: defaultdict[int, deque[_Text]] = defaultdict(deque)  # by type, in the order of reading
@@ -148,12 +157,24 @@ class _FromPostgres:
                 continue
             # psycopg2 leaves a type that it does not know as text.
             text, is_read = self._texts[oid].popleft() if oid in self._texts else (value, True)
+            if oid == _INSTANT and is_read and name not in self._own and (local := self._local(value, text)):
+                exact[name] = Exact(str(local), oid, local)
             if not isinstance(text, str) or (is_read and (oid in _TIMES or name in self._own)):
                 continue
             if not is_read:
                 value = values[name] = text
             exact[name] = Exact(text, oid, self._amount(text) if oid == _MONEY else value)
         return exact
+
+    def _local(self, value: Any, text: Any) -> datetime | None:
+        """The instant in the load's zone, if the driver has it in another. The row keeps the driver's, for its key."""
+        if not isinstance(value, datetime) or value.tzinfo is self._zone:
+            return None
+        try:
+            local = value.astimezone(self._zone) if self._zone else datetime.fromisoformat(text)
+        except OverflowError:  # at an end of Python's calendar
+            return None
+        return None if local.utcoffset() == value.utcoffset() else local
 
     @cached_property
     def _money_scale(self) -> int:

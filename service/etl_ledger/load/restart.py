@@ -34,10 +34,12 @@ def load_staged(
         raise LedgerError("on_error='gather' needs one transaction, and load_staged commits by chunk: use load_rows")
     given = replace(given, source=given.source or full_name(staging))
     with loading(run, database, target, given) as loader:
-        source = Staging(loader.engine, staging, names(staging_key), side_table)
+        source = Staging(loader.engine, staging, names(staging_key), side_table, loader.reading.local_zone)
         loader.shaper.ignore |= {name for name in source.key if spelt_in(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
+        if run._declared.get("checked_dataset") == loader.dataset:
+            _check_flagged_again(loader, source)
         after: RowKey | None = None
         while True:
             # The claim commits by itself, so that after a crash the rows in flight show whose they were.
@@ -45,8 +47,6 @@ def load_staged(
                 last = source.claim(conn, run.run_id, after, given.chunk_size)
             if last is None:
                 break
-            if after is None and run._declared.get("checked_dataset") == loader.dataset:
-                _check_flagged_again(loader, source)
             _load_chunk(loader, source, source.in_flight(after, last), total)
             after = last
         if loader.target.to_itself:

@@ -10,6 +10,7 @@ from etl_ledger.load.chunk import Chunk
 from etl_ledger.load.names import ABSENT, listed, renamed, spelt_in, wrong_delimiter
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import Problem
+from etl_ledger.load.queries import meanings
 from etl_ledger.load.refusals import VALUE_ERRORS
 from etl_ledger.load.target import Target
 from etl_ledger.load.values.reading import Exact, without_blanks
@@ -17,7 +18,8 @@ from etl_ledger.load.values.reading import Exact, without_blanks
 
 class Shaper:
     def __init__(self, target: Target, options: Options, tests: Sequence[RowTest]) -> None:
-        self._target, self._options, self._tests = target, options, tests
+        self._target, self._options = target, options
+        self._tests = [(test, check.by_meaning) for test, check in zip(tests, options.checks, strict=True)]
         self._columns = tuple(sorted(target.columns))
         self._named = {*names(options.key), *(name for check in options.checks for name in check.columns)}
         self.ignore = set(names(options.ignore))
@@ -54,12 +56,13 @@ class Shaper:
             return {}
         if self._tests or self._options.transform:
             row = without_blanks(row)
-        if problems := [problem for test in self._tests for problem in test(row)]:
+        exact = chunk.exact.get(index, {})
+        meant = meanings(row, exact) if exact else row
+        if problems := [problem for test, by_meaning in self._tests for problem in test(meant if by_meaning else row)]:
             chunk.problems[index] = problems
             if self._options.on_error not in ("report", "flag"):
                 chunk.rejected.add(index)
                 return {}
-        exact = chunk.exact.get(index, {})
         if self._options.transform:
             row = self._transformed(chunk, index, row, exact)
         elif exact:

@@ -62,7 +62,7 @@ def load_snapshot(
             highest = conn.scalar(select(func.max(load_id)))
             new = loader.shaper.stamps[load_id_column] = 1 + max(n or 0 for n in (highest, current, prior, withdrawn))
 
-            with rows_of(conn, rows) as stream:
+            with rows_of(conn, loader, rows) as stream:
                 pour(loader, stream, expected_rows)
             verify_full(conn, loader, allow_empty, load_id == new)
 

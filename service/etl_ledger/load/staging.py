@@ -1,7 +1,7 @@
 """The control columns that say how far a restartable load has come, in the staging table or beside it."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import sqlalchemy
@@ -44,7 +44,10 @@ def _untyped(table: Table, *, sqlite: bool) -> sqlalchemy.TableClause:
 
 
 class Staging:
-    def __init__(self, engine: Engine, name: db.TableName, key: list[str], side_table: db.TableName | None) -> None:
+    def __init__(
+        self, engine: Engine, name: db.TableName, key: list[str], side_table: db.TableName | None, zone: tzinfo | None
+    ) -> None:
+        self._zone = zone
         with db.transaction(engine) as conn:
             source = db.reflect(conn, name)
             self.key = [spelt_in(source.c.keys(), one) for one in key] or source.primary_key.columns.keys()
@@ -124,12 +127,12 @@ class Staging:
         query = self._rows(self._control.c.etl_loaded_at.is_(None), *where)
         # The turn keeps loaders out; this keeps out someone who is mending a row.
         query = query.with_for_update() if self._control is self._source else query
-        return list(query_rows(conn, query))
+        return list(query_rows(conn, query, zone=self._zone))
 
     def flagged(self, conn: Connection, after: RowKey | None, size: int) -> list[QueryRow]:
         """The next rows that were loaded in spite of a check."""
         query = self._rows(self._control.c.etl_status == FLAGGED, *self._between(after, None))
-        return list(query_rows(conn, query.limit(size)))
+        return list(query_rows(conn, query.limit(size), zone=self._zone))
 
     def _rows(self, *where: ColumnElement[bool]) -> sqlalchemy.Select[Any]:
         query = select(*(column for column in self._source.c if column.name not in CONTROL))

@@ -31,11 +31,11 @@ class Writer:
     def __init__(self, conn: Connection, target: Target, reading: Reading, clock_column: str | None) -> None:
         """`clock_column` is stamped with the time of the load, which any date or timestamp keeps well enough."""
         self._target, self._sequences = target, Sequences(target)
-        types, money = column_types(conn, target.table), MoneyFormat.of(conn)
+        self.types, money = column_types(conn, target.table), MoneyFormat.of(conn)
         reflected, by_copy = target.table is target.stored, target.takes_copy and not target.has_python_side
         self._fitters: dict[str, Fitter] = {}
         for column in target.table.c:
-            kind = types.get(column.name, ColumnType("", "other"))  # if it is absent, the database will say so
+            kind = self.types.get(column.name, ColumnType("", "other"))  # if absent, the database will say so
             kind = kind if reflected else with_the_jobs_type(kind, column.type, conn)
             how = replace(reading, rounding=True) if column.key == clock_column else reading
             self._fitters[column.key] = Fitter(

@@ -14,7 +14,7 @@ from operator import attrgetter, eq, methodcaller
 from typing import Any
 from uuid import UUID
 
-from etl_ledger.load.values.column_types import ColumnType
+from etl_ledger.load.values.column_types import UNTYPED, ColumnType
 from etl_ledger.load.values.reading import Reading
 
 Shortcut = Callable[[list[Any]], list[Any] | None]
@@ -54,7 +54,9 @@ def for_sqlite(column: ColumnType, reading: Reading, write_time: Callable[[Any],
     found["decimal"] |= {Decimal: decimals, float: floats}
     if spelt := found["decimal"].get(str):  # SQLite's own reading of text is not always the nearest float
         found["decimal"][str] = lambda values: list(map(float, values)) if spelt(values) else None
-    found["any"] = {str: _same, int: _same, bytes: _same, float: _without_nan}
+    found["any"] = {int: _same, bytes: _same, float: _without_nan}
+    if column.name in UNTYPED:
+        found["any"][str] = _same
     for kind in ("date", "timestamp"):
         found[kind] = {given: as_text(shortcut) for given, shortcut in found[kind].items()}
     return found.get(column.kind, {})

@@ -33,32 +33,33 @@ _KINDS = {
     }.items()
     for name in names.split(", ")
 }
-_RANGES = {
-    name: kind
-    for prefix, kind in {"date": "date", "ts": "timestamp", "tstz": "timestamptz"}.items()
-    for name in (f"{prefix}range", f"{prefix}multirange")
-}
+# The server would read these by its settings, or drop a part of them.
+_BOUNDS_TO_READ = ("date", "timestamp", "timestamptz", "time", "timetz", "interval", "money")
+_MULTIRANGES = {"datemultirange": "date", "tsmultirange": "timestamp", "tstzmultirange": "timestamptz"}
+UNTYPED = ("", "any")  # the declared types under which SQLite leaves all text alone
 _SIZES = re.compile(r"\s*\(\s*(\d+)\s*(?:,\s*(-?\d+)\s*)?\)")
 
 # SQLAlchemy's reflection loses the precision and the time zone of a domain's base type.
-_BASE_TYPES = """WITH RECURSIVE types (name, type, modifier, array_type, depth) AS (
-        SELECT attname, atttypid, atttypmod, CAST(NULL AS oid), 0 FROM pg_attribute
-        WHERE attrelid = to_regclass(:table) AND attnum > 0 AND NOT attisdropped
+_BASE_TYPES = """WITH RECURSIVE types (place, name, type, modifier, array_type, depth) AS (
+        SELECT attnum, attname, atttypid, atttypmod, CAST(NULL AS oid), 0 FROM pg_attribute
+        WHERE attrelid = coalesce(CAST(:oid AS oid), to_regclass(:table)) AND attnum > 0 AND NOT attisdropped
     UNION ALL
-        SELECT name, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+        SELECT place, name, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
             CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END,
             coalesce(array_type, CASE WHEN typtype <> 'd' THEN type END), depth + 1
         FROM types JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A')
-    SELECT DISTINCT ON (name) name, format_type(type, modifier), type, array_type FROM types
-    ORDER BY name, depth DESC"""
+    SELECT DISTINCT ON (place) name, format_type(type, modifier), type, array_type, typrelid,
+        format_type(rngsubtype, NULL)
+    FROM types JOIN pg_type ON oid = type LEFT JOIN pg_range ON rngtypid = type ORDER BY place, depth DESC"""
 
 
 @dataclass(frozen=True)
 class ColumnType:
     name: str  # without its sizes
-    kind: str  # one of _KINDS; "any" if SQLite gives it no meaning; "other" if only PostgreSQL can read it
+    kind: str  # one of _KINDS, or "composite"; "any" if SQLite gives it no meaning; "other" if only the server reads it
     scale: int | None = None  # the decimal places of a number, or of a time's seconds
-    last_field: str = "second"  # of an interval
+    units: tuple[str, ...] = ()  # that an interval's type names
+    fields: tuple["ColumnType", ...] = ()  # of a composite
     is_array: bool = False
     is_range: bool = False
     oid: int | None = None  # in PostgreSQL
@@ -87,11 +88,7 @@ def is_own_type(kind: TypeEngine[Any]) -> bool:
 def column_types(conn: Connection, table: Table) -> dict[str, ColumnType]:
     """By the column's name. The table is a reflected one, or the job's own."""
     if not is_sqlite(conn):
-        found = conn.execute(text(_BASE_TYPES), {"table": quoted(table.schema, table.name)})
-        return {
-            name: replace(_parse(declared), oid=array_oid or oid, is_array=bool(array_oid))
-            for name, declared, oid, array_oid in found
-        }
+        return _on_postgres(conn, table=quoted(table.schema, table.name))
     listed = conn.exec_driver_sql("SELECT name, type FROM pragma_table_xinfo(?, ?)", (table.name, table.schema))
     known = {column.name: column.type for column in table.c}
     return {name: _on_sqlite(_parse(declared), known.get(name, NullType())) for name, declared in listed}
@@ -109,12 +106,26 @@ def with_the_jobs_type(stored: ColumnType, given: TypeEngine[Any], conn: Connect
 def _parse(declared: str) -> ColumnType:
     sizes = _SIZES.search(declared)
     name = " ".join(_SIZES.sub("", declared).lower().split())
-    if name in _RANGES:
-        return ColumnType(name, _RANGES[name], is_range=True)
-    name, fields = ("interval", name.split()[1:]) if name.startswith("interval ") else (name, [])
+    if name in _MULTIRANGES:
+        return ColumnType(name, _MULTIRANGES[name], is_range=True)
+    name, units = ("interval", name.split()[1::2]) if name.startswith("interval ") else (name, [])
     kind = _KINDS.get(name, "other")
     scale = None if not sizes else int(sizes[2] or 0) if kind == "decimal" else int(sizes[1])
-    return ColumnType(name, kind, scale, fields[-1] if fields else "second")
+    return ColumnType(name, kind, scale, tuple(units))
+
+
+def _on_postgres(conn: Connection, *, table: str | None = None, oid: int | None = None) -> dict[str, ColumnType]:
+    """The columns of a table, or the fields of the composite whose relation has this oid."""
+    found = {}
+    rows = conn.execute(text(_BASE_TYPES), {"table": table, "oid": oid}).all()
+    for name, declared, own_oid, array_oid, relation, bounds in rows:
+        column = _parse(declared)
+        if relation:
+            column = replace(column, kind="composite", fields=tuple(_on_postgres(conn, oid=relation).values()))
+        elif bounds and (kind := _parse(bounds).kind) in _BOUNDS_TO_READ:
+            column = replace(column, kind=kind, is_range=True)
+        found[name] = replace(column, oid=array_oid or own_oid, is_array=bool(array_oid))
+    return found
 
 
 def _on_sqlite(declared: ColumnType, known: TypeEngine[Any]) -> ColumnType:

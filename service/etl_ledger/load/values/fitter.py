@@ -1,6 +1,7 @@
 """A job's values as a column takes them, so that COPY, INSERT and SQLite store or refuse the same."""
 
 import enum
+from datetime import UTC
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -9,7 +10,7 @@ from sqlalchemy import JSON, Column, Dialect, TypeDecorator, Uuid
 
 from etl_ledger.load.refusals import VALUE_ERRORS
 from etl_ledger.load.values import clean, documents, intervals, literals, numbers, readers, times
-from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, is_own_type
+from etl_ledger.load.values.column_types import UNTYPED, ColumnType, MoneyFormat, is_own_type
 from etl_ledger.load.values.literals import Fit
 from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact, Reading, Unfit, is_missing, plain
 
@@ -40,6 +41,10 @@ class Fitter:
         self._is_decorated = not reflected and isinstance(column.type, TypeDecorator)  # as Interval and PickleType are
         self._is_scalar = not (stored.is_array or stored.is_range)
         self._keeps_blank = stored.kind in ("text", "any")
+        self._fields = [
+            Fitter(Column(), field, dialect, reading, money, reflected=True, by_copy=False).fit
+            for field in stored.fields
+        ]
         self._read = self._reader()
         if self._is_own or self._is_decorated or not self._is_scalar:
             self._shortcuts = {}
@@ -80,7 +85,7 @@ class Fitter:
         if not self._type.is_array:
             return self._fit_element(value)
         if isinstance(value, list | tuple):
-            return literals.array_from_items(value, self._fit_item)
+            return literals.array_from_items(value, self._fit_item, of_tuples=self._type.kind == "composite")
         if not isinstance(value, str):
             raise Unfit("an array column takes a list")
         return value if self._type.kind in ("text", "other") else literals.array_from_text(value, self._fit_element)
@@ -120,13 +125,13 @@ class Fitter:
             return exact.value if isinstance(exact.value, str) or exact.value is None else exact.text
         if self._is_scalar and own.kind in ("float", "decimal") and exact.text == "NaN" and not self._sqlite:
             return exact.text
-        by_text = own.kind == "other" and not is_json
+        by_text = own.kind in ("other", "composite") and not is_json
         return self.fit(exact.text if by_text else exact.value)
 
     def _check_sizes(self, text: str) -> None:
         """One type may still have fewer places here than where the value came from."""
         own = self._type
-        if own.kind == "interval" and (own.scale is not None or own.last_field != "second"):
+        if own.kind == "interval" and (own.scale is not None or own.units):
             self.fit(text)
         elif own.kind == "decimal" and own.scale is not None and own.is_array:
             reading = Reading(decimal_mark=".", rounding=self._reading.rounding)
@@ -144,7 +149,8 @@ class Fitter:
             "interval": self._interval,
             "uuid": self._uuid,
             "json": self._json,
-            "any": _as_sqlite_binds,
+            "composite": lambda value: literals.composite(value, self._fields),
+            "any": self._any,
             "other": self._other,
         }
         if kind in special:
@@ -172,8 +178,10 @@ class Fitter:
             return endless
         if self._type.kind == "date":
             return self._time_for_driver(times.day(value, self._reading))
-        read = times.local_moment if self._type.kind == "timestamp" else times.instant
-        return self._time_for_driver(read(value, self._reading, self._places))
+        if self._type.kind == "timestamp":
+            return self._time_for_driver(times.local_moment(value, self._reading, self._places))
+        found = times.instant(value, self._reading, self._places)
+        return self._time_for_driver(found.astimezone(UTC)) if self._sqlite else found  # SQLite compares it as text
 
     def _time(self, value: Any) -> Any:
         if value in ("24:00", "24:00:00") and self._type.kind == "time":  # the day's end, which Python lacks
@@ -190,7 +198,7 @@ class Fitter:
     def _interval(self, value: Any) -> Any:
         if self._sqlite and type(value) is int:  # SQLite takes INTERVAL for an integer type
             return value
-        found = intervals.interval(value, self._reading, self._type.last_field, self._places)
+        found = intervals.interval(value, self._reading, self._type.units, self._places)
         return value if self._sqlite and isinstance(value, str) else str(found)
 
     def _uuid(self, value: Any) -> Any:
@@ -199,7 +207,9 @@ class Fitter:
             return found
         if isinstance(self._column_type, Uuid):
             return self._process(found if self._column_type.as_uuid else str(found))
-        return str(value) if isinstance(value, UUID) else value  # SQLite compares it with other keys as it is spelt
+        # SQLite compares it with other keys as it is spelt, but would make a number of one that can be read so.
+        is_number = isinstance(value, str) and value.strip().lower().replace("e", "", 1).isdigit()
+        return str(found) if is_number or isinstance(value, UUID) else value
 
     def _json(self, value: Any) -> str:
         if not isinstance(value, str):
@@ -220,10 +230,12 @@ class Fitter:
             return readers.text(int(value) if isinstance(value, bool) else value, self._reading)
         return value if isinstance(value, str) or self._type.is_array else self._process(value)
 
-
-def _as_sqlite_binds(value: Any) -> Any:
-    is_bound = isinstance(value, int | float | bytes | bytearray | memoryview)
-    return value if is_bound else readers.text(value, Reading())
+    def _any(self, value: Any) -> Any:
+        if isinstance(value, int | float | bytes | bytearray | memoryview):
+            return value
+        if isinstance(text := readers.text(value, self._reading), str) and self._type.name not in UNTYPED:
+            numbers.check_sqlite_keeps(text)
+        return text
 
 
 def _range_text(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -47,6 +48,8 @@ _AMOUNT = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)"
 _PART = re.compile(
     rf"(?:([+-]?)(\d+):([0-5]?\d)(?::([0-5]?\d(?:\.\d+)?))?|({_AMOUNT})\s*([a-z]+))(?![:.])[\s,]*", re.ASCII
 )
+_BARE = re.compile(_AMOUNT, re.ASCII)
+_MINUTES_AND_SECONDS = re.compile(r"(?<!\S)([+-]?)(\d+):([0-5]?\d(?:\.\d+)?)(?!\S)", re.ASCII)
 _ISO_DATE, _ISO_TIME = ("".join(f"(?:({_AMOUNT}){letter})?" for letter in letters) for letters in ("ymwd", "hms"))
 _ISO = re.compile(rf"(-?)p(?=.*\d){_ISO_DATE}(?:t{_ISO_TIME})?", re.ASCII)
 _ISO_UNITS = ("y", "mon", "w", "d", "h", "min", "s")
@@ -54,8 +57,13 @@ _SQL_MONTHS = re.compile(r"^([+-]?)(\d+)-(\d|0\d|1[01])(?=$| [+-]?\d+ )", re.ASC
 _SQL_DAYS = re.compile(r"(?<!\S)([+-]?\d+) (?=([+-]?)\d+:)", re.ASCII)
 
 
-def interval(value: Any, reading: Reading, last_field: str = "second", places: int = 6) -> Interval:
-    """`last_field` and `places` are the finest that the column keeps, as in `interval day to minute`."""
+def interval(value: Any, reading: Reading, units: tuple[str, ...] = (), places: int = 6) -> Interval:
+    """`units` are those that the column's type names, as `interval day to minute` does two."""
+    last_field = units[-1] if units else "second"
+    if len(units) == 1 and type(value) in (str, int, float, Decimal) and _BARE.fullmatch(str(value).strip()):
+        value = f"{value} {last_field}"
+    elif units == ("minute", "second") and isinstance(value, str) and value.count(":") == 1:
+        value = _MINUTES_AND_SECONDS.sub(r"\1\2 minutes \1\3 seconds", value)
     if isinstance(value, timedelta):
         whole = abs(value)  # Python has an hour ago as -1 day and 23 hours
         sign = 1 if value == whole else -1

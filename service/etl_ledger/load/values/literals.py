@@ -1,7 +1,7 @@
-"""PostgreSQL's text for arrays and ranges, taken apart so that their elements are read like any other value."""
+"""PostgreSQL's text for arrays, ranges and composites, taken apart so that each part is read like any other value."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from etl_ledger.load.values.reading import Unfit, plain
@@ -13,11 +13,16 @@ _ELEMENT = re.compile(rf'{_QUOTED}|(?:[^{{}},"\\\s]|\\.)(?:[^{{}},"\\]|\\.)*+|(?
 _BOUND = rf'({_QUOTED}|[^,"()\[\]]*+)'
 _RANGE = re.compile(rf"([\[(])\s*+{_BOUND}\s*+,\s*+{_BOUND}\s*+([\])])")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_FIELD = re.compile(rf'((?:{_QUOTED}|[^,"\\)]|\\.)*+),', re.DOTALL)
+_FIELD_PART = re.compile(rf"\\(.)|(?:{_QUOTED})++", re.DOTALL)
+_ESCAPE_OR_QUOTES = re.compile(r'\\(.)|""', re.DOTALL)
 
 
-def array_from_items(items: list[Any] | tuple[Any, ...], fit: Fit) -> str:
+def array_from_items(items: list[Any] | tuple[Any, ...], fit: Fit, *, of_tuples: bool) -> str:
+    """With `of_tuples`, a tuple is an element and not another dimension."""
+    inner = list if of_tuples else (list, tuple)
     parts = (
-        array_from_items(item, fit) if isinstance(item, list | tuple) else _quoted(fit(item)) or "NULL"
+        array_from_items(item, fit, of_tuples=of_tuples) if isinstance(item, inner) else _quoted(fit(item)) or "NULL"
         for item in map(plain, items)
     )
     return "{" + ",".join(parts) + "}"
@@ -48,6 +53,29 @@ def ranges_from_text(text: str, fit: Fit) -> str:
     if _RANGE.sub("", text).lower().replace("empty", "").strip("{}, \t"):
         raise Unfit("is not a range, such as [1,5)")
     return _RANGE.sub(one, text)
+
+
+def composite(value: Any, fits: Sequence[Fit]) -> str:
+    given = _fields(value.strip()) if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or len(given) != len(fits):
+        raise Unfit(f"is not a tuple of {len(fits)} fields, or their text in brackets")
+    return "(" + ",".join(_quoted(fit(field)) for fit, field in zip(fits, given, strict=True)) + ")"
+
+
+def _fields(text: str) -> list[str | None] | None:
+    if not (text.startswith("(") and text.endswith(")")):
+        return None
+    found: list[str | None] = []
+    text, place = text[1:-1] + ",", 0
+    while field := _FIELD.match(text, place):
+        # An empty field is NULL, and empty text is in quotes.
+        found.append(_FIELD_PART.sub(_field_part, field[1]) if field[1] else None)
+        place = field.end()
+    return found if place == len(text) else None
+
+
+def _field_part(match: re.Match[str]) -> str:
+    return match[1] or _ESCAPE_OR_QUOTES.sub(lambda inner: inner[1] or '"', match[0][1:-1])
 
 
 def _unquoted(text: str) -> str:

@@ -21,6 +21,7 @@ _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _EVERY_DIGIT = Context(MAX_PREC, ROUND_HALF_UP, MIN_EMIN, MAX_EMAX)  # it rounds halves as PostgreSQL does
 _MOST_DIGITS = 131_072  # before the point, in PostgreSQL
+_FRACTIONS_OF_CURRENCIES = "\N{CENT SIGN}\N{FULLWIDTH CENT SIGN}\N{MILL SIGN}"
 _SAY_THE_MARK = "pass decimal_mark=',' or decimal_mark='.' to say which mark comes before the decimals"
 
 
@@ -68,6 +69,11 @@ def _sign_first(text: str) -> str:
     return "-" + text[:-1] if text.endswith("-") else text
 
 
+def written_out(value: Decimal) -> str:
+    """Python would write a zero of eight places as 0E-8."""
+    return f"{value:f}" if abs(value.adjusted()) < 1000 else str(value)
+
+
 def check_float_is_exact(value: Any) -> None:
     if isinstance(value, float) and 2**53 <= abs(value) < math.inf:
         raise Unfit(
@@ -95,12 +101,15 @@ def amount(value: Any, reading: Reading) -> Decimal:
     if isinstance(value, str) and not _PLAIN.fullmatch(value):
         text = _sign_first(value.strip())
         sign, text = (text[0], text[1:]) if text.startswith(("-", "+")) else ("", text)
-        if text and unicodedata.category(text[0]) == "Sc":
-            text = text[1:]
-        elif text and unicodedata.category(text[-1]) == "Sc":
-            text = text[:-1]
-        value = sign + text.strip()
+        bare = text[1:] if _is_currency(text[:1]) else text[:-1] if _is_currency(text[-1:]) else text
+        value = sign + bare.strip()
+        if bare != text and not reading.decimal_mark and _THOUSANDS_OR_DECIMALS.fullmatch(value):
+            raise Unfit(f"has a mark that may be for thousands or for decimals: {_SAY_THE_MARK}")
     return number(value, reading)
+
+
+def _is_currency(sign: str) -> bool:
+    return bool(sign) and unicodedata.category(sign) == "Sc" and sign not in _FRACTIONS_OF_CURRENCIES
 
 
 def money(value: Any, reading: Reading, scale: int) -> Decimal:
@@ -134,6 +143,15 @@ def real(value: Any, reading: Reading) -> float:
     if math.isinf(nearest) or (found and not nearest):
         raise Unfit("is too large or too small for a float", OUT_OF_RANGE)
     return nearest
+
+
+def check_sqlite_keeps(text: str) -> None:
+    """In a column of a type that it does not know, such as STRING, SQLite turns text into a number if it can."""
+    if _PLAIN.fullmatch(bare := text.strip()):
+        found = Decimal(bare)
+        is_kept = (bare.lstrip("-").isdigit() and abs(found) < 2**63) or Decimal(repr(float(found))) == found
+        if not is_kept or written_out(found) != bare:
+            raise Unfit("would become another number in a column of this type in SQLite: declare it TEXT")
 
 
 def for_sqlite(value: Decimal, *, rounding: bool) -> int | float:

@@ -1,5 +1,6 @@
 """The one reader of each kind of value. Loads and checks both use these."""
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -11,6 +12,8 @@ from etl_ledger.load.values.reading import Reading, Unfit
 
 Reader = Callable[[Any, Reading], Any]
 
+_BYTE_ESCAPE = re.compile(rb"\\(?:([0-3][0-7][0-7])|\\)")
+
 
 def text(value: Any, _: Reading) -> Any:
     """Left to the drivers, True would be t, true or 1. A type that is not named here is theirs to write."""
@@ -21,7 +24,9 @@ def text(value: Any, _: Reading) -> Any:
     if isinstance(value, float):
         numbers.check_float_is_exact(value)
         return str(int(value)) if value.is_integer() else repr(float(value))  # pandas holds 42 as 42.0
-    if type(value) is int or isinstance(value, Decimal | UUID | date | time | timedelta):
+    if isinstance(value, Decimal):
+        return numbers.written_out(value)
+    if type(value) is int or isinstance(value, UUID | date | time | timedelta):
         return str(value)
     if isinstance(value, bytes | bytearray | memoryview | list | tuple | set | dict):
         raise Unfit(f"a text column does not take {type(value).__name__}")
@@ -45,9 +50,9 @@ def binary(value: Any, _: Reading) -> bytes:
         return bytes(value)
     if isinstance(value, str) and value.startswith("\\x"):
         return bytes.fromhex(value[2:])
-    if isinstance(value, str) and "\\" not in value:
-        return value.encode()
-    raise Unfit("is not bytes, \\x and hex digits, or text without a backslash")
+    if isinstance(value, str) and b"\\" not in _BYTE_ESCAPE.sub(b"", given := value.encode()):
+        return _BYTE_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]) if match[1] else b"\\", given)
+    raise Unfit("is not bytes, \\x and hex digits, or text in which each backslash starts one of PostgreSQL's escapes")
 
 
 def _only_text(value: Any, _: Reading) -> str:
@@ -59,6 +64,7 @@ def _only_text(value: Any, _: Reading) -> str:
 BY_KIND: dict[str, Reader] = {
     "integer": numbers.integer,
     "decimal": numbers.decimal,
+    "money": numbers.amount,
     "float": numbers.real,
     "boolean": numbers.boolean,
     "text": text,

@@ -20,7 +20,9 @@ _PANDAS_BLANKS = ("NAType", "NaTType")  # known by name, since pandas is no depe
 class Reading:
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
-    zone: tzinfo = UTC  # of every time that has no offset, in the source and in the target
+    zone: tzinfo = UTC  # in which a column with no time zone keeps a time that has an offset
+    # Of a time with no offset, for a column that has a time zone. None is one that only the server knows.
+    local_zone: tzinfo | None = UTC
     rounding: bool = False
 
 

@@ -14,21 +14,24 @@ _MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split()
 # CST, IST, BST and the like are left out, since each is the name of several offsets.
 _ZONE_HOURS = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HKT": 8, "JST": 9, "KST": 9}
-_ZONE_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+_ZONE_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "SGT": 8, "AWST": 8, "SAST": 2}
+_ZONE_HOURS |= {"HST": -10, "AKST": -9, "AKDT": -8}
 _LONGEST = 100  # characters, which bounds the patterns' work
 
 _FLAGS = re.ASCII | re.IGNORECASE
 # What Python's own parser reads rightly, and fast. It also takes 12.30 for 0.3 seconds past noon.
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-][01]\d:[0-5]\d)?)?", re.ASCII)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:T\d\d|[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-][01]\d:[0-5]\d)?)?", re.ASCII)
+_ZONED_DAY = re.compile(r"\s*(\d{4}-\d\d-\d\d)(?:Z|[+-]\d\d:\d\d)\s*", re.ASCII)  # as XML writes one
 _ZONE = r"(?:(?:UTC|GMT)?\s*(?P<offset>[+-][\d:]+)|(?P<zone>[a-z][\w/+-]*))"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:[.,](?P<fraction>\d+))?)?|(?=\s*[ap]\.?m\b))"
-    rf"\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*{_ZONE}?(?:\s*(?:\([\w ]+\)|\[[\w/+-]+\]))?"
+    rf"\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*{_ZONE}?"
+    r"(?:\s*[(\[](?P<named>[\w /+-]+)[)\]]|(?(offset) (?-i:[A-Z]{3,4})|(?!)))?"  # an offset comes before a name
 )
 _PACKED_CLOCK = rf"(?P<hour>\d\d)(?P<minute>\d\d)(?:(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?\s*{_ZONE}?"
 _TIMES = [re.compile(f"T?{clock}", _FLAGS) for clock in (_CLOCK, _PACKED_CLOCK)]
 _MOMENTS = [
-    re.compile(rf"(?P<day>.+?)(?:,?\s+(?:at\s+)?|(?<=\d)[T_]){_CLOCK}(?P<year>\s\d{{4}})?", _FLAGS),
+    re.compile(rf"(?P<day>.+?)(?:,?\s+(?:at\s+)?|(?<=\d)[T_]|(?<=/\d{{4}}):){_CLOCK}(?P<year>\s\d{{4}})?", _FLAGS),
     re.compile(rf"(?P<day>\d{{4}}-\d\d-\d\d(?=[T ])|\d{{8}})[T ]?{_PACKED_CLOCK}", _FLAGS),
 ]
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", _FLAGS)
@@ -48,6 +51,8 @@ def infinity(value: Any) -> str | None:
 def day(value: Any, reading: Reading) -> date:
     if type(value) is date:
         return value
+    if isinstance(value, str) and (zoned := _ZONED_DAY.fullmatch(value)):
+        value = zoned[1]
     found = as_written(value, reading)
     if found.time() != time.min and not reading.rounding:
         raise Unfit("has a time of day, which a date cannot keep: pass rounding=True to drop it", BAD_TIME)
@@ -61,9 +66,11 @@ def local_moment(value: Any, reading: Reading, places: int = 6) -> datetime:
 
 
 def instant(value: Any, reading: Reading, places: int = 6) -> datetime:
-    """For a column that has a time zone."""
+    """For a column that has a time zone. It is not moved to UTC, where 9999-12-31 may be past Python's calendar."""
     found = _to_places(as_written(value, reading), places, value, reading)
-    return (found if found.tzinfo else _in_zone(found, reading.zone)).astimezone(UTC)
+    if not found.tzinfo and reading.local_zone:
+        found = _in_zone(found, reading.local_zone)
+    return _with_fixed_offset(found)
 
 
 def time_of_day(value: Any, reading: Reading, places: int = 6, *, zoned: bool = False) -> time:
@@ -77,18 +84,27 @@ def time_of_day(value: Any, reading: Reading, places: int = 6, *, zoned: bool = 
     elif isinstance(value, timedelta) and not value.days:  # as MySQL's drivers give a time
         found = (datetime.combine(date.min, time.min) + value).time()
     else:
-        raise Unfit("is not a time of day", BAD_TIME)
-    if zoned or found.tzinfo:
-        zones = [found.tzinfo or reading.zone, *([] if zoned else [reading.zone])]
-        if any(zone.utcoffset(None) is None for zone in zones):
+        found = _without_its_date(value, reading, zoned=zoned)
+    if found.tzinfo:
+        if found.utcoffset() is None or (not zoned and reading.zone.utcoffset(None) is None):
             raise Unfit("has no date, and the time zone's offset depends on it", BAD_TIME)
-        found = found.replace(tzinfo=zones[0])
+    elif zoned and reading.local_zone:  # with today's offset, as in PostgreSQL
+        found = found.replace(tzinfo=_with_fixed_offset(datetime.now(reading.local_zone)).tzinfo)
     elif places == 6:
         return found
     moment = _to_places(datetime.combine(date(2000, 1, 2), found), places, value, reading)
     if moment.day != 2:
         raise Unfit("rounds to the next day", NO_SUCH_TIME)
     return moment.timetz() if zoned or not found.tzinfo else moment.astimezone(reading.zone).time()
+
+
+def _without_its_date(value: Any, reading: Reading, *, zoned: bool) -> time:
+    if not (isinstance(value, datetime) or (isinstance(value, str) and _first_match(_MOMENTS, value.strip()))):
+        raise Unfit("is not a time of day", BAD_TIME)
+    found = instant(value, reading) if zoned else local_moment(value, reading)
+    if not reading.rounding:
+        raise Unfit("has a date, which a time cannot keep: pass rounding=True to drop it", BAD_TIME)
+    return found.timetz()
 
 
 def as_written(value: Any, reading: Reading) -> datetime:
@@ -112,6 +128,7 @@ def as_written(value: Any, reading: Reading) -> datetime:
 
 
 def _first_match(patterns: list[re.Pattern[str]], text: str) -> dict[str, Any] | None:
+    text = text.replace("\N{NARROW NO-BREAK SPACE}", " ").replace("\N{NO-BREAK SPACE}", " ")  # as before PM
     matches = (pattern.fullmatch(text) for pattern in patterns if len(text) <= _LONGEST)
     return next((match.groupdict() for match in matches if match), None)
 
@@ -149,6 +166,8 @@ def _orders(parts: list[str], reading: Reading) -> list[str]:
         raise Unfit("is not a date", BAD_TIME)
     if not reading.date_order:
         raise Unfit("has no year of four digits: pass date_order='DMY', 'MDY' or 'YMD'", BAD_TIME)
+    if reading.date_order != "YMD" and (first in _MONTHS or second in _MONTHS):
+        return ["MDY" if first in _MONTHS else "DMY"]
     return [reading.date_order]
 
 
@@ -161,7 +180,11 @@ def _clock(parts: dict[str, Any]) -> tuple[timedelta, tzinfo | None]:
         raise Unfit("is no time of the day", NO_SUCH_TIME)
     if half:
         hour = hour % 12 + (12 if half in "pP" else 0)
-    return timedelta(0, second, microseconds, 0, minute, hour), _zone(parts["offset"], parts["zone"])
+    if (hour, minute, second) == (23, 59, 59):  # .NET's last moment of a day is still in that day
+        microseconds = min(microseconds, 999_999)
+    return timedelta(0, second, microseconds, 0, minute, hour), _zone(
+        parts["offset"], parts["zone"] or parts.get("named")
+    )
 
 
 def _zone(offset: str | None, name: str | None) -> tzinfo | None:
@@ -182,9 +205,15 @@ def _zone(offset: str | None, name: str | None) -> tzinfo | None:
 
 def _in_zone(local: datetime, zone: tzinfo) -> datetime:
     found = local.replace(tzinfo=zone)
-    if zone is not UTC and not local.fold and found.utcoffset() != found.replace(fold=1).utcoffset():
-        raise Unfit("falls in the hour that the clocks skip or repeat: write its offset", NO_SUCH_TIME)
-    return found
+    if zone is UTC or local.fold or (before := found.utcoffset()) == (after := found.replace(fold=1).utcoffset()):
+        return found
+    if local.time() == time.min and (before or timedelta()) < (after or timedelta()):  # that day starts at one
+        return found
+    raise Unfit("falls in the hour that the clocks skip or repeat: write its offset", NO_SUCH_TIME)
+
+
+def _with_fixed_offset(found: datetime) -> datetime:
+    return found if (offset := found.utcoffset()) is None else found.replace(tzinfo=timezone(offset))
 
 
 def _to_places(found: datetime, places: int, given: Any, reading: Reading) -> datetime:
@@ -194,5 +223,4 @@ def _to_places(found: datetime, places: int, given: Any, reading: Reading) -> da
         return found
     if isinstance(given, str) and not reading.rounding:
         raise Unfit(f"has more than the column's {places} decimal places: pass rounding=True to round it", BAD_TIME)
-    fixed = found.replace(tzinfo=timezone(offset)) if (offset := found.utcoffset()) is not None else found
-    return fixed + timedelta(microseconds=step - excess if 2 * excess >= step else -excess)
+    return _with_fixed_offset(found) + timedelta(microseconds=step - excess if 2 * excess >= step else -excess)
