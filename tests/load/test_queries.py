@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import Column, Enum, Integer, MetaData, Table, select, text
 
-from etl_ledger.load import LoadAborted, LoadFailed, add_control_columns, check, load_staged
+from etl_ledger.load import LoadAborted, LoadFailed, add_control_columns, check, in_range, load_staged
 from tests.load.stored import make_table, stored
 
 DOCUMENTS = ['{"a": 0.12345678901234567890123, "a":  1e400}', '"42"', "null", '""', "[1.10]", "42", "true"]
@@ -86,6 +86,13 @@ def test_between_columns_of_two_types_a_value_is_kept_or_its_row_is_named(pg):
     pg.load(text(query))
     assert pg.sql("SELECT n, at::text, s, doc::text FROM t") == [(Decimal("-12.50"), "infinity", "1 mon", '"42"')]
     assert pg.errors() == {"2": [("22003", "ns")]}
+
+
+def test_a_querys_nan_is_stored_as_it_is_and_so_is_in_no_range(pg):
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY, x float8, n numeric)")
+    query = "SELECT * FROM (VALUES (1, float8 'NaN', 1), (2, 1, numeric 'NaN'), (3, NULL, NULL)) v (id, x, n)"
+    pg.load(text(query), checks=[in_range("x", min=0), in_range("n", min=0)])
+    assert (pg.ids(), pg.errors()) == ([3], {"1": [("OUT_OF_RANGE", "x")], "2": [("OUT_OF_RANGE", "n")]})
 
 
 def test_of_two_columns_with_one_name_the_last_loads(pg):

@@ -224,6 +224,17 @@ def test_a_blank_in_a_pandas_column_changes_no_other_value(job, form):
     assert job.errors() == {"3": [("22003", "big")]}
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars", "numpy"])
+def test_a_32_bit_float_gains_no_digits_and_is_rejected_where_it_has_lost_some(job, library):
+    job.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, s TEXT, n NUMERIC)")
+    narrow = numpy.float32([19.99, NAN, 123456789])
+    columns = {"id": [1, 2, 3], "s": narrow, "n": narrow}
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    job.load(rows if library == "numpy" else {"pandas": pandas, "polars": polars}[library].DataFrame(columns))
+    assert job.sql("SELECT s, CAST(n AS text) FROM t ORDER BY id") == [("19.99", "19.99"), (None, None)]
+    assert job.errors() == {"3": [("22003", "s"), ("22003", "n")]}
+
+
 def test_nan_is_missing_in_a_column_of_nothing_but_numbers(job):
     job.sql("CREATE TABLE t (x FLOAT, d NUMERIC)")
     job.load([{"x": 1.0, "d": Decimal(1)}, {"x": NAN, "d": Decimal("NaN")}])
@@ -305,6 +316,13 @@ def test_a_file_read_with_the_wrong_delimiter_shows_the_names_found(lite, delimi
         lite.load(csv.DictReader(io.StringIO("ID;N\n1;12,50\n".replace(";", delimiter))), **options)
     assert f"{f'ID{delimiter}N'!r}: read the file with delimiter={delimiter!r}" in str(failure.value)
     assert lite.rejects() == []
+
+
+def test_the_delimiter_is_named_even_where_the_first_line_may_be_values(lite):
+    lite.sql("CREATE TABLE t (id INTEGER)")
+    with pytest.raises(LedgerError, match="delimiter=';'") as failure:
+        lite.load(csv.DictReader(io.StringIO("7;Smith\n8;Jones\n")))
+    assert "Smith" not in str(failure.value)
 
 
 @pytest.mark.parametrize("option", ["date_order", "decimal_mark", "time_zone", "rounding"])

@@ -18,7 +18,8 @@ from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
 from etl_ledger.load.queries import query_rows
 from etl_ledger.load.read_ahead import read_ahead
-from etl_ledger.producer.rejects import frame_rows
+from etl_ledger.load.values.reading import from_32_bits, is_missing
+from etl_ledger.producer.frames import frame_rows
 from etl_ledger.producer.run import Run
 
 Source = Iterable[Any] | Executable
@@ -111,8 +112,12 @@ def rows_of(conn: Connection, loader: Loader, source: Source, *, ahead: bool = F
 
 def _rows(source: Any) -> Generator[Any, None, None]:
     """Each row as a dict of its own, since a source may fill the same one again."""
-    if isinstance(narwhals.from_native(source, pass_through=True), narwhals.DataFrame | narwhals.LazyFrame):
-        yield from frame_rows(source)
+    if isinstance(frame := narwhals.from_native(source, pass_through=True), narwhals.DataFrame | narwhals.LazyFrame):
+        narrow = [name for name, kind in frame.collect_schema().items() if kind == narwhals.Float32]
+        for row in frame_rows(source):
+            for name in narrow:
+                row[name] = row[name] if is_missing(row[name]) else from_32_bits(float(row[name]))
+            yield row
         return
     if isinstance(source, str | bytes | dict | PathLike) or not isinstance(source, Iterable):
         raise LedgerError("give the rows as an iterable, such as csv.DictReader(file), or as a SQLAlchemy query")

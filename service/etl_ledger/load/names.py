@@ -8,6 +8,7 @@ from typing import Any
 from etl_ledger.events.rows import fold
 
 ABSENT: Any = object()
+DELIMITERS = ";\t|,"
 
 
 def spelt_in(names: Iterable[Any], wanted: Any) -> Any:
@@ -43,7 +44,7 @@ def wrong_delimiter(names: Iterable[Any], known: Collection[str]) -> str | None:
     """The delimiter that one name is full of, if it parts known columns: the name is then a whole header line."""
     for name in names:
         if isinstance(name, str) and spelt_in(known, name) is ABSENT:
-            for delimiter in ";\t|,":
+            for delimiter in DELIMITERS:
                 if any(spelt_in(known, part) is not ABSENT for part in name.split(delimiter)):
                     return delimiter
     return None

@@ -41,8 +41,11 @@ _Text = tuple[str | None, bool]  # a value's text, and whether Python has a valu
 
 
 def meanings(values: dict[str, Any], exact: dict[str, Exact]) -> dict[str, Any]:
-    """The row as columns of other types take it: money as a number, and an instant in the load's time zone."""
-    return values | {name: one.value for name, one in exact.items()}
+    """The row as columns of other types take it: money as a number, and an instant in the load's time zone.
+
+    NaN is text, since the database's own is stored as it is, and so must not pass for a missing value.
+    """
+    return values | {name: one.text if one.text == "NaN" else one.value for name, one in exact.items()}
 
 
 def query_rows(

@@ -7,7 +7,7 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text, columns_of
 from etl_ledger.load.checks import RowTest
 from etl_ledger.load.chunk import Chunk
-from etl_ledger.load.names import ABSENT, listed, renamed, spelt_in, wrong_delimiter
+from etl_ledger.load.names import ABSENT, DELIMITERS, listed, renamed, spelt_in, wrong_delimiter
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import Problem
 from etl_ledger.load.queries import meanings
@@ -116,8 +116,11 @@ class Shaper:
                 )
             is_foreign = found and all(spelt_in(known, name) is ABSENT for name in found)
             if shaped or (is_foreign and not self._options.transform):
+                parting = [mark for mark in DELIMITERS if len(found) == 1 and mark in str(*found)]
+                advice = f", and read it with delimiter={parting[0]!r}" if parting else ""
                 raise LedgerError(
-                    "the rows' names are not shown, as they may be values: see that the file starts with its header."
+                    "the rows' names are not shown, as they may be values:"
+                    f" see that the file starts with its header{advice}."
                     f" The rows have none of the columns of {target.name}: {listed(target.columns)}"
                 )
         if shaped and (extra := set(shaped[0]).intersection(*shaped) - target.columns - {None}):

@@ -7,7 +7,7 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, ROUND_HALF_UP, Context, Decima
 from typing import Any
 
 from etl_ledger.load.refusals import OUT_OF_RANGE
-from etl_ledger.load.values.reading import Reading, Unfit
+from etl_ledger.load.values.reading import CoarseFloat, Reading, Unfit
 
 _WORDS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
 _WORDS |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
@@ -75,6 +75,8 @@ def written_out(value: Decimal) -> str:
 
 
 def check_float_is_exact(value: Any) -> None:
+    if isinstance(value, CoarseFloat):
+        raise Unfit("is a 32-bit float past 2^24, and so has lost digits: read it as text or in 64 bits", OUT_OF_RANGE)
     if isinstance(value, float) and 2**53 <= abs(value) < math.inf:
         raise Unfit(
             "is a float past 2^53, and so has lost digits: read the column as text, or as Int64 in pandas", OUT_OF_RANGE

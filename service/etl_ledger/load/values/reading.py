@@ -1,5 +1,7 @@
 """What a job says about its source's spelling, and what all readers of values share."""
 
+import math
+import struct
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
@@ -14,6 +16,7 @@ JSON_OID, JSONB_OID = 114, 3802
 
 _NEVER_MISSING = {str, int, bool, date, datetime}
 _PANDAS_BLANKS = ("NAType", "NaTType")  # known by name, since pandas is no dependency
+_as_32_bits = struct.Struct("f").pack
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,20 @@ class Exact(NamedTuple):
     text: str  # as the database wrote it
     oid: int | None  # of its type in PostgreSQL
     value: Any  # for a column of another type
+
+
+class CoarseFloat(float):
+    """A 32-bit float so large that it has lost whole digits."""
+
+
+def from_32_bits(value: float) -> float:
+    """The number that was written. Merely widened, 0.1 would be 0.10000000149."""
+    if not math.isfinite(value):
+        return value
+    if abs(value) >= 2**24:
+        return CoarseFloat(value)
+    shorter = (float(f"{value:.{digits}g}") for digits in (6, 7, 8, 9))
+    return next(number for number in shorter if _as_32_bits(number) == _as_32_bits(value))
 
 
 def plain(value: Any) -> Any:
@@ -80,6 +97,8 @@ def _from_numpy(value: Any) -> Any:
         return value
     if value.dtype.name.endswith("[ns]"):  # these times would come out as plain integers
         return value.astype(f"{value.dtype.kind}8[us]").tolist()
-    if value.dtype.kind == "f" and not value.ndim:  # a float32's 0.1 would come out as 0.10000000149
-        return float(str(value))
+    if value.dtype.kind == "f" and not value.ndim:
+        return from_32_bits(float(value)) if value.dtype.itemsize == 4 else float(str(value))
+    if value.dtype.name == "float32":
+        return list(map(_from_numpy, value))
     return value.tolist()
