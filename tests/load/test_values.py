@@ -235,6 +235,15 @@ def test_a_32_bit_float_gains_no_digits_and_is_rejected_where_it_has_lost_some(j
     assert job.errors() == {"3": [("22003", "s"), ("22003", "n")]}
 
 
+def test_a_frames_repeated_column_is_named_and_can_be_left_out(lite):
+    lite.sql("CREATE TABLE t (id INTEGER)")
+    frame = pandas.DataFrame([[1, 2]], columns=["id", "id"])
+    with pytest.raises(LedgerError, match=r"no column 'id\.1'"):
+        lite.load(frame)
+    lite.load(frame, ignore="id.1")
+    assert lite.ids() == [1]
+
+
 def test_nan_is_missing_in_a_column_of_nothing_but_numbers(job):
     job.sql("CREATE TABLE t (x FLOAT, d NUMERIC)")
     job.load([{"x": 1.0, "d": Decimal(1)}, {"x": NAN, "d": Decimal("NaN")}])

@@ -1,7 +1,7 @@
 """A load in one transaction."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from os import PathLike
 from typing import Any, Unpack
@@ -19,7 +19,7 @@ from etl_ledger.load.outcomes import Loaded
 from etl_ledger.load.queries import query_rows
 from etl_ledger.load.read_ahead import read_ahead
 from etl_ledger.load.values.reading import from_32_bits, is_missing
-from etl_ledger.producer.frames import frame_rows
+from etl_ledger.producer.frames import frame_rows, is_frame
 from etl_ledger.producer.run import Run
 
 Source = Iterable[Any] | Executable
@@ -112,8 +112,8 @@ def rows_of(conn: Connection, loader: Loader, source: Source, *, ahead: bool = F
 
 def _rows(source: Any) -> Generator[Any, None, None]:
     """Each row as a dict of its own, since a source may fill the same one again."""
-    if isinstance(frame := narwhals.from_native(source, pass_through=True), narwhals.DataFrame | narwhals.LazyFrame):
-        narrow = [name for name, kind in frame.collect_schema().items() if kind == narwhals.Float32]
+    if is_frame(source):
+        narrow = _columns_of_32_bit_floats(source)
         for row in frame_rows(source):
             for name in narrow:
                 row[name] = row[name] if is_missing(row[name]) else from_32_bits(float(row[name]))
@@ -126,3 +126,11 @@ def _rows(source: Any) -> Generator[Any, None, None]:
             yield row.copy()
         else:
             yield row if (columns := columns_of(row)) is None else dict(columns)
+
+
+def _columns_of_32_bit_floats(source: Any) -> list[Any]:
+    with suppress(narwhals.exceptions.DuplicateError):  # Narwhals gives no schema while a name is repeated
+        frame = narwhals.from_native(source, pass_through=True)
+        if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
+            return [name for name, kind in frame.collect_schema().items() if kind == narwhals.Float32]
+    return []
