@@ -16,6 +16,8 @@ import polars
 import pyarrow
 import pydantic
 import pytest
+import sqlalchemy
+from sqlalchemy import orm
 
 from etl_ledger import Ledger, Run
 from etl_ledger.events.log_once import warn_once
@@ -236,3 +238,86 @@ def test_breaking_out_of_a_generator_ends_its_run_well():
 def test_keywords_override_the_settings_that_are_passed(topics):
     settings = Ledger(topics, rejects_topic="other").settings
     assert (settings.rejects_topic, settings.status_topic) == ("other", topics.status_topic)
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Stored(Base):
+    __tablename__ = "stored"
+    id = sqlalchemy.Column(sqlalchemy.Integer, primary_key=True)
+
+
+class WithProperty:
+    def __init__(self):
+        self._id, self.amount = 42, 1
+
+    @property
+    def id(self):
+        return self._id
+
+
+class Slotted:
+    __slots__ = ("id",)
+
+
+class MoreSlotted(Slotted):
+    __slots__ = ("amount",)
+
+    def __init__(self):
+        self.id, self.amount = 42, 1
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    amount: int
+
+
+def test_a_key_is_found_in_any_model_and_named_by_any_column():
+    Base.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+    row = {"id": 42}
+    with orm.Session(engine) as session, Ledger().run("j") as run:
+        session.add(expired := Stored(id=42))
+        session.commit()
+        held = [expired, WithProperty(), MoreSlotted(), Open(id=42, amount=1)]
+        held += [{"id": pyarrow.scalar(Decimal("42.00"))}]
+        held += [make({"id": [42]}) for make in (pandas.DataFrame, polars.DataFrame, pyarrow.table)]
+        keys = [Stored.id, Stored.__table__.primary_key, Stored.__table__.primary_key.columns, SparkRow(id=42)]
+        for one, key in [*((one, "id") for one in held), *((row, key) for key in keys)]:
+            run.reject(one, key=key)
+    engine.dispose()
+    assert [event.key for event in only(Reject, published())] == [{"id": "42"}] * (len(held) + len(keys))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pyarrow.table({"id": [1, 2, 3], "day": pyarrow.array([0, 3_000_000, 0], pyarrow.date32())}),
+        polars.DataFrame({"id": [1, 2, 3], "day": polars.Series([0, 3_000_000, 0]).cast(polars.Date)}),
+        pandas.Series([1, 2, 3], name="id"),
+        polars.Series("id", [1, 2, 3]),
+        {"id": [1, 2, 3], "day": ["a", "b", "c"]},
+    ],
+    ids=["Arrow, past the year 9999", "Polars, the same", "pandas column", "Polars column", "columns by name"],
+)
+def test_each_row_of_a_frame_is_kept_with_its_own_details(frame):
+    details = {"key": iter(["id"]), "errors": iter(["low"]), "source_position": pandas.Index([7, 8, 9]), "mesage": "x"}
+    with Ledger().run("j") as run:
+        run.reject_frame(frame, **details)
+    said = [(event.key["id"], event.source_position, len(event.errors)) for event in only(Reject, published())]
+    assert said == [("1", "7", 1), ("2", "8", 1), ("3", "9", 1)]
+
+
+def test_no_part_of_an_error_is_lost(tmp_path):
+    error = {"code": "LOW", "field": "amount", "message": "too low"}
+    with Ledger().run("j") as run, open(tmp_path / "in.csv", "w") as file:
+        for errors in (tuple(error.values()), pandas.Series(error), pandas.DataFrame([error])):
+            run.reject(errors=errors, source=file)
+        run.reject(errors={"code": ["missing"], "amount": ["too low"]})
+        run.reject(errors={"code": "LOW", "why": "too low"})
+        run.count(read=b"12\n", written=polars.DataFrame({"len": [7]}))
+    *alike, by_field, other_names = only(Reject, events := published())
+    assert [(event.errors, event.source) for event in alike] == [([error], file.name)] * 3
+    assert [(one["field"], one["message"]) for one in by_field.errors] == [("code", "missing"), ("amount", "too low")]
+    assert other_names.errors == [{"code": "LOW", "field": None, "message": '{"why":"too low"}'}]
+    assert (only(JobStatus, events)[-1].rows_read, only(JobStatus, events)[-1].rows_written) == (12, 7)

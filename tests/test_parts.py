@@ -29,7 +29,7 @@ def yesterdays(*keys, job="orders"):
 
 
 def open_keys(db, job="orders"):
-    return sorted(row.record_key["id"] for row in rows(db, "bad_records", job=job, state="open"))
+    return sorted(row.record_key["id"] for row in rows(db, "bad_records", job=job, dataset="d", state="open"))
 
 
 def part(seconds, id, word="RUNNING", **said):
@@ -175,6 +175,29 @@ def test_what_the_opener_adds_is_its_share_and_what_it_counts_is_the_total(db, t
     assert [(row.rows_read, row.rows_written) for row in rows(db, "job_control")] == [(21, 25)]
 
 
+def test_steps_of_one_name_in_several_parts_add_up_and_a_retry_counts_once(db, topics):
+    for workers in ([[1000]], [[10], [5, 20], [30]]):  # two attempts
+        with Ledger().run("orders", run_id="r1"):
+            for tries in workers:
+                with Ledger().join("orders", "r1") as worker:
+                    for read in tries:
+                        with worker.step("check") as step:
+                            step.reject({"id": read})
+                            step.count(read=read)
+    in_any_order(db, published())
+    assert [(row.rows_read, row.rows_rejected, row.rows_written) for row in rows(db, "job_steps")] == [
+        (60, 3, None)
+    ] * 4
+
+
+def test_a_redacted_value_that_is_a_word_of_the_checked_dataset_resolves_no_key(db, topics):
+    with Ledger().run("orders", redact="surname") as run:
+        run.reject({"id": "a", "surname": "Sales"}, key="id", dataset="ods.sales")
+        run.checked("ods.sales")
+    store(db, reject(-100, key={"id": "a"}, dataset="ods.sales"), *published())
+    assert [(row.dataset, row.state) for row in rows(db, "bad_records")] == [("ods.sales", "open")]
+
+
 def whole(run):
     run.reject({"id": "a"}, key="id", dataset="d")
 
@@ -201,6 +224,23 @@ def misspelt_key(run):
     run.reject({"id": "a"}, key="ident", dataset="d")
 
 
+def misspelt_beside_another_dataset(run):
+    misspelt_key(run)
+    run.reject({"id": "a"}, key="id", dataset="other")
+
+
+def misspelt_in_another_dataset(run):
+    run.reject({"id": "a"}, key="ident", dataset="other")
+
+
+def failing_key_function(run):
+    run.reject_frame([{"id": "a"}], key=lambda row: {"id": row["ident"]}, dataset="d")
+
+
+def rows_with_no_names(run):
+    run.reject(["a"], key="id", dataset="d")
+
+
 def skipped_part(run):
     with Ledger().join(run.job, run.run_id, checked_dataset="d") as worker:
         worker.skip("no file")
@@ -208,13 +248,14 @@ def skipped_part(run):
 
 def test_the_library_says_when_it_has_not_seen_every_row(db, topics):
     jobs = [whole, cancelled_among_others, broken_out_of, misspelt_key, skipped_part]
+    jobs += [misspelt_beside_another_dataset, failing_key_function, rows_with_no_names, misspelt_in_another_dataset]
     for job in jobs:
         with Ledger().run(job.__name__, checked_dataset="d") as run:
             job(run)
         store(db, *yesterdays("a", "b", job=job.__name__))
     store(db, *published())
     assert {row.status for row in rows(db, "job_control") if row.run_id != "yesterday"} == {"SUCCEEDED"}
-    assert [open_keys(db, job.__name__) for job in jobs] == [["a"]] + [["a", "b"]] * 4
+    assert [open_keys(db, job.__name__) for job in jobs] == [["a"]] + [["a", "b"]] * 7 + [[]]
 
 
 def test_under_run_parts_add_up_and_lines_that_emit_refused_are_waited_for(topics):

@@ -17,6 +17,8 @@ import numpy
 import pandas
 import polars
 import psycopg
+import pyarrow.csv
+import pydantic
 import pytest
 
 from etl_ledger import Ledger
@@ -42,6 +44,16 @@ class Shown:
         return f"<customer {self._ssn}>"
 
 
+class Customer(pydantic.BaseModel):
+    ssn: bool
+
+
+def refused_by_pydantic(ssn):
+    with pytest.raises(pydantic.ValidationError) as error:
+        Customer(ssn=ssn)
+    return str(error.value)
+
+
 NAMED = [
     lambda v: {"ssn": v},
     lambda v: {"S_S_N": [v]},
@@ -59,6 +71,15 @@ NAMED = [
     lambda v: f"got {json.dumps({'ssn': v})}",
     lambda v: repr(Person(v)),
     lambda v: f"<ssn>{v}</ssn>",
+    lambda v: f"<c:ssn kind='us'><![CDATA[{v}]]></c:ssn>",
+    lambda v: f'got {{"ssn" : "{v}"}}',
+    lambda v: f'got {{"ssn": {{"value": "{v}"}}}}',
+    lambda v: f'{{"ssn": "{v}',
+    lambda v: f'"ssn"=>"{v}"',
+    lambda v: str(pandas.Series({"id": 1, "ssn": v})),
+    lambda v: {"ssn_x": v},
+    lambda v: {"Name": "ssn", "Value": v},
+    refused_by_pydantic,
     lambda v: f"https://crm/find?ssn={v}&page=1",
     lambda v: pandas.DataFrame({"ssn": [v]}),
     lambda v: pandas.Series({"ssn": v}),
@@ -142,6 +163,26 @@ def test_what_is_not_named_stays(topics):
     assert (event.errors[0]["code"], event.errors[0]["field"], event.source) == ("NULL_SSN", "ssn", "in.csv")
 
 
+@pytest.mark.parametrize(
+    ("ssn", "message"),
+    [
+        ("1234", "order 912345 is late"),
+        ("NULL", "ssn is NULL"),
+        (float("nan"), "amount is NaN"),
+        (None, 'null value in column "ssn" of relation "customers" violates not-null constraint'),
+        (None, 'unable to find column "ssn"; valid columns: ["id", "customers"]'),
+        (None, "column 'ssn' must match pattern 'ddd-dd' in table 'customers'"),
+    ],
+)
+def test_so_does_what_only_looks_like_a_copy(topics, ssn, message):
+    with Ledger().run("j", redact="ssn") as run:
+        run.reject({"id": 912345, "ssn": ssn}, key="id", dataset="customers", message=message)
+        run.fail(message)
+    (event,), end = only(Reject, events := published()), only(JobStatus, events)[-1]
+    assert (event.key, event.dataset) == ({"id": "912345"}, "customers")
+    assert event.errors[0]["message"] == end.message == message
+
+
 SSN = "078-05" + "-1120"  # in two parts, since a trace quotes the source
 
 
@@ -156,6 +197,9 @@ def cast_a_scan(path):
         cast_a_scan,
         lambda path: polars.read_csv(path, schema={"ssn": polars.Int64}),
         lambda path: pandas.read_csv(path)["ssn"].astype(int),
+        lambda path: pandas.read_csv(path, dtype={"ssn": int}),
+        lambda path: pandas.read_csv(path, dtype={"ssn": float}),
+        lambda path: pyarrow.csv.read_csv(path)["ssn"].cast("int64"),
     ],
 )
 def test_a_failing_cast_leaks_through_neither_its_run_nor_the_parent(topics, tmp_path, fail):
@@ -226,6 +270,23 @@ def test_under_run_a_job_that_redacts_does_not_leak_through_its_traceback(topics
         "sqlplus -s etl/{}@dw @load.sql",
         "jdbc:oracle:thin:etl/{}@db:1521/dw",
         "ALTER ROLE etl PASSWORD '{}'",
+        "CREATE USER etl IDENTIFIED BY {}",
+        "COPY t FROM 's3://b' SECRET_ACCESS_KEY '{}'",
+        "mssql+pyodbc:///?odbc_connect=UID%3Detl%3BPWD%3Da%21{}%3BEncrypt%3Dyes",
+        "Server=db;Uid=etl;Password=two {}",
+        "https://ghp_{}0123456789abcdef@git.example/a.git",
+        "etl:{}@tcp(db:3306)/dw",
+        "etl/{}@//db:1521/dw",
+        "etl/{}@db:1521/dw",
+        "<password>{}</password>",
+        '{{"password" : "{}"}}',
+        "client_secret: {}",
+        "X-API-Key: {}",
+        "DBPASS={} load.sh",
+        "pmcmd startworkflow -u etl -p {} wf",
+        "lftp -u etl,{} host",
+        "smbclient -U etl%{} //host/share",
+        "db2 connect to dw user etl using {}",
     ],
 )
 def test_a_password_is_hidden_as_it_is_and_in_a_failed_commands_arguments(text):
@@ -251,13 +312,48 @@ def test_a_password_is_hidden_as_it_is_and_in_a_failed_commands_arguments(text):
         'ERROR:  relation "orders" does not exist\nHINT:  Perhaps you meant "order".',
         "Done. PASS=12 WARN=0 ERROR=1",
         "SyntaxError: Unexpected token: }",
+        "Access denied for user 'etl'@'host' (using password: NO)",
+        "error: argument --password: expected one argument",
+        "error: the --token option is required",
+        "login failed; mkdir -p /data/in",
+        "sqlplus failed: cannot open scripts/load.sql",
+        "    token = next(tokens)",
+        "    connect(password=os.environ['PW'], port=5432)",
+        "docker pull library/postgres@sha256:0123",
+        "ERROR:  deadlock detected\nDETAIL:  Process 1 waits for ShareLock on transaction 2; blocked by process 3.",
+        "DETAIL:  A field with precision 5, scale 2 must round to an absolute value less than 10^3.",
+        "DETAIL:  view recent depends on table orders",
     ],
 )
 def test_what_is_no_password_or_value_stays(text):
     assert without_secrets(text) == text
 
 
-VALUES = ["s3cret", "a\ns3cret", 'a).\n\nb "\ns3cret\nc', "a\nERROR:  x\ns3cret"]
+@pytest.mark.parametrize(
+    "first",
+    [
+        "DETAIL:  Key (id)=(s3cret) already exists.",
+        "DETAIL:  The user's s3cret is bad",
+        'ERROR:  invalid input syntax for type integer: "O\'s3cret"',
+        'CONTEXT:  COPY orders, line 51234, column qty: "s3cret"',
+    ],
+)
+def test_the_errors_that_follow_a_databases_are_kept(first):
+    later = "\nretrying\ncannot open 'a.csv'\ncannot open \"b.csv\"\nno such file (c.csv).\ndisk full"
+    hidden = without_secrets(first + later)
+    assert "s3cret" not in hidden
+    assert hidden.endswith(later)
+    assert ("line 51234, column qty" in hidden) == ("COPY" in first)
+
+
+VALUES = [
+    'a "\ns3cret" b',
+    "a (b).\ns3cret (c)",
+    "s3cret",
+    "a\ns3cret",
+    'a).\n\nb "\ns3cret\nc',
+    "a\nERROR:  x\ns3cret",
+]
 TYPES = [
     "int[]",
     "int4range",

@@ -31,7 +31,8 @@ class Part(msgspec.Struct, omit_defaults=True):
 
 
 def part_of(event: JobStatus) -> Part | None:
-    if event.step or ATTRIBUTE not in event.attributes:
+    """On a step's end it only names the part, and the counts are the event's own."""
+    if ATTRIBUTE not in event.attributes:
         return None
     try:
         return msgspec.json.decode(event.attributes[ATTRIBUTE], type=Part)

@@ -4,7 +4,7 @@ import re
 
 from etl_ledger.events.sql_values import HIDDEN
 
-_PASSWORD = r"pass(?:word|wd|phrase)|pwd|(?<=[-_/?&;])pass"  # but not dbt's PASS=12
+_PASSWORD = r"pass(?:word|wd|phrase)|pwd|(?:(?<=[-_/?&;])|(?<=db)|(?<=pg))pass"  # but not dbt's PASS=12
 _NAME = rf"(?:{_PASSWORD}|secret|token|(?:api|access|account|private|secret)[_-]?key|signature|(?<![a-z])sig)"
 _QUOTED = r"""(?:'(?:\\.|''|[^'\\\n]){0,2000}'|"(?:\\.|""|[^"\\\n]){0,2000}+"|\\"[^"\n]{0,2000}\\")"""
 # Up to the next space, less the quote and brackets that close a list of arguments.
@@ -15,11 +15,16 @@ _NEXT_SETTING = r"; ?(?:\w{1,40}|(?-i:[A-Z])[\w ]{1,40})="
 _GAP = r"""(?:["'], (?=["'])| {1,9})"""
 _BRACED = r"\{(?:\}\}|[^}\n]){0,200}+\}"
 _HIDDEN = re.escape(HIDDEN)
+# The words of a message about a password, and MySQL's "using password: YES".
+_PROSE = r"(?-i:(?:expected|must|is|was|not|cannot|option|flag|argument|required|missing)(?:\s|$)|(?:YES|NO)\))"
+# A trace quotes the line that fetches a password.
+_CODE = r"""(?-i:os\.environ|os\.getenv\(|(?<== )[a-z_][a-z_.]{0,60}+[(\[])"""
+_SURE_NAME = r"pass(?:word|wd|phrase)|[_-](?:secret|token)|(?:api|access|secret)[_-]?key"
 
 
 def _option(tools: str, rest: str) -> tuple[str, str]:
     """A pattern that begins with a tool's name and its other arguments. `rest` closes group 1."""
-    return tools, rf"""(\b(?:{tools.replace(" ", "|")})[a-z]{{0,9}}\b[^\n]{{0,500}}?[ '"]{rest}"""
+    return tools, rf"""(\b(?:{tools.replace(" ", "|")})[a-z]{{0,9}}\b(?!:| failed)[^\n]{{0,500}}?[ '"]{rest}"""
 
 
 # A port is no password, though an @ may follow in the path.
@@ -34,20 +39,31 @@ _PATTERNS = [
         # A URL's query; ODBC's and JDBC's strings; libpq's, a variable, an option or a keyword argument.
         (_NAMES, rf"""([?&][\w.-]{{0,40}}?{_NAME}=)(?:[^\s&]++(?=&)|{_WORD})"""),
         (_NAMES, rf"""(; ?[\w ]{{0,40}}?{_NAME} ?= ?)(?:{_BRACED}|{_QUOTED}|[^;\n]{{1,200}}+(?=;))"""),
-        (_NAMES, rf"""({_NAME} ?= ?)(?![=\s]|{_HIDDEN})(?:{_QUOTED}|[^;\s]++(?={_NEXT_SETTING})|{_WORD})"""),
+        (_NAMES, rf"""(=[^;=]{{0,200}}+; ?(?:password|pwd)=)(?!{_HIDDEN})[^;='"]{{1,200}}+(?=$|['"][,\] ])"""),
+        ("%3d", rf"""({_NAME}%3D)(?:%7B\S{{0,200}}?%7D(?=%3B|[&'"\s]|$)|(?:(?!%3B)[^\s&'"])+)"""),  # in a URL
+        (_NAMES, rf"""({_NAME} ?= ?)(?![=\s]|{_HIDDEN}|{_CODE})(?:{_QUOTED}|[^;\s]++(?={_NEXT_SETTING})|{_WORD})"""),
         # JSON or a dict; YAML, a prompt, or Kettle's /pass:
-        (_NAMES, rf"""({_NAME}\\?["']: ?){_QUOTED}"""),
-        ("pass", rf"""(pass(?:word|wd|phrase): ?|[/-]pass:)(?!\s){_VALUE}"""),
-        (_NAMES, rf"""(-(?<![\w-]-)[\w-]{{0,40}}?{_NAME}(?<!no-password){_GAP})(?!["']?-){_VALUE}"""),
+        (_NAMES, rf"""({_NAME}\\?["'] ?: ?)(?:{_QUOTED}|\d+)"""),
+        (_NAMES, rf"""((?:{_SURE_NAME}):(?:{_GAP})?+|[/-]pass:)(?!\s|{_PROSE}){_VALUE}"""),
+        (_NAMES, rf"""(<[\w:-]{{0,40}}?{_NAME}>)[^<]{{1,2000}}+(?=<)"""),
+        (_NAMES, rf"""(-(?<![\w-]-)[\w-]{{0,40}}?{_NAME}(?<!no-password){_GAP})(?!["']?-|{_PROSE}){_VALUE}"""),
         ("authorization", r"""(Authorization["']?[:,] ?["']?(?:Bearer|Basic|Token) )[\w.~+/=-]+"""),
-        ("password identified", rf"""(\bPASSWORD |\bIDENTIFIED BY )(?='){_QUOTED}"""),
+        (_NAMES, rf"""(\bPASSWORD |(?-i:\b(?:SECRET|SECRET_ACCESS_KEY|SESSION_TOKEN) ))(?='){_QUOTED}"""),
+        ("identified", rf"""(\bIDENTIFIED BY (?=['"])|(?-i:\bIDENTIFIED{_GAP}["']?BY{_GAP})){_VALUE}"""),
         # Options that mean a password only to some tools.
         _option("mysql mariadb", rf"""(?-i:-p))(?!["'][,\]]|\s){_VALUE}"""),
         _option("sshpass mongo beeline login", rf"""(?-i:-p)(?:{_GAP})?+){_VALUE}"""),
         _option("sqlcmd bcp isql osql", rf"""(?-i:-P)(?:{_GAP})?+){_VALUE}"""),
+        _option("pmcmd", rf"""(?-i:-p){_GAP}){_VALUE}"""),
+        _option("lftp smbclient", rf"""-u{_GAP}["']?[^\s,%'"]{{1,200}}+[,%]){_WORD}"""),
+        ("connect", rf"""(\bconnect\b[^\n]{{1,200}}?\buser{_GAP}\S{{1,130}}?{_GAP}["']?using{_GAP}){_VALUE}"""),
         _option("redis-cli", rf"""-a{_GAP}){_VALUE}"""),
         _option("curl", rf"""(?:-u|--user)(?:{_GAP}|=)?["']?[^\s:]{{1,200}}+:){_WORD}"""),
+        # Go's user:password@tcp(host), and a token as the user of a URL.
+        ("@tcp(", r"""(\w:)\S{1,200}(?=@tcp\()"""),
+        ("://", r"""(https?://)(?=[a-z_-]{0,200}+\d)[\w-]{20,200}+(?=@|:\S{0,200}@)"""),
         # Oracle's user/password@database.
+        ("@", r"""((?<![^\s'"=])\w{1,128}+/)[^\s/@]{1,200}+(?=@(?://|\(DESCRIPTION|[\w.-]{1,200}+:\d{1,5}[/:]))"""),
         ("jdbc:oracle", r"""(jdbc:oracle:\w{1,9}:\w{1,128}/)\S{1,200}(?=@)"""),
         _option("sqlplus sqlldr expdp impdp rman", rf"""(?:userid=)?\w{{1,128}}+/)(?:\S{{1,200}}(?=@)|{_WORD})"""),
     )

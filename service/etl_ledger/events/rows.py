@@ -2,11 +2,12 @@
 
 import base64
 import dataclasses
+import io
 import json
 import math
 import re
 from collections import UserList, deque
-from collections.abc import Collection, Mapping, MappingView, Sequence
+from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -50,8 +51,22 @@ def columns_of(row: Any) -> Mapping[Any, Any] | None:
         return {name: row[name] for name in row.keys()}  # noqa: SIM118
     if isinstance(row, Collection) and not hasattr(row, "model_dump"):
         return None
-    names = getattr(row, "__dict__", None) or getattr(row, "__slots__", ())  # ORM and pydantic models
-    return {name: getattr(row, name, None) for name in names if not name.startswith("_")} or None
+    names = [*getattr(row, "__dict__", ()), *slots_of(row), *(getattr(row, "__pydantic_extra__", None) or ())]
+    return _primary_key(row) | {name: getattr(row, name, None) for name in names if not name.startswith("_")} or None
+
+
+def slots_of(value: Any) -> Iterator[str]:
+    for base in reversed(type(value).__mro__):
+        slots = vars(base).get("__slots__", ())
+        yield from [slots] if isinstance(slots, str) else slots
+
+
+def _primary_key(row: Any) -> dict[str, Any]:
+    """All that SQLAlchemy's object holds after a commit. To load the rest would run SQL in the job's session."""
+    if not ((state := getattr(row, "_sa_instance_state", None)) and state.expired_attributes and state.identity):
+        return {}
+    names = (state.mapper.get_property_by_column(column).key for column in state.mapper.primary_key)
+    return dict(zip(names, state.identity, strict=True))
 
 
 def _positional_names(row: Any) -> Sequence[str] | None:
@@ -86,17 +101,17 @@ def plain(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     if type(value) in _AS_THEY_ARE and not (type(value) is int and value.bit_length() > _MOST_BITS):
         return value
     if id(value) in enclosing:
-        return _unprintable(value)
+        return unprintable(value)
     try:
         return _convert(value, (*enclosing, id(value)))
     except Exception:  # any of the value's own methods may raise
         with suppress(Exception):
             if _defines(value, "__repr__"):
                 return repr(value)
-        return _unprintable(value)
+        return unprintable(value)
 
 
-def _unprintable(value: Any) -> str:
+def unprintable(value: Any) -> str:
     warn_once(f"a value of type {type(value).__name__} cannot be written as text; the rest of its event is kept")
     return UNPRINTABLE
 
@@ -115,6 +130,8 @@ def _convert(value: Any, enclosing: tuple[int, ...]) -> Any:
         return plain(value.value, enclosing)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
+    if isinstance(value, io.IOBase):
+        return str(getattr(value, "name", value))
     if (columns := nested_columns(value)) is not None:
         return {_name(name): plain(item, enclosing) for name, item in columns.items()}
     is_record_array = getattr(getattr(value, "dtype", None), "names", None)
@@ -130,7 +147,7 @@ def _name(name: Any) -> str:
     try:
         return str.__str__(str(name))
     except Exception:
-        return _unprintable(name)
+        return unprintable(name)
 
 
 def _escaped(value: Any) -> str:

@@ -16,16 +16,19 @@ _ONE_LINE = (
     r"Bad \w{1,20} value: ",  # BigQuery
     r"invalid string value: ",  # Oracle
 )
+# PostgreSQL's details of a deadlock, an overflow and a refused DROP.
+_NO_VALUES = r"Process \d+ waits for |A field with precision \d|(?:view|constraint) [\w .]{1,200} depends on "
 # After these a value is written as it is, so it may go on over later lines.
 _ROW = (
-    r"D(?:ETAIL|etail): +",
+    rf"D(?:ETAIL|etail): ++(?!{_NO_VALUES})",
     r"duplicate key value is ",  # SQL Server
     r"Batch entry \d{1,9} ",  # PostgreSQL's JDBC driver
     r"row with column values ",  # Oracle
 )
+_WHERE = r"(?:COPY [^:\n]{1,300}+: |(?=unnamed|JSON|portal))"  # COPY's table, line and column stay
 _QUOTED = (
     # PostgreSQL
-    *(rf"{part}: +(?=COPY|unnamed|JSON|portal)" for part in ("CONTEXT", "Where")),
+    *(rf"{part}: ++{_WHERE}" for part in ("CONTEXT", "Where")),
     r"invalid input (?:syntax|value) for [^:\n]{0,200}+: ",
     *(rf'{words}\b[^:\n]{{0,100}}+: (?=")' for words in ("invalid", "malformed", "syntax error in", "out of range")),
     r'invalid value (?=")',
@@ -54,6 +57,8 @@ _LAST_LINE = {
     "row": re.compile(r"""(?:\)(?: [a-z][^()]{0,300}+|\.)|["']\.|" is invalid\.)\s*$"""),
     "quoted": re.compile(r"""["'](?: [a-z][^"']{0,200}+|[.)]{0,2})\s*$"""),
 }
+_APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
+_IN_A_PAIR = re.compile(r"""\([^()]*+\)|(?<!\S)(?:"[^"]*+"|'[^']*+')""")
 # The next part of a database's report, or of a trace.
 _NEXT_PART = re.compile(
     r"[\s|+]{0,40}(?:(?:ERROR|FATAL|WARNING|NOTICE|HINT|Hint|CONTEXT|Where|QUERY|STATEMENT|LOCATION|Position|psql):"
@@ -90,13 +95,24 @@ def _start_of_values(line: str, leads: list[tuple[str, re.Pattern[str]]]) -> tup
 def _last_line(lines: list[str], first: int, values: str, ending: re.Pattern[str], with_lead: Container[int]) -> int:
     """Where the values that begin on line `first` end.
 
-    A value may itself hold a line that looks like the end, so this is the last such line before the next part.
+    A value may itself hold a line that looks like the end, so this is the last such line before the next part that
+    closes more than it opens. Any other is the next tool's own message.
     """
-    is_open = values.count("(") > values.count(")") or values.count('"') % 2 or values.count("'") % 2
+    is_open = _is_open(values)
     last = None if is_open and not ending.search(values) else first
     for at in range(first + 1, len(lines)):
         if last is not None and (_NEXT_PART.match(lines[at]) or at in with_lead):
             break
-        if ending.search(lines[at]):
+        if ending.search(lines[at]) and (last is None or is_open or _closes(lines[at])):
             last = at
     return len(lines) - 1 if last is None else last
+
+
+def _is_open(values: str) -> bool:
+    quotes = values.count('"') % 2 or _APOSTROPHE.sub("", values).count("'") % 2
+    return values.count("(") > values.count(")") or bool(quotes)
+
+
+def _closes(line: str) -> bool:
+    rest = _IN_A_PAIR.sub("", _APOSTROPHE.sub("", line))
+    return any(closer in rest for closer in ")\"'")

@@ -12,6 +12,7 @@ from etl_ledger.events import rows
 from etl_ledger.events.log_once import warn_once
 from etl_ledger.events.model import Disposition, Status
 from etl_ledger.events.validity import MAX_NAME_BYTES
+from etl_ledger.producer.frames import frame_rows, is_frame
 
 _DISPOSITIONS: dict[str, Disposition] = {word: word for word in get_args(Disposition)}
 _GROUPED = re.compile(r"\d{1,3}(?:[,_ ]\d{3})+")
@@ -55,11 +56,14 @@ def number(value: Any, what: str) -> Decimal | None:
     """NaN and pandas's NA, as a sum over an empty frame may give, are unknown."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
+    with suppress(Exception):  # any of the value's own methods may raise
+        if is_frame(value) and value.shape == (1, 1):
+            value = list(frame_rows(value))
     value = rows.plain(value)
-    while isinstance(value, list) and len(value) == 1:  # the row of a SELECT count(*)
-        value = value[0]
-    if isinstance(value, dict) and len(value) == 1:
-        (value,) = value.values()
+    while isinstance(value, list | dict) and len(value) == 1:  # the row of a SELECT count(*)
+        (value,) = value.values() if isinstance(value, dict) else value
+    if isinstance(value, bytes):  # a command's output
+        value = value.decode(errors="replace")
     text = (rows.plain_to_text(int(value) if isinstance(value, bool) else value) or "").strip()
     if text in ("", "NaN"):
         return None

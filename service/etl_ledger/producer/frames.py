@@ -2,17 +2,47 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
+
+from etl_ledger.events import rows
+
+_ROWS_AT_A_TIME = 1000
+_MARKS = ("columns", "__arrow_c_stream__")  # a quick look, since each rejected row is asked
 
 
 def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
     """The rows of a pandas, Polars, Arrow or DuckDB frame, with each column's own type. A lazy one is run."""
+    yield from _rows(_table(frame))
+
+
+def reportable_rows(frame: Any) -> Iterator[dict[Any, Any]]:
+    """The same, but a value that Python cannot hold, such as the date `infinity`, costs only itself."""
+    table = _table(frame)
+    for start in range(0, len(table), _ROWS_AT_A_TIME):
+        some = table[start : start + _ROWS_AT_A_TIME]
+        try:
+            read = list(_rows(some))
+        except Exception:  # each library has its own
+            columns = [_readable(some.get_column(name)) for name in some.columns]
+            read = [dict(zip(some.columns, values, strict=True)) for values in zip(*columns, strict=True)]
+        yield from read
+
+
+def _readable(column: Any) -> list[Any]:
+    with suppress(Exception):
+        return list(column.to_list())
+    if len(column) > 1:
+        return _readable(column[: len(column) // 2]) + _readable(column[len(column) // 2 :])
+    return [rows.unprintable(column.dtype)]
+
+
+def _table(frame: Any) -> Any:
     import narwhals as nw  # here, since a job with no frames need not wait for it
 
     if nw.dependencies.is_duckdb_relation(frame):  # as Narwhals would, but for its refusal of repeated names
         frame = frame.to_arrow_table()
-    from_pandas = nw.dependencies.is_pandas_like_dataframe(frame)
-    if from_pandas:
+    if nw.dependencies.is_pandas_like_dataframe(frame):
         # A named index is most often the key.
         if levels := [n for n, name in enumerate(frame.index.names) if name is not None and name not in list(frame)]:
             frame = frame.reset_index(levels, allow_duplicates=True)
@@ -21,22 +51,45 @@ def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
         frame = frame.rename_columns(_distinct(frame.column_names))
     table = nw.from_native(frame, pass_through=True)
     if isinstance(table, nw.LazyFrame):
-        table = table.collect()
-    elif not isinstance(table, nw.DataFrame):  # Arrow's record batches and streams
-        table = nw.from_arrow(frame, backend="pyarrow")
-    if not from_pandas:
+        return table.collect()
+    # Otherwise one of Arrow's record batches or streams.
+    return table if isinstance(table, nw.DataFrame) else nw.from_arrow(frame, backend="pyarrow")
+
+
+def _rows(table: Any) -> Iterator[dict[Any, Any]]:
+    if not table.implementation.is_pandas_like():
         yield from table.iter_rows(named=True)
         return
     # pandas marks a missing text with NaN.
-    names, is_float = table.columns, [dtype.kind == "f" for dtype in frame.dtypes]
+    names, is_float = table.columns, [dtype.kind == "f" for dtype in table.to_native().dtypes]
     for values in table.iter_rows():
         cells = zip(names, values, is_float, strict=True)
         yield {name: None if not real and isinstance(v, float) and v != v else v for name, v, real in cells}
 
 
+def rows_in(given: Any) -> Iterable[Any]:
+    """Of a frame, one of its columns, or any iterable. A mapping, or what `frame.loc[label]` gives, is one row."""
+    if is_column(given) and hasattr(given, "to_frame") and isinstance(given.name, str):
+        given = given.to_frame()
+    if is_frame(given):
+        return reportable_rows(given)
+    if isinstance(given, dict) and given and all(type(one) is list or is_column(one) for one in given.values()):
+        with suppress(ValueError):  # lists of different lengths are no columns
+            return [dict(zip(given, values, strict=True)) for values in zip(*given.values(), strict=True)]
+    is_one = isinstance(given, str | bytes) or hasattr(given, "keys") or not isinstance(given, Iterable)
+    return [] if given is None else [given] if is_one else given
+
+
+def is_column(value: Any) -> bool:
+    """An array, index or Series, unless it has text for labels, as a row of a pandas frame has."""
+    if not (hasattr(type(value), "dtype") and len(getattr(value, "shape", ())) == 1):
+        return False
+    return not (hasattr(value, "keys") and isinstance(next(iter(value.keys()), None), str))
+
+
 def is_frame(value: Any) -> bool:
     """Whether `frame_rows` reads it."""
-    if type(value).__module__ == "builtins":
+    if type(value).__module__ == "builtins" or not any(hasattr(type(value), mark) for mark in _MARKS):
         return False
     import narwhals as nw
 

@@ -32,6 +32,8 @@ _SCALARS = {str, int, float, bool, type(None), Decimal, date, datetime}
 _MESSAGES = ("message", "stack_trace")
 # In these a copy counts only as a whole word: the value "null" must leave the code NULL_SSN alone.
 _LABELS = ("code", "field", "dataset", "transformation")
+# A surname may be a word of a table's name. Under another name its record would split, and be resolved by a check.
+_PLAIN_NAME = re.compile(r"(?:[^\W\d]|[./-]|\d{1,4}+(?![./-]?\d))*+")
 _RAW_SEPARATORS = re.compile(r"""[,;|\t\r\n"'\[\]{}:]""")
 _SET_SECRET = "set ETL_LEDGER_REDACT_SECRET to a long random text, and keep it the same from run to run"
 
@@ -108,7 +110,7 @@ class Redactor:
         found = SecretValues(self._of_run)
         fields = self._mask(_fields(event), found)
         said = "\n".join(filter(None, [event.message, event.stack_trace]))
-        found.add(self._named.blamed_values(said))
+        found.add([*self._named.blamed_values(said), *self._named.unconverted_values(said)])
         if text := "\n".join(filter(None, [said, event.log_url, *event.attributes, *event.attributes.values()])):
             recent = itertools.chain.from_iterable(self._recent.copy())
             near = (spelt for value in self._near(errors) for spelt in spellings(rows.plain(value)))
@@ -198,6 +200,8 @@ def _scrub_fields(fields: Mapping[str, Any], found: SecretValues) -> dict[str, A
     def scrub(name: str, value: Any) -> Any:
         if name == "errors":
             return [_scrub_fields(error, found) for error in value]
+        if name == "dataset" and _PLAIN_NAME.fullmatch(value):
+            return value
         if value and (name in _MESSAGES or name in _LABELS):
             return found.scrub(value, 1) if name in _MESSAGES else found.scrub(value, whole_words=True)
         return _scrub(value, found)

@@ -1,6 +1,6 @@
 """From a job's row and its key to a reject event."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +32,7 @@ def fill(event: Reject, row: Any, key: KeySpec, redactor: Redactor | None, given
         try:
             # With no names, nothing says whether the value at a position is one to redact.
             by_position = columns is None and isinstance(row, list | tuple) and not redactor
-            event.key = _key(key, dict(enumerate(row)) if by_position else columns)
+            event.key = _key(key, dict(enumerate(row)) if by_position else columns, row)
         except Exception as error:
             why = str(error) if isinstance(error, _NoKey) else f"a key of type {type(key).__name__} cannot be read"
             warn_once(f"a reject of {event.job!r} has no key, and so makes no bad record: {why}")
@@ -59,22 +59,47 @@ def _read(event: Reject, row: Any) -> dict[Any, Any] | None:
     return None
 
 
-def _key(key: Any, columns: Mapping[Any, Any] | None) -> dict[str, str | None]:
+def _key(key: Any, columns: Mapping[Any, Any] | None, row: Any) -> dict[str, str | None]:
     """Its names are spelt as the job asked for them, so that a source's letter case cannot split a record."""
     if type(key) is str:
         names: Iterable[Any] = (key,) if key else ()
     elif type(key) is list:
         names = key
+    elif _is_sql_column(key):
+        names = [key]
     elif (values := _named_values(key)) is not None:
         return {str(name): _text(name, value) for name, value in values.items()}
     else:
         names = arguments.listed(key)
-    known = columns or {}
-    return {str(name): _text(name, known[name if name in known else _alike(name, known)]) for name in names}
+    named = (name if type(name) is str else _column_name(name) for name in names)
+    return {str(name): _text(name, _value(name, columns or {}, row)) for name in named}
+
+
+def _column_name(name: Any) -> Any:
+    return name.key if _is_sql_column(name) else name
+
+
+def _is_sql_column(value: Any) -> bool:
+    """SQLAlchemy's, of a table or of a model."""
+    return hasattr(type(value), "label") and hasattr(value, "key")
+
+
+def _value(name: Any, columns: Mapping[Any, Any], row: Any) -> Any:
+    if name in columns:
+        return columns[name]
+    try:
+        return columns[_alike(name, columns)]
+    except _NoKey:
+        is_model = columns and not isinstance(row, Collection)
+        if is_model and isinstance(name, str) and isinstance(getattr(type(row), name, None), property):
+            return getattr(row, name)
+        raise
 
 
 def _named_values(key: Any) -> Mapping[Any, Any] | None:
-    values = rows.columns_of(key) if hasattr(key, "keys") or hasattr(key, "_asdict") else None
+    values = rows.columns_of(key) if any(hasattr(key, mark) for mark in ("keys", "_asdict", "__fields__")) else None
+    if values and all(map(_is_sql_column, values.values())):
+        return None
     # A pandas Series of names has only positions for its own.
     return values if isinstance(key, Mapping) or any(isinstance(name, str) for name in values or ()) else None
 
@@ -96,6 +121,9 @@ def _alike(name: Any, columns: Mapping[Any, Any]) -> Any:
 def _text(name: Any, value: Any) -> str | None:
     if type(value) is str:
         return value
+    if hasattr(type(value), "as_py"):  # Arrow's scalars
+        with suppress(Exception):
+            value = value.as_py()
     text = rows.as_text(value) if type(value) is int else key_text(value)
     if text and rows.UNPRINTABLE in text:
         raise _NoKey(f"the value of the key column {name!r} cannot be written as text")

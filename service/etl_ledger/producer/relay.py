@@ -12,7 +12,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-Entry = tuple[bytes, str | None, str | None, bool | None]  # the event; and a reject's step, disposition and `keyed`
+Keyed = tuple[str | None, bool]  # for a reject that asked for a key: its dataset, and whether it got one
+Entry = tuple[bytes, str | None, str | None, Keyed | None]  # the event; and a reject's step and disposition
 
 
 class Relay:

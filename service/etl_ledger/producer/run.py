@@ -21,7 +21,7 @@ from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.producer import arguments, signals, stderr_notice
 from etl_ledger.producer.publisher import publisher_for
 from etl_ledger.producer.redaction import Redactor, redactors_following
-from etl_ledger.producer.relay import Entry, Relay
+from etl_ledger.producer.relay import Entry, Keyed, Relay
 from etl_ledger.producer.roster import Roster, remove_abandoned
 from etl_ledger.producer.scope import End, Scope
 from etl_ledger.settings import ProducerSettings
@@ -61,7 +61,7 @@ class Step(Scope):
             # Another task may run a step of the same name on other rows, which would look like a retry.
             self.run._incomplete |= end.status == "ABORTED"
             event = self.run._status(end, step=self.name, rows_rejected=rejected, **self._own_counts())
-            self.run._send_status(event, end.errors)
+            self.run._send_status(event, end.errors, Part(self.run._part_id) if self.run._joined else None)
 
 
 class Run(Scope):
@@ -87,8 +87,8 @@ class Run(Scope):
         self.shared = joined
         self._rejected: Counter[str | None] = Counter()  # by step
         self._flagged = 0
-        self._keyed: set[bool | None] = set()  # whether rejects got the key that was asked for; None if none was
-        self._checks = bool(declared["checked_dataset"])
+        self._keyed: set[Keyed] = set()
+        self._checks: set[str] = set(filter(None, [declared["checked_dataset"]]))
         self._incomplete = False  # some rows went unchecked
         self._part_id = secrets.token_hex(8)
         self._is_part = joined
@@ -123,8 +123,9 @@ class Run(Scope):
 
     def checked(self, dataset: str) -> None:
         """Say that this run checks all of the job's rows for `dataset`, so its success resolves the others."""
-        self._checks = True
-        self._send_status(self._status(End("RUNNING"), checked_dataset=arguments.name(dataset, "dataset")))
+        name = arguments.name(dataset, "dataset")
+        self._checks.update(filter(None, [name]))
+        self._send_status(self._status(End("RUNNING"), checked_dataset=name))
 
     def __enter__(self) -> Self:
         if self._joined:
@@ -160,9 +161,10 @@ class Run(Scope):
 
     def _report_end(self, end: End) -> None:
         # If every key was absent, as with a misspelt column, no bad record has been seen again, and none is mended.
-        no_keys = False in self._keyed and True not in self._keyed
+        keyless = {dataset for dataset, _ in self._keyed.copy() if (dataset, True) not in self._keyed}
+        no_keys = bool(keyless & self._checks if self._checks else keyless)  # another part may declare the check
         # The run of a part that had no work to do may still succeed.
-        self._incomplete |= no_keys or (self._joined and self._checks and end.status == "SKIPPED")
+        self._incomplete |= no_keys or (self._joined and bool(self._checks) and end.status == "SKIPPED")
         # So may one whose step failed, if another part has run a step of that name since.
         self._incomplete |= self._joined and "FAILED" in self.step_statuses.values()
         if not self._joined:
@@ -230,7 +232,7 @@ class Run(Scope):
             event.attributes = part.as_attributes() | event.attributes
         self._send((encode_within(event, self._publisher.max_bytes), None, None, None))
 
-    def _send_reject(self, event: Reject, keyed: bool | None) -> None:
+    def _send_reject(self, event: Reject, keyed: Keyed | None) -> None:
         self._send((encode_within(event, self._publisher.max_bytes), event.step, event.disposition, keyed))
 
     def _send(self, entry: Entry) -> None:
@@ -251,7 +253,8 @@ class Run(Scope):
                 self._flagged += 1
             else:
                 return
-            self._keyed.add(keyed)
+            if keyed:
+                self._keyed.add(keyed)
 
     def _collect(self) -> None:
         if self._relay and not self._forked:

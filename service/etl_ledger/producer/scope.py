@@ -1,8 +1,11 @@
 """What a run and a step have in common: rejects, counts and an end. None of it raises into the job."""
 
+import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from etl_ledger.events import rows
@@ -53,6 +56,9 @@ class Scope:
         disposition: Disposition = "REJECTED",
     ) -> None:
         """Report a row that was withheld. `key` names its key columns, or maps them to their values."""
+        if type(row) is not dict and _is_frame(row):
+            self.reject_frame(row, **{name: value for name, value in locals().items() if name in _DETAILS})
+            return
         run = self.run
         listed = [] if code is None and field is None and message is None else [row_error(code, field, message)]
         if errors is not None:
@@ -75,7 +81,8 @@ class Scope:
         )
         given = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
         rejects.fill(event, row, key, run._redactor, given)
-        run._send_reject(event, keyed=True if event.key else None if key is None or event.record is None else False)
+        asked = key is not None and not (type(key) in (str, list, tuple) and not key)
+        run._send_reject(event, (event.dataset, bool(event.key)) if asked else None)
 
     def flag(self, row: Any = None, **details: Any) -> None:
         """Report a row that was loaded despite its errors. It takes what `reject` takes."""
@@ -88,9 +95,12 @@ class Scope:
 
     def reject_frame(self, frame: Any, **details: Any) -> None:
         """Reject each row of a pandas, Polars, Arrow or DuckDB frame. A detail may be a function of the row."""
+        for name in details.keys() - _DETAILS:
+            warn_once(f"reject_frame takes no {name!r}; the rows are sent without it")
         try:
-            for row in frames.frame_rows(frame) if frames.is_frame(frame) else _other_rows(frame):
-                self.reject(row, **{name: _detail(name, value, row) for name, value in details.items()})
+            readers = {name: _reader(name, value, frame) for name, value in details.items() if name in _DETAILS}
+            for row in frames.rows_in(frame):
+                self.reject(row, **{name: read(row) for name, read in readers.items()})
         except Exception as error:  # a lazy frame runs only now
             warn_once(f"reject_frame failed with {type(error).__name__}, so some rows of its frame are not reported")
             self.run._incomplete = True
@@ -182,17 +192,31 @@ def _known(read: Any, written: Any, filtered: Any) -> dict[str, int]:
     return {name: count for name, value in given.items() if (count := arguments.whole(value, name)) is not None}
 
 
-def _other_rows(given: Any) -> Iterable[Any]:
-    """Any iterable of rows will do. A mapping, or a Series as `frame.loc[label]` gives it, is one row."""
-    is_one = isinstance(given, str | bytes) or hasattr(given, "keys") or not isinstance(given, Iterable)
-    return [] if given is None else [given] if is_one else given
+_DETAILS = frozenset(inspect.signature(Scope.reject).parameters) - {"self", "row"}
 
 
-def _detail(name: str, value: Any, row: Any) -> Any:
-    if not callable(value):
-        return value
+def _is_frame(row: Any) -> bool:
+    with suppress(Exception):  # any of the row's own methods may raise
+        return frames.is_frame(row)
+    return False
+
+
+def _reader(name: str, value: Any, frame: Any) -> Callable[[Any], Any]:
+    """What gives a detail of `reject_frame` for each row in turn."""
+    if callable(value):
+        return partial(_called, name, value)
+    with suppress(Exception):  # any of the value's own methods may raise
+        is_array = hasattr(type(value), "dtype") and len(value.shape) == 1
+        if is_array and name not in ("key", "attributes") and (isinstance(frame, dict) or len(value) == len(frame)):
+            each = iter(value)
+            return lambda _: next(each, None)
+    value = arguments.listed(value) if isinstance(value, Iterator) and name in ("key", "errors") else value
+    return lambda _: value
+
+
+def _called(name: str, function: Callable[[Any], Any], row: Any) -> Any:
     try:
-        return value(row)
+        return function(row)
     except Exception as error:
         warn_once(f"the function for reject_frame's {name} raised {type(error).__name__}; the row is sent without it")
-        return None
+        return {} if name == "key" else None  # a key was still asked for

@@ -13,6 +13,7 @@ REDACTED = "[redacted]"
 # A shorter value is looked for only in messages, and only as a word of its own, or it would blot out half of every row.
 SHORT = 4
 
+_NO_VALUE = ("", "null", "none", "nan", "n/a")  # how a source says that it has none
 _FEWEST_DIGITS = 6
 _NUMBER = re.compile(r"\+?[\d(][\d ()./-]*")
 _DIGIT_RUN = re.compile(rf"\d(?:[ ()./-]{{0,2}}\d){{{_FEWEST_DIGITS - 1},}}")
@@ -62,8 +63,9 @@ class _Texts:
         for length, group in self.by_length.items():
             if not shortest <= length <= len(text):
                 continue
-            if len(group) > _MOST_TO_FIND_ONE_BY_ONE:
-                yield from ((at, at + length) for at in range(len(text)) if text[at : at + length] in group)
+            starts = range(len(text) - length + 1)
+            if len(group) > min(_MOST_TO_FIND_ONE_BY_ONE, len(starts)):
+                yield from ((at, at + length) for at in starts if text[at : at + length] in group)
                 continue
             for wanted in group:
                 at = text.find(wanted)
@@ -82,7 +84,7 @@ class SecretValues:
 
     def add(self, texts: Iterable[str]) -> None:
         for text in texts:
-            if text in self.texts or not text.strip():
+            if text in self.texts or text.strip().lower() in _NO_VALUE:
                 continue
             self.texts.add(text)
             self._lowered.by_length[len(text)].add(_lower(text))
@@ -118,6 +120,8 @@ class SecretValues:
 
     def _spans(self, text: str, shortest: int, whole_words: bool) -> Iterator[tuple[int, int]]:
         for start, end in self._lowered.spans(_lower(text), shortest):
+            if end - start < _FEWEST_DIGITS and _is_part_of_a_number(text, start, end):
+                continue
             if (end - start >= SHORT and not whole_words) or not re.search(
                 r"\w", text[start - 1 : start] + text[end : end + 1]
             ):
@@ -126,6 +130,12 @@ class SecretValues:
             for run in _DIGIT_RUN.finditer(text):
                 if any(self._numbers.spans(_NOT_DIGITS.sub("", run[0]), 1)):
                     yield run.span()
+
+
+def _is_part_of_a_number(text: str, start: int, end: int) -> bool:
+    """A few digits are in many a longer number by chance. Leading zeros make no other number."""
+    before = text[max(start - 20, 0) : start].rstrip("0")[-1:]
+    return text[start:end].isdigit() and (before.isdigit() or text[end : end + 1].isdigit())
 
 
 def _digits(text: str) -> str:

@@ -17,6 +17,7 @@ from etl_ledger.store.tables import heartbeats
 
 RESERVED = "\x01"
 PARTS = f"{RESERVED}part "
+STEP_PARTS = f"{RESERVED}step "
 CHECKS = f"{RESERVED}check "
 STEPS = ""
 

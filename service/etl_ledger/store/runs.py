@@ -146,7 +146,7 @@ def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     elif not end and before["ended_at"]:
         conn.execute(_CLEAR_TEXTS, {"_id": row["id"]})
 
-    steps.update(conn, run, attempt, new, beats, anew=moved)
+    steps.update(conn, run, row["declared"], attempt, new, beats, anew=moved)
     step = steps.telling_step(conn, run)
     row["last_step"] = step.step if step else None
     if row["status"] == "SUCCEEDED" and step and step.status == "FAILED":

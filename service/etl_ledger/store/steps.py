@@ -12,8 +12,9 @@ from sqlalchemy import Connection, bindparam, func, or_, select
 from etl_ledger.events import run_state
 from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.events.run_state import Attempt
-from etl_ledger.store import event_log, run_notes, sql
+from etl_ledger.store import event_log, run_notes, sql, step_parts
 from etl_ledger.store.batch import RunKey
+from etl_ledger.store.declared import Declared
 from etl_ledger.store.event_log import END_TEXTS, between, of_run, texts_of
 from etl_ledger.store.run_notes import RESERVED, STEPS
 from etl_ledger.store.tables import IDENTITY, job_control, job_events, job_steps
@@ -85,13 +86,20 @@ def outcome(history: Sequence[Attempt], starts: int) -> dict[str, Any]:
 
 
 def update(
-    conn: Connection, run: RunKey, attempt: Attempt, new: Sequence[JobStatus], beats: Heartbeats, anew: bool
+    conn: Connection,
+    run: RunKey,
+    declared: Declared,
+    attempt: Attempt,
+    new: Sequence[JobStatus],
+    beats: Heartbeats,
+    anew: bool,
 ) -> None:
     """Derive the steps of the run's shown attempt: those with new events, or all if it is shown `anew`."""
+    step_parts.note(conn, run, declared, new)
     if anew:
         conn.execute(job_steps.delete().where(of_run(job_steps, run)))
         for names in _all_names(conn, run, attempt):
-            _derive(conn, run, attempt, _heartbeats(conn, run, names), dict.fromkeys(names), {})
+            _derive(conn, run, declared, attempt, _heartbeats(conn, run, names), dict.fromkeys(names), {})
         return
     starts: dict[str, int] = {}
     for event in new:
@@ -101,7 +109,7 @@ def update(
         query = select(_c.step, _c.settled_from, _c.starts).where(of_run(job_steps, run), _c.step.in_(some))
         before = {row.step: row for row in conn.execute(query)}
         all_starts = {step: starts[step] + (before[step].starts if step in before else 0) for step in some}
-        _derive(conn, run, attempt, beats, all_starts, before)
+        _derive(conn, run, declared, attempt, beats, all_starts, before)
 
 
 def _all_names(conn: Connection, run: RunKey, attempt: Attempt) -> Iterator[Sequence[str]]:
@@ -120,6 +128,7 @@ def _all_names(conn: Connection, run: RunKey, attempt: Attempt) -> Iterator[Sequ
 def _derive(
     conn: Connection,
     run: RunKey,
+    declared: Declared,
     attempt: Attempt,
     beats: Heartbeats,
     starts: Mapping[str, int | None],
@@ -139,6 +148,8 @@ def _derive(
     for step, own in by_step.items():
         history = run_state.attempts(own, before[step].settled_from if step in before else None)
         state = outcome(history, starts[step] or counted[step]) | dict.fromkeys(END_TEXTS)
+        for name, total in step_parts.sums(conn, run, declared, step, attempt).items():
+            state[name] = max(state[name] or 0, total)  # the opener's step of that name may give the whole's count
         last_event_at = max(event.occurred_at for event in own)
         rows.append({"job": run[0], "run_id": run[1], "step": step, "last_event_at": last_event_at, **state})
     sql.upsert(conn, job_steps, rows, replace=_OUTCOME)
