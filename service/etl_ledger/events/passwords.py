@@ -45,6 +45,7 @@ _PATTERNS = [
         # JSON or a dict; YAML, a prompt, or Kettle's /pass:
         (_NAMES, rf"""({_NAME}\\?["'] ?: ?)(?:{_QUOTED}|\d+)"""),
         (_NAMES, rf"""((?:{_SURE_NAME}):(?:{_GAP})?+|[/-]pass:)(?!\s|{_PROSE}){_VALUE}"""),
+        (_NAMES, rf"""(\(["'](?:password|passwd|pwd)["'], ){_QUOTED}(?=\))"""),
         (_NAMES, rf"""(<[\w:-]{{0,40}}?{_NAME}>)[^<]{{1,2000}}+(?=<)"""),
         (_NAMES, rf"""(-(?<![\w-]-)[\w-]{{0,40}}?{_NAME}(?<!no-password){_GAP})(?!["']?-|{_PROSE}){_VALUE}"""),
         ("authorization", r"""(Authorization["']?[:,] ?["']?(?:Bearer|Basic|Token) )[\w.~+/=-]+"""),
@@ -54,6 +55,7 @@ _PATTERNS = [
         _option("mysql mariadb", rf"""(?-i:-p))(?!["'][,\]]|\s){_VALUE}"""),
         _option("sshpass mongo beeline login", rf"""(?-i:-p)(?:{_GAP})?+){_VALUE}"""),
         _option("sqlcmd bcp isql osql", rf"""(?-i:-P)(?:{_GAP})?+){_VALUE}"""),
+        _option("ldapsearch", rf"""(?-i:-w){_GAP}){_VALUE}"""),
         _option("pmcmd", rf"""(?-i:-p){_GAP}){_VALUE}"""),
         _option("lftp smbclient", rf"""-u{_GAP}["']?[^\s,%'"]{{1,200}}+[,%]){_WORD}"""),
         ("connect", rf"""(\bconnect\b[^\n]{{1,200}}?\buser{_GAP}\S{{1,130}}?{_GAP}["']?using{_GAP}){_VALUE}"""),
@@ -64,6 +66,7 @@ _PATTERNS = [
         ("://", r"""(https?://)(?=[a-z_-]{0,200}+\d)[\w-]{20,200}+(?=@|:\S{0,200}@)"""),
         # Oracle's user/password@database.
         ("@", r"""((?<![^\s'"=])\w{1,128}+/)[^\s/@]{1,200}+(?=@(?://|\(DESCRIPTION|[\w.-]{1,200}+:\d{1,5}[/:]))"""),
+        ("connect(", r"""(connect\((?:dsn=)?["']\w{1,128}+/)[^\s/@]{1,200}+(?=@)"""),
         ("jdbc:oracle", r"""(jdbc:oracle:\w{1,9}:\w{1,128}/)\S{1,200}(?=@)"""),
         _option("sqlplus sqlldr expdp impdp rman", rf"""(?:userid=)?\w{{1,128}}+/)(?:\S{{1,200}}(?=@)|{_WORD})"""),
     )

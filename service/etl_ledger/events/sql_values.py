@@ -104,7 +104,7 @@ def _last_line(lines: list[str], first: int, values: str, ending: re.Pattern[str
         if last is not None and (_NEXT_PART.match(lines[at]) or at in with_lead):
             break
         if ending.search(lines[at]) and (last is None or is_open or _closes(lines[at])):
-            last = at
+            last, is_open = at, False
     return len(lines) - 1 if last is None else last
 
 

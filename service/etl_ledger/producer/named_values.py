@@ -40,7 +40,7 @@ _UNCONVERTED = re.compile(
 )
 # pydantic's error names the field on a line of its own. It shortens a long row, and may leave half of a value.
 _REFUSED = re.compile(
-    r"^(?P<field>.*+)\n(?P<lead>.*?\[type=\w+, input_value=)(?P<value>.*)(?=, input_type=)", re.MULTILINE
+    r"^(?P<field>.*+)\n(?P<lead>(?>.*?\[type=\w+, input_value=))(?P<value>.*)(?=, input_type=)", re.MULTILINE
 )
 # What a join adds to a name that both sides have, in pandas, Polars and DuckDB.
 _JOINED = re.compile(r"_(?:x|y|right|\d)$")
@@ -94,10 +94,13 @@ class NamedValues:
             return value
         # An entry of a list of properties: {"name": "ssn", "value": …}.
         is_property = any(fold(name) in ("name", "key") and self._is_a_name(item) for name, item in value.items())
+        # pandas's itertuples numbers a column whose name has a space or a dot, so a named one may be among those.
+        numbered = [name for name in value if name[:1] == "_" and name[1:].isdigit()]
+        unknown = set() if not numbered or self.columns <= set(map(fold, value)) else set(numbered)
         # csv.DictReader puts a ragged line's extra values under None, and any of them may be the secret.
         return {
             name: _masked(item, found)
-            if name == "None" or (is_property and fold(name) == "value") or self._names(path, name)
+            if name == "None" or name in unknown or (is_property and fold(name) == "value") or self._names(path, name)
             else self.mask(item, found, _within(path, name))
             for name, item in value.items()
         }
