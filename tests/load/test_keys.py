@@ -104,6 +104,23 @@ def test_so_does_one_that_finds_no_row_to_load_in_a_run_that_has_other_work(job)
         assert (job.end().status, keys(job, "FLAGGED")) == ("SUCCEEDED", ["1"])
 
 
+@pytest.mark.parametrize("early", [True, False])
+def test_a_run_that_says_so_later_resolves_no_flagged_row_that_it_did_not_look_at(job, early, caplog):
+    job.sql(TABLE, "CREATE TABLE s (id INTEGER PRIMARY KEY, n INTEGER)")
+    add_control_columns(job.engine, "s")
+    seen = []
+    for row in ("(1, 99)", "(2, 1)"):
+        job.sql(f"INSERT INTO s (id, n) VALUES {row}")
+        with job.run() as run:
+            if early:
+                run.checked("t")
+            load_staged(run, job.engine, "t", "s", checks=[in_range("n", max=9)], on_error="report")
+            run.checked("t")
+        seen.append((any(status.checked_dataset for status in job.statuses()), keys(job, "FLAGGED")))
+    assert seen == [(True, ["1"]), (True, ["1"]) if early else (False, [])]
+    assert ("before load_staged" in caplog.text) != early
+
+
 def assert_default_ids_load(job, target="t", engine=None):
     job.load([{"id": id_, "s": f"given {id_}"} for id_ in range(1, 6)], target)
     with job.run() as run:

@@ -112,6 +112,7 @@ class Loader:
         full = full and self._all_keyed
         self.bad_keys.committed(self._resolve, full=full)
         if full:
+            self.step.run._partly_checked.discard(self.dataset)
             self.step.run.checked(self.dataset)
 
     def _resolve(self, spellings: list[Key]) -> None:

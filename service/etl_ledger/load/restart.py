@@ -38,8 +38,12 @@ def load_staged(
         loader.shaper.ignore |= {name for name in source.key if spelt_in(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
-        if run._declared.get("checked_dataset") == loader.dataset:
+        if loader.dataset in run._checks:
             _check_flagged_again(loader, source)
+        else:
+            with transaction(loader.engine) as conn:
+                if source.flagged(conn, None, 1):
+                    run._partly_checked.add(loader.dataset)
         after: RowKey | None = None
         while True:
             # The claim commits by itself, so that after a crash the rows in flight show whose they were.

@@ -1,6 +1,7 @@
 """A run and its steps, as a job sees them."""
 
 import itertools
+import logging
 import os
 import secrets
 import threading
@@ -25,6 +26,8 @@ from etl_ledger.producer.relay import Entry, Keyed, Relay
 from etl_ledger.producer.roster import Roster, remove_abandoned
 from etl_ledger.producer.scope import End, Scope
 from etl_ledger.settings import ProducerSettings
+
+log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 60.0
 SILENCE_LIMIT_SECONDS = 600
@@ -89,6 +92,7 @@ class Run(Scope):
         self._flagged = 0
         self._keyed: set[Keyed] = set()
         self._checks: set[str] = set(filter(None, [declared["checked_dataset"]]))
+        self._partly_checked: set[str] = set()  # datasets with bad rows that a load did not look at again
         self._incomplete = False  # some rows went unchecked
         self._part_id = secrets.token_hex(8)
         self._is_part = joined
@@ -124,6 +128,9 @@ class Run(Scope):
     def checked(self, dataset: str) -> None:
         """Say that this run checks all of the job's rows for `dataset`, so its success resolves the others."""
         name = arguments.name(dataset, "dataset")
+        if name in self._partly_checked:
+            log.warning("etl-ledger: this run resolves no keys of %s: call run.checked before load_staged", name)
+            return
         self._checks.update(filter(None, [name]))
         self._send_status(self._status(End("RUNNING"), checked_dataset=name))
 
