@@ -92,7 +92,6 @@ class Rig:
         self.load = Load(settings)
         self.replicas = []
         self.options = {}
-        self.faults = 0
 
     def add(self, count=1):
         options = {"command": UNSTEADY} | self.options
@@ -108,10 +107,8 @@ class Rig:
             member.subscribe(self.settings.topics)
             wait_for(lambda: (member.poll(0), member.assignment())[1], what="the visitor's share")
             time.sleep(chance.uniform(0, 0.1))  # the moment is the point
-        self.faults += 1
         everything = len(self.settings.topics) * self.settings.topic_partitions
         wait_for(lambda: self.assigned() == everything, what="the replicas to take the partitions back")
-        self.faults += 1
 
     def assigned(self):
         return sum(replica.metrics().value("etl_ledger_assigned_partitions") for replica in self.replicas)

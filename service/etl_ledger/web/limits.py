@@ -4,6 +4,7 @@ Each kind has its own limit, so that none can crowd out another, and together th
 """
 
 import asyncio
+import gc
 import logging
 import threading
 from collections.abc import Iterator
@@ -63,6 +64,8 @@ class Limits:
             try:
                 with self._large_rows_in_turn():
                     await self._serve(kind, scope, receive, send)
+                    if kind is self._reads and not scope["path"].startswith("/api/"):
+                        gc.collect()  # a template's macros hold its rows in cycles, and the service collects seldom
             finally:
                 kind.taken -= 1
 
