@@ -14,7 +14,7 @@ from etl_ledger.consumer.loop import Loop
 from etl_ledger.demo.broker import EmbeddedBroker
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store import dead_letters, decisions, erasure, keys, purge
+from etl_ledger.store import dead_letters, decisions, erasure, keys, outbox, purge, restore
 from etl_ledger.store.database import Database
 from etl_ledger.store.schema import migrate
 from tests.ledger_state import empty_ledger, everything, records
@@ -162,3 +162,17 @@ def test_a_restore_and_a_refill_bring_back_nothing_erased_and_page_nobody(start_
         seen = [row for (row,) in conn.execute("SELECT row FROM seen")]
     assert len(seen) == 4
     assert not any(word in row for row in seen for word in ("Zoe", "C1042"))
+
+
+def test_verdicts_on_many_records_are_taken_in_one_transaction_each(topics, db, monkeypatch):
+    ids = [[keys.digest(n, i) for i in range(outbox.MAX_ITEMS)] for n in range(5)]
+    with db.write() as conn:
+        for some in ids:
+            outbox.add(conn, outbox.Judged(at(0), "steward", "ignore", [(id_, at(0)) for id_ in some]))
+    with running(db):
+        sent(db)
+    taken, store_ = [], restore.store
+    monkeypatch.setattr(restore, "store", lambda *given: taken.append(len(given[-1])) or store_(*given))
+    with empty_ledger(db) as other, running(other):
+        assert len(rows(other, "waiting_decisions")) == 5 * outbox.MAX_ITEMS
+    assert max(taken) == 1

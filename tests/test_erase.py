@@ -2,12 +2,14 @@
 
 import gzip
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import cramjam
 import pytest
 
-from etl_ledger.events import unpack
+from etl_ledger.events import avro, unpack
+from etl_ledger.events.parts import Part
 from etl_ledger.store import purge, restore
 from etl_ledger.store.batch import Batch, Letter
 from etl_ledger.store.decisions import acknowledge, retire
@@ -163,3 +165,82 @@ def test_a_late_dead_letter_that_takes_long_to_search_is_searched_beside_the_sto
     assert len(rows(db, "dead_letters")) == 2
     restore.finish(db)
     assert [letter.value for letter in rows(db, "dead_letters")] == values[:1]
+
+
+@pytest.mark.parametrize("rejected_here", [True, False])
+def test_a_count_that_equals_the_key_is_still_counted(db, rejected_here):
+    reports = [Part("a", rows_read=42, ended=True), Part("b", rows_read=8, ended=True)]
+    events = [status("RUNNING", 2, attributes=part.as_attributes()) for part in reports]
+    events.append(status("SUCCEEDED", 3, attributes=Part("c", rows_written=42, opener=True).as_attributes()))
+    store(db, reject(key={"id": "42"}, run_id="r1" if rejected_here else "r0"))
+    erased(db, {"id": "42"})
+    store(db, *events)
+    erased(db, {"id": "42"})
+    (run,) = rows(db, "job_control", run_id="r1")
+    assert (run.rows_read, run.rows_written) == (50, 42)
+    assert rows(db, "job_events")[0].attributes == events[-1].attributes
+
+
+def test_a_plain_value_takes_no_dead_letter_of_another_key(db):
+    theirs = [
+        b'{"key": {"id": "7"}, "qty": 42}',
+        b'{"record": "{\\"ID\\":7}", "occurred_at": "2026-01-01T10:42:00"}',
+        b'{"event_id": "e", "rows_read": 42}',
+        b"invalid after 42 tries",
+    ]
+    own = [
+        b'[{"id": 7}, {"id": 42}]',
+        b'{"record": "{\\"ID\\": \\"42\\"}"}',
+        b'{"id": 7, "others": {"id": [41, 42]}}',
+        b'{"id": null, "raw": "42,Zoe"}',
+        b"ID,name\n42,Zoe",
+        avro.encode(reject(key={"id": "42"})),
+    ]
+    sent = [Letter("t", 0, n, 0, None, value, [], "invalid", "") for n, value in enumerate([*theirs, *own])]
+    write(db, Batch(letters=sent))
+    store(db, status("FAILED", message="run_id 42 failed", attributes={"task_id": "42"}))
+    erased(db, {"id": "42"})
+    write(db, Batch(letters=[replace(letter, kafka_partition=1) for letter in sent]))
+    assert [letter.value for letter in rows(db, "dead_letters")] == theirs * 2
+    assert "[erased]" not in everything(db)
+
+
+def test_a_key_of_several_columns_takes_no_dead_letter_that_shares_only_one(db):
+    values = [b'{"country": "Germany", "no": 8, "qty": 7}', b'{"country": "Germany", "no": 7}']
+    write(db, Batch(letters=[Letter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    erased(db, {"country": "Germany", "no": "7"})
+    assert [letter.value for letter in rows(db, "dead_letters")] == values[:1]
+
+
+def test_a_repeated_erasure_spares_the_dead_letters_that_were_sent_after_it(db, monkeypatch):
+    monkeypatch.setattr(unpack, "_MOST_A_PIECE", 1000)
+    erased(db)
+    later = int(datetime.now(UTC).timestamp() * 1000) + 1
+    values = [b"C1042", gzip.compress(b" " * 5000)]
+    sent = [Letter("t", 0, 0, moment, None, value, [], "x", "") for moment in (0, later) for value in values]
+    with empty_ledger(db) as other:
+        write(other, Batch(letters=sent))
+        carry_decisions(db, other)
+        assert [letter.value for letter in rows(other, "dead_letters")] == values
+
+
+def test_a_source_is_judged_by_each_events_own_time(db):
+    erased(db)
+    later = reject(run_id="later", source="in/C1042.csv", occurred_at=datetime.now(UTC))
+    store(db, later, reject(source="in/C1042.csv"))
+    assert [(row.run_id, row.source) for row in rows(db, "rejects", run_id="r1")] == [("r1", "in/[erased].csv")]
+    assert rows(db, "rejects", run_id="later")[0].source == "in/C1042.csv"
+
+
+def test_an_event_whose_id_has_the_key_in_another_spelling_is_not_counted_twice(db):
+    store(db, line := reject(key={"id": "3.0"}, record='{"id":3.0}', event_id="line-3"))
+    erased(db, {"id": "3"})
+    assert store(db, line) == {"duplicate": 1}
+
+
+def test_a_long_value_and_a_column_name_inside_a_file_name_are_found(db):
+    long = "C1042 " * 30 + "end"
+    store(db, status("FAILED", message=f"no {long}!", log_url="https://logs/parent_order_id_42.log"))
+    erased(db, {"customer": long}), erased(db, {"order_id": "42"})
+    (run,) = rows(db, "job_control")
+    assert (run.message, run.log_url) == ("no [erased]!", "https://logs/parent_order_id_[erased].log")

@@ -1,11 +1,24 @@
 """What a purge leaves out, and people's decisions in a database that did not see them made."""
 
+import json
 import random
+from base64 import b64encode
 from datetime import UTC, datetime
 
 import pytest
 
-from etl_ledger.store import dead_letters, decisions, find_rejects, keys, offsets, purge, silence, tables
+from etl_ledger.store import (
+    dead_letters,
+    decisions,
+    find_rejects,
+    keys,
+    offsets,
+    outbox,
+    purge,
+    restore,
+    silence,
+    tables,
+)
 from etl_ledger.store.batch import Batch, Letter
 from etl_ledger.store.erasure import erase
 from etl_ledger.store.write import write
@@ -142,3 +155,66 @@ def test_no_value_and_no_note_is_in_a_message(db):
     assert [word for word in (b"Zoe", b"erased", b"reopened", b"garbage", b"steward") if word in messages] == [
         b"steward"
     ]
+
+
+@pytest.mark.parametrize("sign", ["reject", "step"])
+@pytest.mark.parametrize("way", [1, -1])
+def test_an_acknowledged_silence_does_not_cover_a_failure_after_the_run_went_on(db, sign, way):
+    store(db, start := status("STARTED", silence_limit_seconds=60))
+    mark_lost(db)
+    decisions.acknowledge(db, "orders", None, "it hangs", "steward")
+    now = {"occurred_at": datetime.now(UTC)}
+    later = [reject(**now) if sign == "reject" else status("STARTED", step="load", **now)]
+    later.append(status("FAILED", occurred_at=datetime.now(UTC)))
+    for event in later:
+        store(db, event)
+    with empty_ledger(db) as other:
+        carry_decisions(db, other)
+        for event in (start, *later[::way]):
+            store(other, event)
+        assert decided(other)["acknowledged"] == decided(db)["acknowledged"] == set()
+
+
+def test_a_verdict_on_an_old_spelling_finds_its_number_when_kafka_has_only_that(db):
+    old = [{"id": text} for text in ("42.00", "43.0", "9.50", "2.0")]
+    store(db, *(reject(key=key) for key in old))
+    decisions.decide_records(db, [keys.record_id("orders", None, key) for key in old], "ignore", "a test", "steward")
+    with empty_ledger(db) as other:
+        carry_decisions(db, other)
+        for key, value in (("42", "42.00"), ("43", "43"), ("9.5", "9.50"), ("2", '"2"')):
+            store(other, reject(key={"id": key}, record=f'{{"id":{value}}}'))
+        assert records(other) == dict.fromkeys(["42", "43", "9.5"], ("ignored", 1)) | {"2": ("open", 1)}
+
+
+_TIME, _ID = "2026-01-01T00:00:00Z", "A" * 22 + "=="
+MALFORMED = {
+    "a NUL": {"kind": "retire", "actor": "x", "job": "a\0"},
+    "a time before the first": {"kind": "retire", "actor": "x", "job": "a", "at": "0001-01-01T00:00:00+10:00"},
+    "a time after the last": {"kind": "purge", "runs": [[_ID, _TIME, "9999-12-31T23:59:59-10:00"]]},
+    "a purge of the future": {"kind": "purge", "at": "2999-01-01T00:00:00Z"},
+    "a run twice": {"kind": "purge", "at": "2001-01-01T00:00:00Z", "runs": [[_ID, _TIME, _TIME]] * 2},
+    "a huge offset": {"kind": "discard", "marks": [], "offsets": [2**63]},
+    "too many offsets": {"kind": "discard", "marks": [], "offsets": [0] * 300_000},
+    "a long digest": {"kind": "erase", "id": b64encode(random.Random(1).randbytes(9000)).decode()},
+    "a negative length": {
+        "kind": "erase",
+        "id": _ID,
+        "words": {"job": None, "columns": ["id"], "values": [[[-1, _ID]]], "distinctive": True},
+    },
+    "deep nesting": {"kind": "retire", "other": "NESTED"},
+}
+
+
+@pytest.mark.parametrize("fields", MALFORMED.values(), ids=MALFORMED)
+def test_a_malformed_message_holds_up_neither_the_next_nor_any_event(db, fields):
+    bad = json.dumps({"at": _TIME} | fields).replace('"NESTED"', "[" * 100_000 + "]" * 100_000).encode()
+    good = outbox.encode(outbox.Retired(at(5), "steward", "orders"))
+    topic = outbox.Log("decisions", None, 0, 2)
+    store(db, status("FAILED", message="a text"))
+    with db.write() as conn:
+        outbox.start_over(conn, topic)
+    assert restore.store(db, topic, 0, 2, [bad, good])
+    restore.finish(db)
+    write(db, Batch(letters=LETTERS))
+    assert store(db, reject(), status("RUNNING", job="other")) == {"stored": 2}
+    assert (decided(db)["retired"], len(rows(db, "job_events"))) == ({"orders"}, 1)

@@ -2,14 +2,14 @@
 
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import inspect
+from sqlalchemy import inspect, select
 
 from etl_ledger.events import wire
 from etl_ledger.events.model import JobStatus, Reject
@@ -131,3 +131,21 @@ def test_what_people_had_decided_outlives_it(upgraded):
         assert [job.job for job in rows(other, "jobs") if job.retired_at] == ["retired"]
         assert (records(other)["42"], records(other)["5"]) == (("ignored", 2), ("resolved", 1))
         assert [letter.value for letter in rows(other, "dead_letters")] == [b"garbage 1"]
+
+
+def test_a_verdict_on_an_old_spelling_outlives_the_events_in_that_spelling(upgraded):
+    with empty_ledger(upgraded) as other:
+        carry_decisions(upgraded, other)
+        store(other, reject(dataset="decimal", key={"id": "42"}, record='{"id":42.00}'))
+        assert records(other) == {"42": ("ignored", 1)}
+
+
+def test_the_statuses_that_its_purge_kept_are_not_purged_from_a_new_database(released):
+    with released.write() as conn:  # as `purge` left a run that was still reporting
+        events = conn.execute(select(tables.job_events.c.occurred_at).filter_by(job="orders", run_id="r1")).all()
+        conn.execute(tables.purges.update().values(cut_off=min(events).occurred_at + timedelta(microseconds=1)))
+    assert schema.migrate(released)
+    with empty_ledger(released) as other:
+        carry_decisions(released, other)
+        store(other, *EVENTS)
+        assert len(rows(other, "job_events", job="orders", run_id="r1")) == len(events)

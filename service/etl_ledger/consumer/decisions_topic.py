@@ -34,7 +34,9 @@ GATE_SECONDS = 10.0  # how long storing waits for a thread that makes no progres
 _RETENTION = {"retention.ms": "-1", "retention.bytes": "-1"}
 _CONFIG = {"cleanup.policy": "compact", **_RETENTION}
 
-_MESSAGES_A_TRANSACTION = 50
+# Storing waits for each of these transactions, and one message may be a verdict on thousands of records.
+_BYTES_A_TRANSACTION = 100_000
+_BYTES_A_MESSAGE = 2000  # beside its own, for the statements that it takes
 _SENT_AT_A_TIME = 50
 _WRITING = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
 
@@ -76,8 +78,8 @@ class _Messages:
         return self.room <= 0
 
     def add(self, message: Any, items: Iterator[bytes]) -> bool:
-        self.values[message.offset()] = next(items)
-        self.room -= 1
+        value = self.values[message.offset()] = next(items)
+        self.room -= _BYTES_A_MESSAGE + len(value)
         return True
 
 
@@ -193,7 +195,7 @@ class DecisionsTopic:
             reader.start(partition, start, None)
             moved_at = time.monotonic()
             while start < high:
-                taken.room = _MESSAGES_A_TRANSACTION
+                taken.room = _BYTES_A_TRANSACTION
                 reader.fill(taken, 0.05)
                 if reader.has_moved:
                     end = reader.take_spans()[partition].end

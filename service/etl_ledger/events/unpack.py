@@ -37,12 +37,16 @@ class TooLargeToSearch(Exception):
     """Assume that it holds whatever is looked for."""
 
 
-def contents(value: bytes) -> Iterator[bytes]:
-    """The value in each form that may show what it holds. A part that is damaged past reading is left out."""
+def contents(value: bytes, most: int | None = None) -> Iterator[bytes]:
+    """The value in each form that may show what it holds. A part that is damaged past reading is left out.
+
+    `most` lowers the limit on what one piece may expand to.
+    """
+    most = most or _MOST_A_PIECE
     yield value
     for starts, decompress in _FRAMES.items():
         if value.startswith(starts):
-            value = _expanded(decompress, value)
+            value = _expanded(decompress, value, most)
             yield value
     if value.startswith(foreign.CONTAINER):
         with suppress(InvalidEvent):
@@ -50,22 +54,22 @@ def contents(value: bytes) -> Iterator[bytes]:
                 yield json.dumps(fields, default=str, ensure_ascii=False).encode()
             return
         with suppress(InvalidEvent):
-            yield from _blocks(value)
+            yield from _blocks(value, most)
 
 
-def _expanded(decompress: Decompress, data: bytes) -> bytes:
+def _expanded(decompress: Decompress, data: bytes, most: int) -> bytes:
     try:
-        whole = decompress(data, _MOST_A_PIECE)
+        whole = decompress(data, most)
     except Exception as error:  # each codec has its own error types
         if "whole buffer" in str(error):  # cramjam's only sign that the buffer was too small
             raise TooLargeToSearch from None
         return b""
-    if len(whole) >= _MOST_A_PIECE:
+    if len(whole) >= most:
         raise TooLargeToSearch
     return whole
 
 
-def _blocks(value: bytes) -> Iterator[bytes]:
+def _blocks(value: bytes, most: int) -> Iterator[bytes]:
     """Each block with the schema, which has the columns' names, even of a container that is cut short or too large."""
     source = BytesIO(value)
     source.seek(len(foreign.CONTAINER))
@@ -74,7 +78,7 @@ def _blocks(value: bytes) -> Iterator[bytes]:
     room = _MOST_IN_ALL
     while decompress and source.tell() < len(value):
         _, size = (avro.read_datum(source, "long")[0] for _ in range(2))
-        data = _expanded(decompress, source.read(min(max(size, 0), len(value))))
+        data = _expanded(decompress, source.read(min(max(size, 0), len(value))), most)
         source.read(len(header["sync"]))
         if (room := room - len(data)) < 0:
             raise TooLargeToSearch

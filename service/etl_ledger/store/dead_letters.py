@@ -22,6 +22,11 @@ def _detail(text: str) -> str:
     return clean_text(text[:MAX_DETAIL_LENGTH])
 
 
+def sent_at(letter: Letter) -> datetime:
+    """Kafka's timestamp is the sender's to choose, so it may be any number."""
+    return datetime.fromtimestamp(min(max(letter.timestamp / 1000, 0), 2**33), UTC)
+
+
 def _digest(m: Letter) -> bytes:
     """Time and bytes tell apart two messages at one offset, in a topic that was made again."""
     return keys.digest(m.topic, m.kafka_partition, m.kafka_offset, m.timestamp, m.value)
@@ -54,6 +59,7 @@ def add(conn: Connection, letters: Sequence[Letter], received_at: datetime, eras
             "reason": letter.reason,
             "detail": _detail(letter.detail),
             "received_at": received_at,
+            "sent_at": sent_at(letter),
         }
         for letter in kept
     ]

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, cast, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.run_state import FAILURES
 from etl_ledger.events.validity import clean_text
-from etl_ledger.store import audit, outbox, sql
+from etl_ledger.store import audit, key_types, outbox, sql
 from etl_ledger.store.bad_records import lock_datasets, state_of
 from etl_ledger.store.database import Database
 from etl_ledger.store.locked import Row, save_rows
@@ -78,9 +78,15 @@ def decide_records(db: Database, ids: Sequence[bytes], verdict: Verdict, note: s
             save_records(conn, rows, sets, entries)
             if rows:
                 records = [(row["id"], row["resolved_at"]) for row in rows]
-                outbox.add(conn, outbox.Judged(now, clean_text(actor), verdict, records))
+                outbox.add(conn, outbox.Judged(now, clean_text(actor), verdict, records, _old_spellings(conn, part)))
             decided += len(rows)
     return decided
+
+
+def _old_spellings(conn: Connection, ids: Sequence[bytes]) -> bool:
+    query = select(cast(bad_records.c.record_key, Text)).where(sql.one_of(conn, bad_records.c.id, ids))
+    with conn.scalars(query, execution_options={"yield_per": 100}) as record_keys:
+        return any(map(key_types.might_be_respelt, record_keys))
 
 
 def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Mapping[Any, Row]]:

@@ -13,16 +13,17 @@ from sqlalchemy import Connection, func, select
 
 from etl_ledger.events import unpack
 from etl_ledger.events.model import JobStatus, Reject
-from etl_ledger.store import key_types, keys, outbox, scrub, sql
+from etl_ledger.store import dead_letters, key_types, keys, outbox, scrub, sql
 from etl_ledger.store.batch import Batch, Keyed, Letter, RejectRow, RunKey
 from etl_ledger.store.keys import Key
 from etl_ledger.store.mentions import Erasure, Search, Words
-from etl_ledger.store.tables import IDENTITY, erased_runs, erasures, rejects, resolutions
+from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
 
 BLANK: dict[str, Any] = dict.fromkeys(("record", "raw", "original", "source_position", "key_hash"))
 ATTRIBUTES = {"erased": "true"}
 ORIGIN = ("source", "transformation")
 _SEARCH_STEPS_A_BATCH = 5_000_000
+_MOST_EXPANDED_BYTES = 2**20  # a buffer of this size is filled for each zstandard, lz4 or snappy dead letter
 
 
 def without_messages(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -41,7 +42,11 @@ def origin_without(search: Search, reject: Any) -> dict[str, Any]:
 def event_id_without(search: Search, event: Any) -> str:
     """A job may make an event's id from the key. The digest keeps the event apart from others, and its repeats not."""
     quoted = search.scrubbed(event.event_id, event.job, event.run_id, None) != event.event_id
-    return f"erased-{keys.digest(event.event_id).hex()}" if quoted else str(event.event_id)
+    return _digested(event.event_id) if quoted else str(event.event_id)
+
+
+def _digested(event_id: str) -> str:
+    return f"erased-{keys.digest(event_id).hex()}"
 
 
 def ids_of(key: Key, reject: Any, job: str) -> set[bytes]:
@@ -85,11 +90,12 @@ def _letter_test(conn: Connection, search: Search) -> Callable[[Letter], bool]:
 
     def holds(letter: Letter) -> bool:
         nonlocal room
-        sent_at, around = _sent_at(letter), around_value(letter, (value or b"" for _, value in letter.headers))
-        if room < 0 or all(erasure.erased_at < sent_at for erasure in search.erasures):
+        sent_at = dead_letters.sent_at(letter)
+        if room < 0 or not search.covers(sent_at):
             return False
+        around = around_value(letter, (value or b"" for _, value in letter.headers))
         with suppress(unpack.TooLargeToSearch):
-            for data in unpack.contents(letter.value or b""):
+            for data in unpack.contents(letter.value or b"", _MOST_EXPANDED_BYTES):
                 if (room := room - search.cost(around) - search.cost(data)) < 0:
                     break
                 if search.is_in([around, data], sent_at):
@@ -110,7 +116,8 @@ def blanked(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[Letter], b
     if conn.execute(select(func.max(erasures.c.erased_at))).scalar() is None:
         return batch, lambda _: False
     events: list[Any] = [*(row for row, _ in batch.rejects), *batch.resolutions, *batch.statuses]
-    oldest = min([*(event.occurred_at for event in events), *map(_sent_at, batch.letters)], default=batch.received_at)
+    times = [*(event.occurred_at for event in events), *map(dead_letters.sent_at, batch.letters)]
+    oldest = min(times, default=batch.received_at)
     since = conn.execute(select(erasures).where(erasures.c.erased_at >= oldest)).all()
     if since:
         batch = _without_keys(conn, batch, {row.id: row for row in since})
@@ -122,11 +129,6 @@ def blanked(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[Letter], b
     return replace(_without_sources(batch, search), statuses=statuses), _letter_test(conn, search)
 
 
-def _sent_at(letter: Letter) -> datetime:
-    """Kafka's timestamp is the sender's to choose, so it may be any number."""
-    return datetime.fromtimestamp(min(max(letter.timestamp / 1000, 0), 2**33), UTC)
-
-
 def _status_without(search: Search, event: JobStatus) -> JobStatus:
     texts = {name: getattr(event, name) for name in scrub.STATUS_TEXTS}
     clean = {name: search.scrubbed(text, event.job, event.run_id, event.occurred_at) for name, text in texts.items()}
@@ -135,10 +137,10 @@ def _status_without(search: Search, event: JobStatus) -> JobStatus:
 
 def _without_sources(batch: Batch, search: Search) -> Batch:
     """A source such as a file may be named after the key, and other rows come from it too."""
-    clean: dict[tuple[str, str | None], Any] = {}
+    clean: dict[tuple[str, str | None, int], Any] = {}
     groups, rows = dict(batch.groups), []
     for row, record_id in batch.rejects:
-        if (name := (row.job, row.source)) not in clean:
+        if (name := (row.job, row.source, search.covers(row.occurred_at))) not in clean:
             clean[name] = search.scrubbed(row.source, row.job, None, row.occurred_at)
         if clean[name] != row.source:
             row = row._replace(source=clean[name], original=None)
@@ -163,11 +165,11 @@ def _without_keys(conn: Connection, batch: Batch, since: dict[bytes, Any]) -> Ba
         return own_search(key, event.job, event.run_id) if found else None
 
     def event_id(search: Search, event: RejectRow | Reject) -> str:
-        """An event that is stored under its own id keeps it, or it would be stored twice."""
+        """An event that is stored keeps the id that it has there, or it would be stored twice."""
         table = resolutions if isinstance(event, Reject) else rejects
-        stored = select(table.c.id).filter_by(**{name: getattr(event, name) for name in IDENTITY})
-        clean = event_id_without(search, event)
-        return event.event_id if clean == event.event_id or conn.execute(stored).first() else clean
+        stored = select(table.c.event_id).filter_by(job=event.job, run_id=event.run_id, occurred_at=event.occurred_at)
+        either = table.c.event_id.in_([event.event_id, _digested(event.event_id)])
+        return conn.scalar(stored.where(either)) or event_id_without(search, event)
 
     def reject(keyed: Keyed) -> Keyed:
         row = keyed[0]

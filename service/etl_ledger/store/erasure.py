@@ -74,8 +74,9 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
 
 
 def _announce(conn: Connection, erasure: Erasure, record_ids: list[bytes]) -> None:
-    for runs in list(sql.chunks(sorted(erasure.runs), outbox.MAX_ITEMS)) or [[]]:
-        decision = outbox.Erased(erasure.erased_at, erasure.id, erasure.words, list(runs), record_ids)
+    lists = (sql.chunks(ids, outbox.MAX_ITEMS) for ids in (sorted(erasure.runs), record_ids))
+    for runs, records in list(itertools.zip_longest(*lists, fillvalue=())) or [((), ())]:
+        decision = outbox.Erased(erasure.erased_at, erasure.id, erasure.words, list(runs), list(records))
         erased.mark(conn, decision, pending=False)
         outbox.add(conn, decision)
 
@@ -96,7 +97,7 @@ def finish_pending(db: Database) -> None:
             runs = _runs(conn, _holdings(conn, [key], job, record_ids, moment))
             erasures.append(Erasure(keys.erasure_id(key, job), moment, Words.of(key, job), runs))
         search = Search(erasures)
-        texts, letters = scrub.find(conn, search, timed=True), _letters_with(conn, search)
+        texts, letters = scrub.find(conn, search, timed=True), _letters_with(conn, search, timed=True)
     # The text first: if this is interrupted, the keys are still there to find it by.
     for part in sql.chunks(texts, 500):
         with db.write() as conn:
@@ -223,11 +224,16 @@ def _scrub_own_sources(conn: Connection, held: _Holdings) -> None:
                 conn.execute(groups.where(~shared).values(source=clean))
 
 
-def _letters_with(conn: Connection, search: Search) -> list[int]:
+def _letters_with(conn: Connection, search: Search, *, timed: bool = False) -> list[int]:
+    """`timed` spares those that were sent after the erasure."""
+
     def holds(letter: Any) -> bool:
+        sent_at = letter.sent_at if timed else None
+        if sent_at and not search.covers(sent_at):
+            return False
         around = erased.around_value(letter, (base64.b64decode(value or "") for _, value in letter.headers))
         try:
-            return any(search.is_in([around, data], None) for data in unpack.contents(letter.value or b""))
+            return any(search.is_in([around, data], sent_at) for data in unpack.contents(letter.value or b""))
         except unpack.TooLargeToSearch:
             return True
 

@@ -2,27 +2,39 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache, lru_cache
 from hashlib import blake2b
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from urllib.parse import quote
 
-from msgspec import Struct
+import msgspec
+from msgspec import Meta, Struct
 
+from etl_ledger.events.parts import ATTRIBUTE, Part
 from etl_ledger.store import keys
 
 ERASED = "[erased]"
 
 _WORD_START = re.compile(r"(?<![^\W_])\S")
+_CACHED, _LONGEST_CACHED = 10_000, 100
 _WINDOW_BYTES = 2**20
+_WINDOW_OVERLAP = 1000  # for a column's name before its value
 _LONGEST_AVRO_PREFIXED = 63  # a longer string's length takes two bytes, the last of which is no letter
 
 
 def _digest(text: str) -> bytes:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()
+
+
+def _values_at(text: str, start: int, lengths: Sequence[int], known: Container[bytes]) -> list[tuple[int, bytes]]:
+    """The length and digest of each known value that begins at `start` and ends a word."""
+    ends = (start + n for n in lengths if start + n <= len(text) and not text[start + n : start + n + 1].isalnum())
+    return [(end - start, digest) for end in ends if (digest := _digest(text[start:end])) in known]
 
 
 def written_forms(value: str) -> set[str]:
@@ -41,7 +53,7 @@ class Words(Struct):
 
     job: str | None
     columns: list[str]
-    values: list[list[tuple[int, bytes]]]  # the length and digest of each way to write each value
+    values: list[list[tuple[Annotated[int, Meta(gt=0)], bytes]]]  # the length and digest of each way to write each
     distinctive: bool
 
     @classmethod
@@ -72,17 +84,28 @@ class Search:
                 self._owners[digest].add(erasure)
                 lengths.add(length)
         self._lengths = sorted(lengths)
+        self._short = short = [length for length in self._lengths if length <= _LONGEST_CACHED]
+        self._long, owners = self._lengths[len(short) :], self._owners
+        # Each word costs a digest for each length, and traces and rows repeat themselves.
+        self._short_values_at = lru_cache(_CACHED)(lambda text: _values_at(text, 0, short, owners))
+        self._runs = {run for erasure in self.erasures for run in erasure.runs}
+        self._times = sorted(erasure.erased_at for erasure in self.erasures)
 
-    def _hits(self, text: str) -> Iterator[tuple[int, int, bytes]]:
+    def covers(self, moment: datetime) -> int:
+        """How many of the erasures apply to what was sent then."""
+        return len(self._times) - bisect_left(self._times, moment)
+
+    def _hits(self, text: str, starts: Iterable[int] | None = None) -> Iterator[tuple[int, int, bytes]]:
         if not self._lengths:
             return
-        size = len(text)
-        for start in (match.start() for match in _WORD_START.finditer(text)):
-            for length in self._lengths:
-                if (end := start + length) > size:
-                    break
-                if not text[end : end + 1].isalnum() and (digest := _digest(text[start:end])) in self._owners:
-                    yield start, end, digest
+        width = self._short[-1] + 1 if self._short else 0
+        for start in (match.start() for match in _WORD_START.finditer(text)) if starts is None else starts:
+            for length, digest in self._short_values_at(text[start : start + width]):
+                yield start, start + length, digest
+            if self._long:
+                yield from (
+                    (start, start + n, digest) for n, digest in _values_at(text, start, self._long, self._owners)
+                )
 
     def _candidates(self, digests: set[bytes]) -> set[Erasure]:
         return {erasure for digest in digests for erasure in self._owners[digest]}
@@ -90,11 +113,16 @@ class Search:
     def scrubbed(self, value: Any, job: str | None, run_id: str | None, moment: datetime | None) -> Any:
         """Text, or a dict of text, of this job and run, without the keys that were erased since `moment`."""
         if isinstance(value, dict):
-            pairs = ([self.scrubbed(text, job, run_id, moment) for text in pair] for pair in value.items())
-            return {name: self._named(name, text, job, moment) for name, text in pairs}
-        if not value or not (hits := list(self._hits(value))):
+            counts = _counts_in(value)
+            texts = (pair for pair in value.items() if pair[0] not in counts)
+            pairs = ([self.scrubbed(text, job, run_id, moment) for text in pair] for pair in texts)
+            return {name: self._named(name, text, job, moment) for name, text in pairs} | counts
+        if not value:
             return value
-        digests, run = {digest for _, _, digest in hits}, keys.run_digest(job or "", run_id)
+        run = keys.run_digest(job or "", run_id)
+        if (moment and not self.covers(moment) and run not in self._runs) or not (hits := list(self._hits(value))):
+            return value
+        digests = {digest for _, _, digest in hits}
         meant = {
             erasure
             for erasure in self._candidates(digests)
@@ -119,22 +147,53 @@ class Search:
     def is_in(self, parts: Sequence[bytes], moment: datetime | None) -> bool:
         """Whether a message that could not be parsed mentions a key. Its job is known only by its name in it."""
         digests: set[bytes] = set()
-        overlap = 4 * max(self._lengths, default=0)
-        for data in parts:
-            for start in range(0, len(data), _WINDOW_BYTES):
-                text = data[start : start + _WINDOW_BYTES + overlap].decode(errors="surrogateescape")
-                digests |= {digest for _, _, digest in self._hits(text)} | self._as_avro_strings(text)
+        for text in self._windows(parts):
+            digests |= {digest for _, _, digest in self._hits(text)} | self._as_avro_strings(text)
 
-        def has(name: str) -> bool:
-            return any(name.encode() in data for data in parts)
+        @cache
+        def has_column(name: str) -> bool:
+            as_avro = re.escape(chr(min(len(name.encode()), _LONGEST_AVRO_PREFIXED) * 2) + name)
+            pattern = re.compile(f"{_as_name(name)}|{as_avro}", re.IGNORECASE)
+            return any(map(pattern.search, self._windows(parts)))
+
+        @cache
+        def values_of(name: str) -> set[bytes]:
+            members = self._members(parts, name)
+            return digests if members is None else members
+
+        def mentions(words: Words) -> bool:
+            if words.distinctive and len(words.columns) == 1:
+                return True
+            pairs = zip(words.columns, words.values, strict=False)
+            return (words.distinctive or all(map(has_column, words.columns))) and all(
+                any(digest in values_of(name) for _, digest in forms) for name, forms in pairs
+            )
 
         return any(
             _covers(erasure, None, moment)
             and _has_every_value(words := erasure.words, digests)
-            and (words.distinctive or all(map(has, words.columns)))
-            and has(words.job or "")
+            and any((words.job or "").encode() in data for data in parts)
+            and mentions(words)
             for erasure in self._candidates(digests)
         )
+
+    def _windows(self, parts: Sequence[bytes]) -> Iterator[str]:
+        overlap = 4 * max(self._lengths, default=0) + _WINDOW_OVERLAP
+        for data in parts:
+            for start in range(0, len(data), _WINDOW_BYTES):
+                yield data[start : start + _WINDOW_BYTES + overlap].decode(errors="surrogateescape")
+
+    def _members(self, parts: Sequence[bytes], name: str) -> set[bytes] | None:
+        """The erased values that JSON gives this column. None if it gives it no value, or a list or an object."""
+        member = re.compile(rf'"{re.escape(name)}\\*"\s*:\s*(?:\\*"\s*)?', re.IGNORECASE)
+        found: set[bytes] | None = None
+        for text in self._windows(parts):
+            for start in (match.end() for match in member.finditer(text)):
+                if text.startswith(("[", "{"), start):
+                    return None
+                if not text.startswith(("null", '"', '\\"'), start):
+                    found = (found or set()) | {digest for _, _, digest in self._hits(text, [start])}
+        return found
 
     def _as_avro_strings(self, text: str) -> set[bytes]:
         """Avro puts a length before each string and nothing after it, so it need not stand as a word."""
@@ -146,6 +205,20 @@ class Search:
         return found
 
 
+def _counts_in(attributes: dict[str, str]) -> dict[str, str]:
+    """A part's report is counts, which a run's totals are made of, whatever key they happen to equal."""
+    try:
+        return msgspec.json.decode(attributes[ATTRIBUTE], type=Part).as_attributes()
+    except (KeyError, ValueError, RecursionError):
+        return {}
+
+
+def _as_name(column: str) -> str:
+    """A pattern that takes parent_order_id for order_id, but not run_id for id."""
+    before = r"[^\W_]" if "_" in column else r"\w"
+    return rf"(?<!{before}){re.escape(column)}(?![^\W_])"
+
+
 def _covers(erasure: Erasure, job: str | None, moment: datetime | None) -> bool:
     return (job is None or erasure.words.job in (None, job)) and (moment is None or moment <= erasure.erased_at)
 
@@ -155,5 +228,5 @@ def _has_every_value(words: Words, digests: set[bytes]) -> bool:
 
 
 def _is_mentioned(words: Words, digests: set[bytes], text: str) -> bool:
-    named = (re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text, re.IGNORECASE) for name in words.columns)
+    named = (re.search(_as_name(name), text, re.IGNORECASE) for name in words.columns)
     return _has_every_value(words, digests) and (words.distinctive or all(named))

@@ -6,13 +6,14 @@ The messages are a stored format: a later release must read every one of them.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Annotated, Literal, NamedTuple
+from datetime import UTC, datetime
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from sqlalchemy import Connection, select
 
+from etl_ledger.events.validity import MOST_AHEAD
 from etl_ledger.store import keys, sql
 from etl_ledger.store.mentions import Words
 from etl_ledger.store.tables import outbox, outbox_offsets
@@ -20,7 +21,12 @@ from etl_ledger.store.tables import outbox, outbox_offsets
 MAX_ITEMS = 2000  # in a message's list, which keeps it far under Kafka's megabyte
 
 Verdict = Literal["resolve", "ignore", "unignore"]
-Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+Moment = Annotated[datetime, Meta(tz=True)]
+Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
+Name = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
+Offset = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Meta(max_length=MAX_ITEMS)]
 
 
 class _Decision(Struct, tag_field="kind", omit_defaults=True):
@@ -28,46 +34,70 @@ class _Decision(Struct, tag_field="kind", omit_defaults=True):
 
 
 class Erased(_Decision, tag="erase"):
-    id: bytes  # keys.erasure_id
+    id: Digest  # keys.erasure_id
     words: Words | None = None
-    runs: list[bytes] = []  # keys.run_digest of those that rejected the key
-    records: list[bytes] = []  # the bad records that went with it
+    runs: Items[Digest] = []  # keys.run_digest of those that rejected the key
+    records: Items[Digest] = []  # the bad records that went with it
 
 
 class Purged(_Decision, tag="purge"):
     """`at` is the cut-off."""
 
-    runs: list[tuple[bytes, Moment, Moment]] = []  # rows of purged_runs
+    runs: Items[tuple[Digest, Moment, Moment]] = []  # rows of purged_runs
 
 
 class Acknowledged(_Decision, tag="acknowledge"):
-    actor: str
-    job: str
-    run_id: str
+    actor: Name
+    job: Name
+    run_id: Name
     attempt_since: Moment | None = None
     silent_since: Moment | None = None  # the last event of a run that was LOST
 
 
 class Retired(_Decision, tag="retire"):
-    actor: str
-    job: str
+    actor: Name
+    job: Name
 
 
 class Judged(_Decision, tag="verdict"):
-    actor: str
+    actor: Name
     verdict: Verdict
-    records: list[tuple[bytes, Moment | None]]  # each one's id and resolved_at
+    records: Items[tuple[Digest, Moment | None]]  # each one's id and resolved_at
+    old_spellings: bool = False  # one of them has a key such as "42.00"; see spellings.py
 
 
 class LettersRemoved(_Decision, tag="discard"):
-    marks: list[bytes]  # rows of dead_letter_marks
-    offsets: list[int] = []
+    marks: Items[Digest]  # rows of dead_letter_marks
+    offsets: Items[Offset] = []
 
 
 Decision = Erased | Purged | Acknowledged | Retired | Judged | LettersRemoved
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Decision).decode
+
+
+def read(message: bytes) -> Decision | None:
+    """None for a message that no command could have written. The topic keeps it for ever, so it must stop nothing."""
+    try:
+        decision: Decision = decode(message)
+        _check_times(decision)
+    except (ValueError, OverflowError, RecursionError):
+        return None
+    if isinstance(decision, Purged):
+        repeats = len({id_ for id_, _, _ in decision.runs}) < len(decision.runs)
+        if repeats or decision.at > datetime.now(UTC) + MOST_AHEAD:
+            return None
+    return decision
+
+
+def _check_times(value: object) -> None:
+    """Raises OverflowError for one that is out of range in UTC."""
+    if isinstance(value, datetime):
+        value.astimezone(UTC)
+    elif isinstance(value, Struct | list | tuple):
+        for item in msgspec.structs.astuple(value) if isinstance(value, Struct) else value:
+            _check_times(item)
 
 
 class Log(NamedTuple):

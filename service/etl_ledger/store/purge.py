@@ -14,6 +14,7 @@ from etl_ledger.store.batch import Batch
 from etl_ledger.store.database import Database
 
 ROWS_A_TRANSACTION = 5000
+_LETTERS_A_TRANSACTION = 100  # each is read for its digest, and may be a megabyte
 _LOCK = "removal"
 
 
@@ -98,7 +99,8 @@ def purge(db: Database, before: datetime) -> dict[str, int]:
     for table, old in _old(before).items():
         age = table.c.get("occurred_at", table.c.received_at)
         run = [table.c[name] for name in ("job", "run_id") if name in table.c]
-        oldest_first = select(table.c.id, age, *run).where(old).order_by(age).limit(ROWS_A_TRANSACTION)
+        most = _LETTERS_A_TRANSACTION if table is tables.dead_letters else ROWS_A_TRANSACTION
+        oldest_first = select(table.c.id, age, *run).where(old).order_by(age).limit(most)
         deleted[table.name] = 0
         query = oldest_first
         while True:

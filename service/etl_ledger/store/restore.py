@@ -7,14 +7,16 @@ from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, exists, func, select
 
+from etl_ledger.events.run_state import FAILURES
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.store import audit, dead_letters, decisions, erased, erasure, keys, outbox, purge, sql, steps
+from etl_ledger.store import audit, dead_letters, decisions, erased, erasure, keys, outbox, purge, spellings, sql, steps
 from etl_ledger.store.batch import Batch, RunKey
 from etl_ledger.store.database import Database
+from etl_ledger.store.event_log import of_run
 from etl_ledger.store.outbox import Acknowledged, Decision, Erased, Judged, LettersRemoved, Purged, Retired
-from etl_ledger.store.tables import audit_log, job_control, jobs, waiting_decisions
+from etl_ledger.store.tables import audit_log, job_control, job_events, jobs, rejects, waiting_decisions
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +25,9 @@ NOTE = "(restored from Kafka, which keeps no notes)"
 
 def store(db: Database, topic: outbox.Log, start: int, end: int, messages: Sequence[bytes]) -> bool:
     """Take in the topic's messages from `start` up to `end`. False if the database no longer stands at `start`."""
-    readable: dict[bytes, Decision] = {}
-    for message in messages:
-        try:
-            readable[message] = outbox.decode(message)
-        except ValueError:
-            log.warning("passing over a message of %s that is no decision of this release", topic.topic)
+    readable = {message: decision for message in messages if (decision := outbox.read(message))}
+    if others := sum(message not in readable for message in messages):
+        log.warning("passing over %d messages of %s that are no decisions of this release", others, topic.topic)
     with db.write() as conn:
         if not outbox.advance(conn, topic, start, end):
             return False
@@ -64,7 +63,8 @@ def _carry_out(conn: Connection, decision: Decision) -> None:
             audit.record(conn, decision.actor, "retire", NOTE, **_about(decision))
             _retire(conn, decision)
         case Judged():
-            _wait(conn, "record", {record[0]: replace(decision, records=[record]) for record in decision.records})
+            kind = "spelling" if decision.old_spellings else "record"
+            _wait(conn, kind, {record[0]: replace(decision, records=[record]) for record in decision.records})
             _judge(conn, [id_ for id_, _ in decision.records])
 
 
@@ -75,18 +75,21 @@ def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
 def follow(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
     """Apply what was waiting for this batch's runs, jobs and records. `respelt` gives records' new ids by their old."""
     c = waiting_decisions.c
-    of_runs, of_jobs, of_records = (exists().where(c.kind == kind) for kind in ("run", "job", "record"))
-    any_runs, any_jobs, any_records = conn.execute(select(of_runs, of_jobs, of_records)).one()
+    kinds = (exists().where(c.kind == kind) for kind in ("run", "job", "record", "spelling"))
+    any_runs, any_jobs, any_records, any_spellings = conn.execute(select(*kinds)).one()
     if any_runs:
-        for _, decision in _waiting(conn, "run", [keys.run_digest(*run) for run in runs]):
+        for _, decision in _waiting(conn, [keys.run_digest(*run) for run in runs]):
             _acknowledge(conn, decision)
     if any_jobs:
-        for _, decision in _waiting(conn, "job", {keys.run_digest(job, None) for job, _ in runs}):
+        for _, decision in _waiting(conn, {keys.run_digest(job, None) for job, _ in runs}):
             _retire(conn, decision)
-    if any_records:
-        for old_id, decision in _waiting(conn, "record", respelt):
-            _wait(conn, "record", {respelt[old_id]: decision})
-        _stop_waiting(conn, list(respelt))
+    if any_records or any_spellings:
+        # Kafka may no longer have any event in the spelling that a verdict was given under.
+        new_ids = {**(spellings.earlier_ids(new) if any_spellings else {}), **respelt}
+        moved = _waiting(conn, new_ids)
+        _stop_waiting(conn, [old_id for old_id, _ in moved])
+        for old_id, decision in moved:
+            _wait(conn, "record", {new_ids[old_id]: decision})
         _judge(conn, {id_ for _, id_ in new.rejects if id_} | set(respelt.values()))
 
 
@@ -98,10 +101,11 @@ def _wait(conn: Connection, kind: str, by_subject: Mapping[bytes, Decision]) -> 
     sql.upsert(conn, waiting_decisions, rows)
 
 
-def _waiting(conn: Connection, kind: str, subjects: Iterable[bytes]) -> list[tuple[bytes, Any]]:
+def _waiting(conn: Connection, subjects: Iterable[bytes]) -> list[tuple[bytes, Any]]:
     """Each subject's decisions, the oldest first."""
     c = waiting_decisions.c
-    query = select(c.subject, c.message).where(c.kind == kind).order_by(c.decided_at)
+    # Not by kind too: in a table that has just been filled, PostgreSQL would take that index and read every row.
+    query = select(c.subject, c.message).order_by(c.decided_at)
     return [
         (subject, outbox.decode(message))
         for part in sql.chunks(list(subjects))
@@ -110,17 +114,15 @@ def _waiting(conn: Connection, kind: str, subjects: Iterable[bytes]) -> list[tup
 
 
 def _stop_waiting(conn: Connection, record_ids: Sequence[bytes]) -> None:
-    c = waiting_decisions.c
-    if record_ids:
-        deleting = waiting_decisions.delete().where(c.kind == "record", c.subject == bindparam("id"))
-        conn.execute(deleting, [{"id": id_} for id_ in record_ids])
+    for part in sql.chunks(record_ids):
+        conn.execute(waiting_decisions.delete().where(sql.one_of(conn, waiting_decisions.c.subject, part)))
 
 
 def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
     """It goes on waiting, since a run that is being refilled passes through states that clear an acknowledgement."""
     name = (decision.job, decision.run_id)
     run = conn.execute(select(job_control).filter_by(job=name[0], run_id=name[1]).with_for_update()).first()
-    if not run or (run.acknowledged_at and run.acknowledged_at >= decision.at):
+    if not run or (run.acknowledged_at and run.acknowledged_at > decision.at):
         return
     if (run.attempt_since or EARLIEST) > (decision.attempt_since or EARLIEST):
         return  # it has been tried again
@@ -129,9 +131,20 @@ def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
     elif run.status in ("RUNNING", "LOST"):  # it will be LOST again as soon as the clock is looked at
         holds = run.last_event_at <= decision.silent_since
     else:  # a lost run that turns out to have failed is still that failure, unless it came back to life between
-        holds = (steps.last_heartbeat_at(conn, name) or EARLIEST) <= decision.silent_since
-    if holds:
+        beat = steps.last_heartbeat_at(conn, name) or EARLIEST
+        holds = beat <= decision.silent_since and not _worked_after(conn, name, decision.at)
+    if holds and run.acknowledged_at != decision.at:
         decisions.mark_acknowledged(conn, decision, NOTE)
+    elif not holds and run.acknowledged_at == decision.at:  # its end was read before its rejects
+        cleared = dict.fromkeys(("acknowledged_at", "acknowledged_by", "acknowledged_note"))
+        conn.execute(job_control.update().filter_by(id=run.id).values(cleared))
+
+
+def _worked_after(conn: Connection, run: RunKey, moment: datetime) -> bool:
+    r, e = rejects.c, job_events.c
+    rejected = exists().where(of_run(rejects, run), r.occurred_at > moment)
+    step = exists().where(of_run(job_events, run), e.occurred_at > moment, e.step.is_not(None), ~e.status.in_(FAILURES))
+    return bool(conn.scalar(select(rejected | step)))
 
 
 def _retire(conn: Connection, decision: Retired) -> None:
@@ -143,7 +156,7 @@ def _retire(conn: Connection, decision: Retired) -> None:
 def _judge(conn: Connection, record_ids: Iterable[bytes]) -> None:
     """A record keeps its verdicts, so these wait only until it exists."""
     verdicts: defaultdict[bytes, list[Judged]] = defaultdict(list)
-    for id_, decision in _waiting(conn, "record", record_ids):
+    for id_, decision in _waiting(conn, record_ids):
         verdicts[id_].append(decision)
     for part in sql.chunks(list(verdicts), outbox.MAX_ITEMS):
         rows, sets = decisions.lock_records(conn, part)

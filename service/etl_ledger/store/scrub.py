@@ -73,7 +73,7 @@ def rewrite(conn: Connection, search: Search, found: Found) -> Counter[str]:
             changes["original"] = None
         if table is tables.job_control and "log_url" in changes:
             stamp, _ = row["declared"]["log_url"]
-            changes["declared"] = row["declared"] | {"log_url": [stamp, changes["log_url"]]}
+            changes["declared"] = row["declared"] | {"log_url": [stamp, True]}  # the first release kept the link here
         if table is tables.reject_causes:
             changes["source"] = _rewrite_source(conn, search, row) or changes["source"]
         conn.execute(table.update().filter_by(**identity).values(changes))

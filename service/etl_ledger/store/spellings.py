@@ -168,6 +168,17 @@ def others_of(conn: Connection, key: Mapping[str, str], job: str | None) -> list
     return found
 
 
+def earlier_ids(batch: Batch) -> dict[bytes, bytes]:
+    """The ids of the batch's records, by those that they would have had with their numbers in an old spelling."""
+    found: dict[bytes, bytes] = {}
+    for id_, row in {id_: row for row, id_ in batch.rejects if id_}.items():
+        key = msgspec.json.decode(row.record_key)
+        for old in key_types.possible_spellings(key, key_types.types_of(key, row)):
+            if old != key:
+                found[keys.record_id(row.job, row.dataset, old)] = id_
+    return found
+
+
 def forget(conn: Connection, erased: Collection[Key], job: str | None) -> None:
     for rows in _listed(conn, set(map(_number_hash, erased))).values():
         own = [row for row in rows if job in (None, row.job)]
@@ -257,7 +268,8 @@ def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Ma
         id_ = new_ids[entry.record_id]
         verdicts[entry.at, entry.actor, entry.action].append((id_, records[id_]["resolved_at"]))
     for (at, actor, verdict), own in sorted(verdicts.items(), key=lambda item: item[0]):
-        outbox.add(conn, outbox.Judged(at, actor, verdict, own))
+        for part in sql.chunks(own, outbox.MAX_ITEMS):
+            outbox.add(conn, outbox.Judged(at, actor, verdict, list(part)))
 
 
 def move_events(conn: Connection) -> None:

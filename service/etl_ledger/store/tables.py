@@ -130,6 +130,7 @@ dead_letters = Table(
     Column("reason", Name, nullable=False),
     Column("detail", Text, nullable=False),
     Column("received_at", Time, nullable=False),
+    Column("sent_at", Time),  # Kafka's timestamp; the first release kept none
     Index("dead_letters_time", "received_at"),
     Index("dead_letters_reason", "reason", "id"),
     sqlite_autoincrement=True,
@@ -330,10 +331,11 @@ outbox = Table(
 waiting_decisions = Table(
     "waiting_decisions",
     metadata,
-    *_key(Name, "kind"),
     *_key(LargeBinary, "subject"),  # keys.record_id, or keys.run_digest
     *_key(Time, "decided_at"),
+    *_required(Name, "kind"),
     *_required(LargeBinary, "message"),
+    Index("waiting_decisions_kind", "kind"),
 )
 
 audit_log = Table(

@@ -63,6 +63,7 @@ def _add_tables(schema: str | None) -> None:
     op.add_column("erasures", sa.Column("words", JsonText), schema=schema)
     op.add_column("erasures", sa.Column("pending", sa.BigInteger, nullable=False, server_default="0"), schema=schema)
     op.add_column("purges", _flag("pending"), schema=schema)
+    op.add_column("dead_letters", sa.Column("sent_at", Time), schema=schema)
     create("dead_letter_marks", ["digest"], digest=digest)
     create("erased_runs", ["run", "erasure_id"], run=digest, erasure_id=digest)
     create("purged_runs", ["id"], id=digest, first_at=Time, last_at=Time)
@@ -71,8 +72,9 @@ def _add_tables(schema: str | None) -> None:
     op.create_index("outbox_sent", "outbox", ["sent", "id"], schema=schema)
     offsets = {"first_offset": sa.BigInteger, "next_offset": sa.BigInteger}
     create("outbox_offsets", ["topic"], sa.Column("topic_id", Name), topic=Name, **offsets)
-    waiting = {"kind": Name, "subject": digest, "decided_at": Time}
-    create("waiting_decisions", list(waiting), **waiting, message=digest)
+    waiting = {"subject": digest, "decided_at": Time}
+    create("waiting_decisions", list(waiting), **waiting, kind=Name, message=digest)
+    op.create_index("waiting_decisions_kind", "waiting_decisions", ["kind"], schema=schema)
     optional = [sa.Column("dataset", Name), sa.Column("number_key", Json), _flag("moving")]
     create("key_spellings", ["id"], *optional, id=digest, job=Name, record_key=Json, number_hash=sa.BigInteger)
     for name, column in (("number", "number_hash"), ("moving", "moving"), ("job", "job")):
@@ -142,12 +144,17 @@ def _purges(schema: str | None) -> Iterator[outbox.Decision]:
     yield outbox.Purged(cut_off)
     runs = _table(schema, "job_control", "job", "run_id", first_event_at=Time, last_event_at=Time)
     purged = _table(schema, "purged_runs", id=sa.LargeBinary, first_at=Time, last_at=Time)
+    events = _table(schema, "job_events", "job", "run_id", occurred_at=Time).c
+    # A run that was still reporting kept its statuses.
+    kept = sa.select(sa.func.min(events.occurred_at)).where(events.job == runs.c.job, events.run_id == runs.c.run_id)
+    old_runs = sa.select(runs, kept.scalar_subquery()).where(runs.c.first_event_at < cut_off)
+    instant = timedelta(microseconds=1)
 
     def spans() -> Iterator[tuple[bytes, datetime, datetime]]:
-        for job, run_id, first, last in _rows(sa.select(runs).where(runs.c.first_event_at < cut_off)):
-            until = min(last, cut_off - timedelta(microseconds=1))
+        for job, run_id, first, last, first_kept in _rows(old_runs):
+            until = min(last, cut_off - instant)
             yield keys.purged_id("rejects", job, run_id), first, until
-            yield keys.purged_id("statuses", job, run_id), EARLIEST, until
+            yield keys.purged_id("statuses", job, run_id), EARLIEST, min(until, (first_kept or cut_off) - instant)
 
     for part in _parts(spans()):
         _insert(purged, (dict(zip(("id", "first_at", "last_at"), span, strict=True)) for span in part))
@@ -189,8 +196,10 @@ def _retirements(schema: str | None) -> Iterator[outbox.Decision]:
 def _verdicts(schema: str | None) -> Iterator[outbox.Decision]:
     """The entries of one command differ by microseconds, and go in one message under the last one's time."""
     records, log = _table(schema, "bad_records", id=sa.LargeBinary, resolved_at=Time), _audit_log(schema).c
-    query = sa.select(log.at, log.actor, log.action, records.c.id, records.c.resolved_at)
+    listed = sa.exists().where(_table(schema, "key_spellings", id=sa.LargeBinary).c.id == records.c.id)
+    query = sa.select(log.at, log.actor, log.action, records.c.id, records.c.resolved_at, listed.label("listed"))
     entries = _rows(query.join(records, records.c.id == log.record_id).order_by(log.id))
     for (actor, verdict, _), alike in itertools.groupby(entries, lambda e: (e.actor, e.action, int(e.at.timestamp()))):
         for part in _parts(alike):
-            yield outbox.Judged(part[-1].at, actor, verdict, [(entry.id, entry.resolved_at) for entry in part])
+            judged = [(entry.id, entry.resolved_at) for entry in part]
+            yield outbox.Judged(part[-1].at, actor, verdict, judged, any(entry.listed for entry in part))
