@@ -149,3 +149,18 @@ def test_the_statuses_that_its_purge_kept_are_not_purged_from_a_new_database(rel
         carry_decisions(released, other)
         store(other, *EVENTS)
         assert len(rows(other, "job_events", job="orders", run_id="r1")) == len(events)
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_records_that_were_joined_by_a_guess_do_not_split_in_a_new_database(upgraded, way):
+    later = [
+        reject(dataset="csv", key={"id": "44"}, record='{"id":"44.0"}', event_id="fedcba9876543210-2"),
+        reject(dataset="posted", key={"id": "43"}),
+    ]
+    store(upgraded, *later)
+    with empty_ledger(upgraded) as other:
+        carry_decisions(upgraded, other)
+        for events in (EVENTS, later)[::way]:
+            store(other, *events)
+        for dataset, key in (("csv", "44"), ("posted", "43")):
+            assert records(other, dataset=dataset) == records(upgraded, dataset=dataset) == {key: ("open", 2)}

@@ -33,6 +33,10 @@ def record_id(job: str, dataset: str | None, key: Key) -> bytes:
     return digest(job, dataset or None, key)
 
 
+def join_id(old_record_id: bytes, new_record_id: bytes) -> bytes:
+    return digest("joined", old_record_id, new_record_id)
+
+
 def short_source(source: str | None) -> str | None:
     """For reject_causes, which repeats a source for each error. The digest keeps two long ones apart."""
     if source is None or len(source) <= 500:

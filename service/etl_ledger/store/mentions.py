@@ -199,7 +199,8 @@ class Search:
         """Avro puts a length before each string and nothing after it, so it need not stand as a word."""
         found = set()
         for length in (length for length in self._lengths if length <= _LONGEST_AVRO_PREFIXED):
-            for match in re.finditer(re.escape(chr(length * 2)), text):
+            # A space is the length 16, and no value begins with one, so padding costs no digests.
+            for match in re.finditer(rf"{re.escape(chr(length * 2))}(?=\S)", text):
                 if (digest := _digest(text[match.end() : match.end() + length])) in self._owners:
                     found.add(digest)
         return found

@@ -71,7 +71,13 @@ class LettersRemoved(_Decision, tag="discard"):
     offsets: Items[Offset] = []
 
 
-Decision = Erased | Purged | Acknowledged | Retired | Judged | LettersRemoved
+class Respelt(_Decision, tag="respell"):
+    """Records that joined their number's, though their own rows do not show one. See spellings.py."""
+
+    joins: Items[Digest]  # keys.join_id
+
+
+Decision = Erased | Purged | Acknowledged | Retired | Judged | LettersRemoved | Respelt
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Decision).decode

@@ -15,7 +15,7 @@ from etl_ledger.store import audit, dead_letters, decisions, erased, erasure, ke
 from etl_ledger.store.batch import Batch, RunKey
 from etl_ledger.store.database import Database
 from etl_ledger.store.event_log import of_run
-from etl_ledger.store.outbox import Acknowledged, Decision, Erased, Judged, LettersRemoved, Purged, Retired
+from etl_ledger.store.outbox import Acknowledged, Decision, Erased, Judged, LettersRemoved, Purged, Respelt, Retired
 from etl_ledger.store.tables import audit_log, job_control, job_events, jobs, rejects, waiting_decisions
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,8 @@ def _carry_out(conn: Connection, decision: Decision) -> None:
             _wait(conn, "job", {keys.run_digest(decision.job, None): decision})
             audit.record(conn, decision.actor, "retire", NOTE, **_about(decision))
             _retire(conn, decision)
+        case Respelt():  # spellings.respelt looks these up
+            _wait(conn, "join", dict.fromkeys(decision.joins, replace(decision, joins=[])))
         case Judged():
             kind = "spelling" if decision.old_spellings else "record"
             _wait(conn, kind, {record[0]: replace(decision, records=[record]) for record in decision.records})
@@ -75,8 +77,8 @@ def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
 def follow(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
     """Apply what was waiting for this batch's runs, jobs and records. `respelt` gives records' new ids by their old."""
     c = waiting_decisions.c
-    kinds = (exists().where(c.kind == kind) for kind in ("run", "job", "record", "spelling"))
-    any_runs, any_jobs, any_records, any_spellings = conn.execute(select(*kinds)).one()
+    kinds = [exists().where(c.kind == kind) for kind in ("run", "job", "record", "spelling")]
+    any_runs, any_jobs, any_records, any_spellings = list(conn.execute(select(*kinds)).one())
     if any_runs:
         for _, decision in _waiting(conn, [keys.run_digest(*run) for run in runs]):
             _acknowledge(conn, decision)

@@ -7,7 +7,7 @@ The first release sent Decimal("42.00") as "42.00", and jobs that have not been 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +20,16 @@ from etl_ledger.store.batch import Batch, Keyed
 from etl_ledger.store.key_types import Types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.locked import Row, save_rows
-from etl_ledger.store.tables import audit_log, bad_records, datasets, jobs, key_spellings, rejects, resolutions
+from etl_ledger.store.tables import (
+    audit_log,
+    bad_records,
+    datasets,
+    jobs,
+    key_spellings,
+    rejects,
+    resolutions,
+    waiting_decisions,
+)
 
 EVENTS_A_TRANSACTION = 5000
 _KEYS_A_TRANSACTION = 1000
@@ -78,6 +87,7 @@ def respelt(conn: Connection, batch: Batch) -> tuple[Batch, dict[bytes, Respelli
     alike = _listed(conn, set(hashes))
     known = {row.id: row.number_key for rows in alike.values() for row in rows if row.number_key}
     found = _shown_to_be_numbers(conn, [one for one in sent if one.id not in known])
+    found |= _joined_before(conn, [one for one in sent if one.id not in known and one.id not in found])
     known |= {id_: respelling.new for id_, respelling in found.items()}
 
     # A record that the first release stored joins its number when that arrives.
@@ -88,10 +98,15 @@ def respelt(conn: Connection, batch: Batch) -> tuple[Batch, dict[bytes, Respelli
         if row.id not in known and row.id != one.id and (row.job, row.dataset) == (one.job, one.dataset)
     ]
     types = stored_types(conn, {row.id: row for row, _ in pairs})
+    guesses = set()
     for row, one in pairs:
         new = known.get(one.id, one.key)
         if key_types.is_respelling(row.record_key, types[row.id], new, key_types.types_of(new, one.event), guess=True):
             found[row.id], known[row.id] = Respelling(row.job, row.dataset, row.record_key, new), new
+            if key_types.by_types(row.record_key, types[row.id]) != new:
+                guesses.add(keys.join_id(row.id, found[row.id].new_id))
+    for part in sql.chunks(sorted(guesses), outbox.MAX_ITEMS):
+        outbox.add(conn, outbox.Respelt(datetime.now(UTC), list(part)))
 
     def reject(keyed: Keyed) -> Keyed:
         row, id_ = keyed
@@ -133,6 +148,22 @@ def _shown_to_be_numbers(conn: Connection, sent: Sequence[_Sent]) -> dict[bytes,
         if key_types.is_respelling(one.old, types, one.new, stored[one.new_id], guess=False):
             found.setdefault(id_, one)
     return found
+
+
+def _joined_before(conn: Connection, sent: Sequence[_Sent]) -> dict[bytes, Respelling]:
+    """In the database that this one replaces. Only that knew which records the first release had stored."""
+    possible: dict[bytes, tuple[bytes, Respelling]] = {}
+    for id_, job, dataset, key, _ in sent:
+        if (numbers := key_types.as_numbers(key)) != key:
+            for new in (numbers, *key_types.possible_spellings(key, {})):
+                one = Respelling(job, dataset, key, new)
+                possible[keys.join_id(id_, one.new_id)] = id_, one
+    subject = waiting_decisions.c.subject
+    return dict(
+        possible[join_id]
+        for part in sql.chunks(list(possible))
+        for join_id in conn.scalars(select(subject).where(sql.one_of(conn, subject, part)))
+    )
 
 
 def stored_types(conn: Connection, record_ids: Collection[bytes]) -> defaultdict[bytes, Types]:

@@ -331,7 +331,7 @@ outbox = Table(
 waiting_decisions = Table(
     "waiting_decisions",
     metadata,
-    *_key(LargeBinary, "subject"),  # keys.record_id, or keys.run_digest
+    *_key(LargeBinary, "subject"),  # keys.record_id, keys.run_digest or keys.join_id
     *_key(Time, "decided_at"),
     *_required(Name, "kind"),
     *_required(LargeBinary, "message"),

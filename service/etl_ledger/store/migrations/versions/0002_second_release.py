@@ -87,7 +87,7 @@ def _table(schema: str | None, name: str, *plain: str, **typed: Any) -> sa.Table
     return sa.Table(name, sa.MetaData(), *(sa.Column(column, kind) for column, kind in columns.items()), schema=schema)
 
 
-def _rows(query: sa.Select[Any]) -> Iterator[Any]:
+def _rows(query: sa.Executable) -> Iterator[Any]:
     yield from op.get_bind().execute(query, execution_options={"yield_per": 100})
 
 
