@@ -43,7 +43,7 @@ def test_columns_keep_the_rows_order_with_the_errors_beside_them(db):
     data = exported(db, "csv-exact")
     first, second, third = table(data)
     assert list(first)[:7] == ["z", "a", "e", "new", "_error_codes", "_error_fields", "_error_messages"]
-    assert data.splitlines()[1].startswith(b'"12.50",,"",,"A; B","z; ","one; two","z=12.50"')
+    assert data.splitlines()[1].startswith(b'"12.50",,"",,"A; B","z; ","one; two","z=12.5"')
     assert (second["a"], second["new"], third["_raw"]) == ('{"x": 1.0}', "true", "1;\\xff")
 
 

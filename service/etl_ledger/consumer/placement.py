@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from etl_ledger.kafka.cluster import Cluster, Partition
+from etl_ledger.kafka.consumers import committed_offsets
 from etl_ledger.store import offsets
 from etl_ledger.store.database import Database
 
@@ -25,7 +26,7 @@ def find_starts(db: Database, cluster: Cluster, partitions: Collection[Partition
     ids = cluster.topic_ids(counts)
     ends = cluster.ends([p for p in partitions if p[1] < counts.get(p[0], 0)])  # the rest will be revoked
     starts = cluster.starts(ends)
-    committed = cluster.committed(db.settings.group, starts)
+    committed = committed_offsets(db.settings, starts)
     logs = {
         p: offsets.Log(ids[p[0]], start, shorter=stored.get(p, 0) > ends[p], committed=committed.get(p))
         for p, start in starts.items()

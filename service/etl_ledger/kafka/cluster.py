@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -118,15 +117,6 @@ class Cluster:
             )
             answered = {key: answer for key, answer in answers.items() if not answer.exception()}
             return {(key.topic, key.partition): answer.result().offset for key, answer in (answered or answers).items()}
-
-    def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """The group's offsets, where it has any."""
-        if not partitions:
-            return {}
-        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(*partition) for partition in partitions])
-        with self._asking() as admin:
-            answer = admin.list_consumer_group_offsets([wanted], request_timeout=TIMEOUT)[group].result()
-        return {(p.topic, p.partition): p.offset for p in answer.topic_partitions if p.offset >= 0}
 
 
 def each_partition(counts: dict[str, int]) -> list[Partition]:

@@ -3,12 +3,13 @@
 import logging
 from collections import deque
 from collections.abc import Collection
+from contextlib import closing
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.kafka.cluster import Partition
+from etl_ledger.kafka.cluster import TIMEOUT, KafkaUnavailable, Partition
 from etl_ledger.kafka.config import client_config, connect, read_properties
 from etl_ledger.settings import Settings
 
@@ -47,6 +48,18 @@ def group_consumer(settings: Settings, **callbacks: Any) -> Any:
     classic = read_properties(settings).get("group.protocol", "classic").lower() == "classic"
     defaults = _DEFAULTS | (_CLASSIC_PROTOCOL if classic else {})
     return connect(Consumer, client_config(settings, defaults, _FIXED | {"group.id": settings.group} | callbacks))
+
+
+def committed_offsets(settings: Settings, partitions: Collection[Partition]) -> dict[Partition, int]:
+    """The group's offsets, where it has any. The admin client's call for this aborts the process if a broker stops."""
+    if not partitions:
+        return {}
+    with closing(group_consumer(settings)) as consumer:
+        try:
+            answers = consumer.committed([TopicPartition(*partition) for partition in partitions], timeout=TIMEOUT)
+        except KafkaException as error:
+            raise KafkaUnavailable(f"Kafka does not give the group's offsets: {error.args[0].str()}") from None
+    return {(answer.topic, answer.partition): answer.offset for answer in answers if answer.offset >= 0}
 
 
 def is_end(message: Any) -> bool:

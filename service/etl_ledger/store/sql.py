@@ -44,6 +44,16 @@ def lock(conn: Connection, name: str, *, shared: bool = False) -> None:
         conn.execute(select(take(func.hashtextextended(f"etl-ledger {_schema(conn)} {name}", 0))))
 
 
+def give_way_to_restore(conn: Connection, table_names: Sequence[str]) -> None:
+    """Lock the tables at the start, or give up before PostgreSQL looks for a deadlock, which it does after 1 s.
+
+    pg_restore locks them one by one in its own order, and would lose a deadlock to a busy service every time.
+    """
+    if is_postgres(conn):
+        locking = f"LOCK TABLE {', '.join(qualified(conn, name) for name in table_names)} IN ACCESS SHARE MODE"
+        conn.exec_driver_sql(f"SET LOCAL lock_timeout = '500ms'; {locking}; SET LOCAL lock_timeout TO DEFAULT")
+
+
 def upsert(
     conn: Connection,
     table: Table,

@@ -16,6 +16,8 @@ from etl_ledger.store import (
     restore,
     runs,
     spellings,
+    sql,
+    tables,
 )
 from etl_ledger.store.batch import Batch
 from etl_ledger.store.database import Conflict, Database, Refused
@@ -24,6 +26,7 @@ Outcomes = Counter[str]  # events by what became of them: stored, duplicate, exp
 
 _UNIQUE_VIOLATION = "23505"
 _TRIES = 6
+_USUAL_TABLES = [name for name in tables.metadata.tables if not name.startswith(("dead_letter", "audit_log"))]
 
 
 def write(db: Database, batch: Batch, *, expect_repeats: bool = False) -> Outcomes:
@@ -49,6 +52,7 @@ def write(db: Database, batch: Batch, *, expect_repeats: bool = False) -> Outcom
 
 def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outcomes:
     """Every writer takes its locks in this order: runs, jobs, datasets, offsets."""
+    sql.give_way_to_restore(conn, _USUAL_TABLES)
     outcomes: Outcomes = Counter()
     if len(batch):
         # 1. Leave out what a purge has removed, and blank what has been erased. Neither can start meanwhile.
