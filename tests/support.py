@@ -76,7 +76,7 @@ def store(db, *events):
 def rows(db, table, **where):
     """A table's rows in primary key order."""
     table = tables.metadata.tables[table]
-    with db.read() as conn:
+    with db.read(timeout=0) as conn:  # the fault suite's own timeout is short, and its tables grow long
         return conn.execute(select(table).filter_by(**where).order_by(*table.primary_key)).all()
 
 
