@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 GRACE_SECONDS = 10.0
 
@@ -40,29 +40,39 @@ class ProcessGroup:
         """Raises OSError."""
         self._own_group = terminal_group() is None
         self._descendants: set[int] = set()
+        self._watcher: subprocess.Popen[bytes] | None = None
+        with ExitStack() as founding:
+            if self._own_group:
+                # A placeholder founds the group, so that it is watched before the command has begun.
+                self._id = founding.enter_context(_shell("read -r _")).pid
+                # A supervisor's SIGKILL to our group does not reach the command, and we cannot pass it on. This does.
+                self._watcher = _shell('read -r own; read -r _ || kill -s KILL -- "-$0" ${own:+"-$own"}', str(self._id))
+            try:
+                self.leader = self._start(command, environment, pipe_stderr)
+            except OSError:
+                self.release()
+                raise
+        if self._watcher and self._watcher.stdin:
+            os.write(self._watcher.stdin.fileno(), b"%d\n" % self.leader.pid)
 
+    def _start(self, command: Sequence[str], env: Mapping[str, str], pipe_stderr: bool) -> "subprocess.Popen[bytes]":
         def start(arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
-            stderr, group = subprocess.PIPE if pipe_stderr else None, 0 if self._own_group else None
-            return subprocess.Popen(arguments, env=environment, stderr=stderr, close_fds=False, process_group=group)
+            stderr, group = subprocess.PIPE if pipe_stderr else None, self._id if self._own_group else None
+            return subprocess.Popen(arguments, env=env, stderr=stderr, close_fds=False, process_group=group)
 
         try:
-            self.leader = start(command)
+            return start(command)
         except OSError as error:
             path = shutil.which(command[0])
             if error.errno != errno.ENOEXEC or not path or (os.path.getsize(path) and not first_line(path)):
                 raise
-            self.leader = start(["/bin/sh", path, *command[1:]])  # a script with no #! line, as cron runs it
-        # A supervisor's SIGKILL to our group no longer reaches the command, and we cannot pass it on. This does.
-        watch = ["/bin/sh", "-c", 'read -r _ || kill -s KILL -- "-$0"', str(self.leader.pid)]
-        quiet = subprocess.DEVNULL
-        self._watcher = None
-        if self._own_group:
-            self._watcher = subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
+            return start(["/bin/sh", path, *command[1:]])  # a script with no #! line, as cron runs it
 
     def signal_all(self, number: int) -> bool:
         """Whether any process was there to get it."""
         if self._own_group:
-            return _signal(-self.leader.pid, number)
+            # The command may have left for a group of its own, as `timeout` does.
+            return any([_signal(-self._id, number), _signal(-self.leader.pid, number)])
         roots = self._descendants | ({self.leader.pid} if self.leader.returncode is None else set())
         self._descendants = {pid for pid in _with_descendants(roots) if _signal(pid, number)}
         return bool(self._descendants)
@@ -74,14 +84,21 @@ class ProcessGroup:
             if time.monotonic() > deadline:
                 self.signal_all(signal.SIGKILL)
                 return
-            with suppress(ChildProcessError):  # as a container's first process, we inherit its orphans
-                os.waitpid(-self.leader.pid, os.WNOHANG)
+            for group in (self._id, self.leader.pid) if self._own_group else ():
+                with suppress(ChildProcessError):  # as a container's first process, we inherit its orphans
+                    os.waitpid(-group, os.WNOHANG)
             time.sleep(0.05)
 
     def release(self) -> None:
         """What the command has left running on purpose may go on."""
         if self._watcher:
-            self._watcher.communicate(b"\n")
+            self._watcher.communicate(b"\n\n")
+
+
+def _shell(*arguments: str) -> "subprocess.Popen[bytes]":
+    """A script in a group of its own, which reads from us."""
+    command, quiet = ["/bin/sh", "-c", *arguments], subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
 
 
 def _signal(pid: int, number: int) -> bool:
