@@ -116,7 +116,7 @@ def to_status(event: Any) -> Event | None:
 
 
 def decode(value: bytes | None, now: datetime) -> Decoded:
-    """As wire.decode. An event about no run gives neither events nor a fault."""
+    """Its status, or the fault that makes it a dead letter. An event about no run gives neither."""
     try:
         if not value:
             raise InvalidEvent("empty", "the value is empty")

@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic  # type:
 
 from etl_ledger.consumer.reader import Reader
 from etl_ledger.errors import LedgerError, Unavailable
-from etl_ledger.kafka.cluster import TIMEOUT, Cluster
+from etl_ledger.kafka.cluster import TIMEOUT, Cluster, is_embedded
 from etl_ledger.kafka.config import client_config, connect
 from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.settings import Settings
@@ -60,10 +60,6 @@ def _fault(topic: str, fault: KafkaError) -> LedgerError:
 def _admin(settings: Settings) -> Any:
     # Or asking after the topic would make it, with the cluster's retention.
     return connect(AdminClient, client_config(settings, fixed={"allow.auto.create.topics": False, "log_level": 0}))
-
-
-def _is_embedded(metadata: Any) -> bool:
-    return bool((metadata.cluster_id or "").startswith("mockCluster"))
 
 
 @dataclass
@@ -170,7 +166,7 @@ class DecisionsTopic:
     def _create(self) -> None:
         admin = _admin(self._settings)
         try:
-            if _is_embedded(admin.list_topics(self._topic, timeout=TIMEOUT)):
+            if is_embedded(admin.list_topics(self._topic, timeout=TIMEOUT)):
                 # The embedded broker makes a topic when a producer asks for it, and in no other way.
                 self._producer().list_topics(self._topic, timeout=TIMEOUT)
                 return
@@ -253,7 +249,7 @@ def check(settings: Settings) -> str | None:
         metadata = admin.list_topics(name, timeout=TIMEOUT)
         if not metadata.topics[name].partitions:
             return f"{name} is missing, or hidden by an ACL; if `serve` does not create it, {advice(settings)}"
-        if _is_embedded(metadata):
+        if is_embedded(metadata):
             return None
         asking = {"include_authorized_operations": True, "request_timeout": TIMEOUT}
         allowed = admin.describe_topics(TopicCollection([name]), **asking)[name].result().authorized_operations

@@ -54,7 +54,7 @@ class Intake:
 
     @property
     def full(self) -> bool:
-        return self._rows + self.batch.cause_rows >= self.max_rows or self._bytes >= MAX_BYTES
+        return self.rows >= self.max_rows or self._bytes >= MAX_BYTES
 
     @property
     def oversized(self) -> bool:

@@ -62,7 +62,7 @@ class Cluster:
         with self._asking() as admin:
             answers = {topic: admin.list_topics(topic, timeout=TIMEOUT) for topic in topics}
         # librdkafka's built-in cluster lets a request to describe or create a topic time out.
-        self._embedded = any((answer.cluster_id or "").startswith("mockCluster") for answer in answers.values())
+        self._embedded = any(map(is_embedded, answers.values()))
         counts = {topic: len(answer.topics[topic].partitions) for topic, answer in answers.items()}
         return {topic: count for topic, count in counts.items() if count}
 
@@ -117,6 +117,11 @@ class Cluster:
             )
             answered = {key: answer for key, answer in answers.items() if not answer.exception()}
             return {(key.topic, key.partition): answer.result().offset for key, answer in (answered or answers).items()}
+
+
+def is_embedded(metadata: Any) -> bool:
+    """Whether it is from librdkafka's built-in cluster, which the demo uses."""
+    return bool((metadata.cluster_id or "").startswith("mockCluster"))
 
 
 def each_partition(counts: dict[str, int]) -> list[Partition]:
