@@ -115,7 +115,9 @@ def test_messages_that_are_small_until_they_are_decoded(capped, topics):
     nameless = [{"code": None, "field": None, "message": None}]
     many = [asdict(reject(errors=nameless * 5000)) for _ in range(150)]
     as_json = json.dumps(RUN | {"event_id": "1", "occurred_at": T0.isoformat(), "errors": [{}] * 2_000_000})
-    stored = [container(avro.SCHEMAS[Reject], many, "deflate"), *(reject(errors=nameless * 300_000) for _ in "ab")]
+    # Later than the others: of rejects with one time, the newest is that of whichever partition was read last.
+    longest = [reject(seconds=2, errors=nameless * 300_000) for _ in "ab"]
+    stored = [container(avro.SCHEMAS[Reject], many, "deflate"), *longest]
     too_large = [as_json.encode(), reject(errors=nameless * 2_000_000)]
     backlog(topics, [*stored, *too_large], **{"compression.type": "zstd", "message.max.bytes": 10**7})
     service = capped()
