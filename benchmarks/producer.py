@@ -16,7 +16,7 @@ from confluent_kafka import Producer
 
 from benchmarks import workload
 from etl_ledger import Ledger
-from etl_ledger.events import avro
+from etl_ledger.events.codec import avro
 from etl_ledger.events.model import Reject
 from etl_ledger.settings import Settings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from etl_ledger.events.avro import encode
+from etl_ledger.events.codec.avro import encode
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.kafka.cluster import Cluster
 from etl_ledger.producer.run import new_run_id

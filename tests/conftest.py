@@ -7,8 +7,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from etl_ledger.settings import Settings
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
 from tests.servers import stack
 from tests.servers.postgres import fresh_database
 from tests.support import Service, required

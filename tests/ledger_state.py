@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy import make_url
 
-from etl_ledger.store import outbox, restore, tables
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
+from etl_ledger.store import tables
+from etl_ledger.store.admin import outbox, restore
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
 from tests.support import rows
 
 

@@ -19,13 +19,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
 from etl_ledger.errors import Unavailable
-from etl_ledger.events import avro, wire
+from etl_ledger.events.codec import avro, wire
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.settings import Settings
-from etl_ledger.store import offsets, tables
-from etl_ledger.store.batch import Batch
-from etl_ledger.store.database import Database, QueryFailed
-from etl_ledger.store.write import write
+from etl_ledger.store import tables
+from etl_ledger.store.db.database import Database, QueryFailed
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.batch import Batch
+from etl_ledger.store.ingest.write import write
 from tests.servers.local import Missing, free_port, wait_for
 
 ROOT = Path(__file__).parents[1]

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.decisions import decide_records
-from etl_ledger.store.write import write
+from etl_ledger.store.admin.decisions import decide_records
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.write import write
 from tests.ledger_state import everything
 from tests.support import at, cli, reject, rows, status, store
 

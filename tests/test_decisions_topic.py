@@ -14,9 +14,12 @@ from etl_ledger.consumer.loop import Loop
 from etl_ledger.demo.broker import EmbeddedBroker
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store import dead_letters, decisions, erasure, keys, outbox, purge, restore
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
+from etl_ledger.store import keys
+from etl_ledger.store.admin import decisions, outbox, purge, restore
+from etl_ledger.store.admin.erase import erasure
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.ingest import dead_letters
 from tests.ledger_state import empty_ledger, everything, records
 from tests.servers.local import wait_for
 from tests.servers.postgres import postgres_program

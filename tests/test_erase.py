@@ -8,13 +8,13 @@ from datetime import UTC, datetime, timedelta
 import cramjam
 import pytest
 
-from etl_ledger.events import avro, unpack
+from etl_ledger.events.codec import avro, unpack
 from etl_ledger.events.parts import Part
-from etl_ledger.store import purge, restore
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.decisions import acknowledge, retire
-from etl_ledger.store.erasure import erase
-from etl_ledger.store.write import write
+from etl_ledger.store.admin import purge, restore
+from etl_ledger.store.admin.decisions import acknowledge, retire
+from etl_ledger.store.admin.erase.erasure import erase
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.write import write
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import at, container, reject, rows, status, store
 
@@ -157,8 +157,8 @@ def test_a_dead_letter_that_is_too_large_to_search_goes_too(db, monkeypatch, com
 
 
 def test_a_late_dead_letter_that_takes_long_to_search_is_searched_beside_the_storing(db, monkeypatch):
-    monkeypatch.setattr("etl_ledger.store.erased._SEARCH_STEPS_A_BATCH", 100)
-    monkeypatch.setattr("etl_ledger.store.mentions._WINDOW_BYTES", 202)
+    monkeypatch.setattr("etl_ledger.store.admin.erase.erased._SEARCH_STEPS_A_BATCH", 100)
+    monkeypatch.setattr("etl_ledger.store.admin.erase.mentions._WINDOW_BYTES", 202)
     erased(db)
     values = [gzip.compress(b" " * 200 + key) for key in (b"C7", b"C1042")]
     write(db, Batch(letters=[Letter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))

@@ -21,7 +21,7 @@ from openlineage.client.transport.http import HttpCompression, HttpConfig, HttpT
 from openlineage.client.transport.kafka import KafkaConfig, KafkaTransport
 
 from etl_ledger.adapters import openlineage
-from etl_ledger.web.ingest import MAX_BODY_BYTES
+from etl_ledger.web.api.ingest import MAX_BODY_BYTES
 from tests.servers.local import wait_for
 from tests.support import T0, at, publish, published, rows, sample
 

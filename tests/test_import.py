@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from etl_ledger import LedgerError
 from etl_ledger.cli.main import app
-from etl_ledger.store.purge import purge
+from etl_ledger.store.admin.purge import purge
 from tests.support import COMMAND, at, cli, rows, sample
 
 CLEAN = """id,name,errorCount,errorDescriptions,errorFields,errorCodes

@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 from etl_ledger.consumer import intake as intake_module
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake
-from etl_ledger.events import avro, wire
+from etl_ledger.events.codec import avro, wire
 from etl_ledger.events.model import JobStatus
-from etl_ledger.store.database import QueryFailed
+from etl_ledger.store.db.database import QueryFailed
 from tests.support import container, reject, rows, status
 
 

@@ -8,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from etl_ledger.adapters import submitted
-from etl_ledger.events import wire
+from etl_ledger.events.codec import wire
 from etl_ledger.events.model import Reject
-from etl_ledger.store import find_rejects, spellings
-from etl_ledger.store.erasure import erase
+from etl_ledger.store.admin.erase.erasure import erase
+from etl_ledger.store.ingest.records import spellings
+from etl_ledger.store.queries import find_rejects
 from tests.ledger_state import everything, records
 from tests.support import container, reject, rows, store
 

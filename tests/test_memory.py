@@ -12,7 +12,7 @@ from confluent_kafka import Producer
 from msgspec.structs import asdict
 from sqlalchemy import func, select
 
-from etl_ledger.events import avro
+from etl_ledger.events.codec import avro
 from etl_ledger.events.model import Reject
 from etl_ledger.store import tables
 from tests.servers.local import wait_for

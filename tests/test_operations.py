@@ -11,8 +11,10 @@ from alembic.runtime.migration import MigrationContext
 
 from etl_ledger import LedgerError
 from etl_ledger.settings import Settings
-from etl_ledger.store import purge, schema, tables
-from etl_ledger.store.database import Database
+from etl_ledger.store import tables
+from etl_ledger.store.admin import purge
+from etl_ledger.store.db import schema
+from etl_ledger.store.db.database import Database
 from tests.support import at, cli, publish, reject, rows, status, store
 
 

@@ -14,8 +14,8 @@ from etl_ledger import Ledger
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.events.parts import Part, part_of
 from etl_ledger.reports.explain import explain
+from etl_ledger.rules.declared import stamp
 from etl_ledger.store import tables
-from etl_ledger.store.declared import stamp
 from tests.monitoring.scrape import scrape
 from tests.support import COMMAND, at, cli, only, published, python, reject, rows, status, store
 

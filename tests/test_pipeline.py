@@ -8,7 +8,7 @@ import string
 from confluent_kafka import Producer
 
 from etl_ledger import Ledger
-from etl_ledger.events.avro import encode
+from etl_ledger.events.codec.avro import encode
 from tests.servers.local import wait_for
 from tests.support import T0, publish, reject, rows, sample, status
 

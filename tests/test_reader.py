@@ -11,12 +11,13 @@ from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake
 from etl_ledger.consumer.loop import Loop
 from etl_ledger.consumer.reader import Reader
-from etl_ledger.events.avro import encode
+from etl_ledger.events.codec.avro import encode
 from etl_ledger.kafka import consumers
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
-from etl_ledger.store import bad_records, offsets
-from etl_ledger.store.database import TimedOut
+from etl_ledger.store.db.database import TimedOut
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.records import bad_records
 from tests.servers.local import wait_for
 from tests.support import cli, publish, reject, rows, status
 

@@ -22,7 +22,7 @@ import pydantic
 import pytest
 
 from etl_ledger import Ledger
-from etl_ledger.events import avro, wire
+from etl_ledger.events.codec import avro, wire
 from etl_ledger.events.hiding import without_secrets
 from etl_ledger.events.model import JobStatus, Reject
 from tests.servers.postgres import postgres_program

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from etl_ledger.events import avro
+from etl_ledger.events.codec import avro
 from etl_ledger.events.model import Reject
 from tests.servers.local import wait_for
 from tests.servers.registry import RegistryStandIn

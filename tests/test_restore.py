@@ -7,21 +7,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from etl_ledger.store import (
-    dead_letters,
-    decisions,
-    find_rejects,
-    keys,
-    offsets,
-    outbox,
-    purge,
-    restore,
-    silence,
-    tables,
-)
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.erasure import erase
-from etl_ledger.store.write import write
+from etl_ledger.store import keys, tables
+from etl_ledger.store.admin import decisions, outbox, purge, restore
+from etl_ledger.store.admin.erase.erasure import erase
+from etl_ledger.store.ingest import dead_letters, offsets
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.runs import silence
+from etl_ledger.store.ingest.write import write
+from etl_ledger.store.queries import find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, records
 from tests.support import at, reject, rows, status, store
 

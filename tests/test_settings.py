@@ -12,10 +12,10 @@ from sqlalchemy import make_url
 from etl_ledger import database_url
 from etl_ledger.errors import LedgerError
 from etl_ledger.kafka.config import client_config
-from etl_ledger.producer.spool import Spool
+from etl_ledger.producer.delivery.spool import Spool
 from etl_ledger.settings import Settings
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
 from tests.servers.local import free_port
 from tests.support import T0, python, rows, status, store
 

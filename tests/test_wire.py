@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import asdict
 
-from etl_ledger.events import avro, foreign, wire
-from etl_ledger.events.fit import encode_within
-from etl_ledger.events.json_form import to_json
+from etl_ledger.events.codec import avro, wire
+from etl_ledger.events.codec import container as foreign
+from etl_ledger.events.codec.json_form import to_json
 from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.events.truncate import encode_within
 from tests.support import ROOT, T0, container, reject, rows, status, store
 
 VECTORS = json.loads((ROOT / "schemas/vectors.json").read_text(encoding="utf-8"))

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from etl_ledger.cli.main import app
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
 from etl_ledger.web.app import create_app
 from tests.servers.local import free_port
 from tests.support import reject, status, store

@@ -4,9 +4,10 @@ import time
 import pytest
 
 from etl_ledger.reports import overview
-from etl_ledger.store import find_rejects
-from etl_ledger.web import access, ingest
-from etl_ledger.web.guard import BrokenResponse
+from etl_ledger.store.queries import find_rejects
+from etl_ledger.web.api import ingest
+from etl_ledger.web.auth import access
+from etl_ledger.web.auth.guard import BrokenResponse
 from tests.servers.local import free_port
 from tests.support import reject, store
 

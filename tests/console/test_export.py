@@ -8,8 +8,8 @@ import openpyxl
 import pytest
 
 from etl_ledger.reports import export
-from etl_ledger.store import sizes
-from etl_ledger.store.find_rejects import RejectFilter
+from etl_ledger.store.db import sizes
+from etl_ledger.store.queries.find_rejects import RejectFilter
 from tests.support import reject, store
 
 TEXTS = ["=1+1", "007", "+49 30", "@sum", "1e5", "12345678901234567", "<r><t>x</t></r>", 'a,"b"\nc', "é€", "{=A1}"]

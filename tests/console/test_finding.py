@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from etl_ledger.store import find_records, find_rejects
-from etl_ledger.store.find_records import RecordFilter
-from etl_ledger.store.find_rejects import NONE, RejectFilter
-from etl_ledger.store.purge import purge
+from etl_ledger.store.admin.purge import purge
+from etl_ledger.store.queries import find_records, find_rejects
+from etl_ledger.store.queries.find_records import RecordFilter
+from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
 from tests.support import at, reject, rows, status, store
 
 

@@ -3,10 +3,10 @@ import json
 import re
 from datetime import UTC, datetime
 
-from etl_ledger.events.json_form import to_json
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.erasure import erase
-from etl_ledger.store.write import write
+from etl_ledger.events.codec.json_form import to_json
+from etl_ledger.store.admin.erase.erasure import erase
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.write import write
 from tests.support import T0, reject, rows, status, store
 
 MARKUP = "a/b?c=<i x='\"'>&#"

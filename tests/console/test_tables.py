@@ -6,10 +6,10 @@ from sqlalchemy import event, make_url
 
 from etl_ledger.settings import Settings
 from etl_ledger.store import tables
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
-from etl_ledger.store.write import write
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.write import write
 from tests.support import ROOT, reject, store
 
 MANUAL = (ROOT / "docs/tables.md").read_text()

@@ -9,7 +9,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from etl_ledger.cli.service import SHUTDOWN_SECONDS
+from etl_ledger.server.service import SHUTDOWN_SECONDS
 from etl_ledger.settings import Settings
 from tests.monitoring.test_grafana_files import check_provisioned_rules
 from tests.servers.local import program, wait_for

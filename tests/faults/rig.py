@@ -16,12 +16,12 @@ from confluent_kafka.admin import AdminClient
 from sqlalchemy import func, select
 
 from etl_ledger.errors import Unavailable
-from etl_ledger.events.avro import encode
+from etl_ledger.events.codec.avro import encode
 from etl_ledger.events.model import Reject
 from etl_ledger.kafka.config import read_properties
 from etl_ledger.settings import Settings
 from etl_ledger.store import tables
-from etl_ledger.store.database import QueryFailed
+from etl_ledger.store.db.database import QueryFailed
 from tests.servers.local import wait_for
 from tests.support import reject, rows, status
 

@@ -10,7 +10,7 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from etl_ledger.store.decisions import retire
+from etl_ledger.store.admin.decisions import retire
 from tests.servers.local import wait_for
 from tests.support import cli, publish, rows, status
 

@@ -13,7 +13,7 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from etl_ledger.store import offsets
+from etl_ledger.store.ingest import offsets
 from tests.faults.conftest import QUICK
 from tests.faults.rig import LONG
 from tests.servers.kafka import LocalKafka

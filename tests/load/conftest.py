@@ -7,7 +7,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from sqlalchemy import create_engine, make_url
 
 from etl_ledger import Ledger
-from etl_ledger.events import avro
+from etl_ledger.events.codec import avro
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.load import load_rows
 from tests.servers.local import wait_for

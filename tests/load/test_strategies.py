@@ -7,7 +7,8 @@ import pytest
 from sqlalchemy import MetaData, Table, select
 
 from etl_ledger import LedgerError
-from etl_ledger.load import LoadAborted, bad_keys, check, in_range, is_type, length, lookup, matches, required
+from etl_ledger.load import LoadAborted, check, in_range, is_type, length, lookup, matches, required
+from etl_ledger.load.engine import bad_keys
 
 TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER NOT NULL, flags TEXT)"
 ROWS = [{"id": 1, "n": 1}, {"id": 2, "n": None}, {"id": 3, "n": 99}, {"id": 4, "n": 1}, {"id": 1, "n": 98}]

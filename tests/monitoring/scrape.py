@@ -5,8 +5,8 @@ from contextlib import closing
 from prometheus_client import generate_latest
 
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store import sql
-from etl_ledger.store.database import Database
+from etl_ledger.store.db import sql
+from etl_ledger.store.db.database import Database
 from etl_ledger.store.tables import kafka_offsets
 from tests.support import Metrics
 

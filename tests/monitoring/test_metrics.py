@@ -11,12 +11,13 @@ from prometheus_client import generate_latest
 from etl_ledger.metrics.ledger import MAX_DATASETS_A_JOB, MAX_NEW_CODES_A_JOB
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
-from etl_ledger.store import decisions, offsets
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.counts import MAX_SERIES_A_JOB, OTHER
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
-from etl_ledger.store.write import write
+from etl_ledger.store.admin import decisions
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.counts import MAX_SERIES_A_JOB, OTHER
+from etl_ledger.store.ingest.write import write
 from tests.monitoring.scrape import read_through, scrape, with_settings
 from tests.servers.local import program
 from tests.servers.postgres import LocalPostgres

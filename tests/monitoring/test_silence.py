@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.schedule import next_start
+from etl_ledger.rules.schedule import next_start
 from etl_ledger.settings import Settings
-from etl_ledger.store import decisions, offsets
-from etl_ledger.store.database import Database
-from etl_ledger.store.schema import migrate
-from etl_ledger.store.silence import mark_lost
+from etl_ledger.store.admin import decisions
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.runs.silence import mark_lost
 from tests.monitoring.scrape import read_through, scrape
 from tests.servers.local import wait_for
 from tests.support import T0, at, publish, reject, rows, status, store

@@ -11,14 +11,16 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, select
 
-from etl_ledger.events import wire
+from etl_ledger.events.codec import wire
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.settings import Settings
-from etl_ledger.store import find_records, find_rejects, keys, schema, tables
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.database import Database
-from etl_ledger.store.erasure import erase
-from etl_ledger.store.write import write
+from etl_ledger.store import keys, tables
+from etl_ledger.store.admin.erase.erasure import erase
+from etl_ledger.store.db import schema
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.write import write
+from etl_ledger.store.queries import find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import reject, rows, store
 

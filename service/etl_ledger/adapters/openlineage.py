@@ -7,11 +7,11 @@ from hashlib import sha256
 from typing import Any
 
 from etl_ledger.errors import InvalidEvent
-from etl_ledger.events import by_name
+from etl_ledger.events.codec import from_mapping
+from etl_ledger.events.codec.wire import Decoded
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import Event, JobStatus
 from etl_ledger.events.validity import check, make_storable
-from etl_ledger.events.wire import Decoded
 
 _STATUSES = {"START": "STARTED", "RUNNING": "RUNNING", "COMPLETE": "SUCCEEDED", "FAIL": "FAILED", "ABORT": "ABORTED"}
 # What a job may declare, as a tag or in a facet named etl_ledger.
@@ -102,17 +102,17 @@ def to_status(event: Any) -> Event | None:
         **_error(facets),
     }
     try:
-        by_name.build(JobStatus, fields, strict=True)
+        from_mapping.build(JobStatus, fields, strict=True)
     except InvalidEvent as fault:
         raise InvalidEvent("invalid", str(fault).replace("occurred_at", "eventTime")) from None
     for name, value in _tags(event):
         if name in _DECLARABLE:
             try:
-                by_name.build(JobStatus, fields | {name: value}, strict=True)
+                from_mapping.build(JobStatus, fields | {name: value}, strict=True)
                 fields[name] = value
             except InvalidEvent:  # a mistyped limit costs the job that limit, not its event
                 fields["attributes"][f"unread_{name}"] = value
-    return hide_secrets(by_name.build(JobStatus, fields, strict=True))
+    return hide_secrets(from_mapping.build(JobStatus, fields, strict=True))
 
 
 def decode(value: bytes | None, now: datetime) -> Decoded:

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from etl_ledger.errors import InvalidEvent
-from etl_ledger.events import by_name
+from etl_ledger.events.codec import from_mapping
+from etl_ledger.events.codec.json_form import read_object, skip_space
 from etl_ledger.events.hiding import hide_secrets
-from etl_ledger.events.json_form import read_object, skip_space
 from etl_ledger.events.model import Event, Kind
 from etl_ledger.events.validity import check
 
@@ -43,6 +43,6 @@ def to_event(kind: Kind, fields: dict[str, Any]) -> Event:
     elif not fields.get("occurred_at"):
         # The time is part of an event's identity, so with ours filled in each resend would be a new event.
         raise InvalidEvent("invalid", "occurred_at is missing; give it with event_id, or give neither")
-    event = by_name.build(kind, fields, strict=True)
+    event = from_mapping.build(kind, fields, strict=True)
     check(event, now)
     return hide_secrets(event)

@@ -17,7 +17,7 @@ from etl_ledger.cli.common import print_table
 from etl_ledger.errors import LedgerError
 
 if TYPE_CHECKING:
-    from etl_ledger.cli.service import Service
+    from etl_ledger.server.service import Service
 
 app = typer.Typer()
 
@@ -30,15 +30,15 @@ _IN_THE_WAY = ("KAFKA_CONFIG", "SCHEMA_REGISTRY_URL", "REJECTS_TOPIC", "STATUS_T
 @app.command(rich_help_panel="Run the service")
 def demo(once: Annotated[bool, typer.Option("--once", help="Exit after showing what landed.")] = False) -> None:
     """See it work, with nothing to set up: an embedded broker, SQLite, three little jobs and the console."""
-    from etl_ledger.cli import logs
-    from etl_ledger.cli.service import Service
     from etl_ledger.demo import history, jobs
     from etl_ledger.demo.broker import EmbeddedBroker
     from etl_ledger.producer.ledger import Ledger
+    from etl_ledger.server import logs
+    from etl_ledger.server.service import Service
     from etl_ledger.settings import PREFIX, Settings
-    from etl_ledger.store import schema
-    from etl_ledger.store.batch import Batch
-    from etl_ledger.store.write import write
+    from etl_ledger.store.db import schema
+    from etl_ledger.store.ingest.batch import Batch
+    from etl_ledger.store.ingest.write import write
 
     # Nothing of the demo's may reach the user's own Kafka or database, nor their spooled events this broker.
     theirs = {n.upper()[len(PREFIX) :]: os.environ.pop(n) for n in list(os.environ) if n.upper().startswith(PREFIX)}
@@ -86,7 +86,7 @@ def _free_port() -> int:
 def _landed(service: "Service", since: datetime) -> list[Any]:
     """The live jobs' runs once all of their events are stored; none if the demo is stopped first."""
     from etl_ledger.demo.jobs import NAMES
-    from etl_ledger.store import find_runs
+    from etl_ledger.store.queries import find_runs
 
     deadline = time.monotonic() + _LANDING_SECONDS
     while not service.stopping.is_set():
@@ -104,13 +104,13 @@ def _show(service: "Service", runs: list[Any]) -> None:
     from prometheus_client import generate_latest
 
     from etl_ledger.metrics.service import ServiceMetrics
-    from etl_ledger.reports import words
-    from etl_ledger.store import find_rejects
+    from etl_ledger.reports import formatting
+    from etl_ledger.store.queries import find_rejects
 
     print("\nThe control table, job_control:\n")
     print_table(
         ["job", "status", "read", "written", "rejected", "message"],
-        ([r.job, r.status, r.rows_read, r.rows_written, r.rows_rejected, words.brief(r.message)] for r in runs),
+        ([r.job, r.status, r.rows_read, r.rows_written, r.rows_rejected, formatting.brief(r.message)] for r in runs),
     )
     with service.db.read() as conn:
         rejects = find_rejects.page(conn, find_rejects.RejectFilter(since=runs[0].first_event_at)).items[::-1]
@@ -118,7 +118,10 @@ def _show(service: "Service", runs: list[Any]) -> None:
     causes = ([f"{error['code']} ({error['field']})" for error in r.errors] for r in rejects)
     print_table(
         ["job", "step", "key", "errors"],
-        ([r.job, r.step, words.key_text(r.record_key), ", ".join(own)] for r, own in zip(rejects, causes, strict=True)),
+        (
+            [r.job, r.step, formatting.key_text(r.record_key), ", ".join(own)]
+            for r, own in zip(rejects, causes, strict=True)
+        ),
     )
     print("\nSome of /metrics:\n")
     wanted = (

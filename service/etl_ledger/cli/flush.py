@@ -11,7 +11,7 @@ app = typer.Typer()
 def flush() -> None:
     """Send the events that jobs on this host have spooled for these topics, whichever brokers they were for."""
     from etl_ledger.errors import LedgerError, Unavailable
-    from etl_ledger.producer.publisher import publisher_for
+    from etl_ledger.producer.delivery.publisher import publisher_for
     from etl_ledger.settings import ProducerSettings
 
     publisher = publisher_for(ProducerSettings.load())

@@ -27,7 +27,7 @@ from etl_ledger.cli.options import (
     write,
 )
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import document, words
+from etl_ledger.reports import document, formatting
 from etl_ledger.reports.inputs import parse_zone
 from etl_ledger.reports.terminal import print_lines
 
@@ -64,7 +64,7 @@ def list_runs(
     if not is_listing(context):
         return
     from etl_ledger.reports.explain import run_json
-    from etl_ledger.store import find_runs
+    from etl_ledger.store.queries import find_runs
 
     statuses = find_runs.statuses(status or ())
     wanted = find_runs.RunFilter(
@@ -87,9 +87,9 @@ def _run_line(run: dict[str, Any]) -> list[Any]:
         run["started_at"] or run["first_event_at"],
         run["job"],
         run["status"] + (" (ack)" if run["acknowledged_at"] else ""),
-        words.span(run["duration_seconds"]),
-        *(words.number(run[name]) for name in ("rows_read", "rows_written")),
-        words.number(run["rejected"] or run["rows_rejected"]),
+        formatting.span(run["duration_seconds"]),
+        *(formatting.number(run[name]) for name in ("rows_read", "rows_written")),
+        formatting.number(run["rejected"] or run["rows_rejected"]),
         run["run_id"],
     ]
 
@@ -98,7 +98,7 @@ def _run_line(run: dict[str, Any]) -> list[Any]:
 def ack(job: JobName, note: Note, run_id: RunId = None) -> None:
     """Acknowledge a run, which clears its alerts. It keeps its status."""
     from etl_ledger.events.validity import cleaned
-    from etl_ledger.store import decisions
+    from etl_ledger.store.admin import decisions
 
     with ledger() as db:
         acknowledged = decisions.acknowledge(db, cleaned(job), cleaned(run_id), note, actor())

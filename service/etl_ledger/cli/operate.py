@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from etl_ledger.cli import common, letters
+from etl_ledger.cli import common, dead_letters
 from etl_ledger.cli.options import Job, ledger
 from etl_ledger.errors import LedgerError
 
 app = typer.Typer()
 _PANEL = "Operate"
-app.add_typer(letters.app, name="dead-letters", rich_help_panel=_PANEL)
+app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel=_PANEL)
 
 Yes = Annotated[bool, Option("--yes", help="Do it. Without this it only says what it would do.")]
 
@@ -50,7 +50,7 @@ def purge(
     yes: Yes = False,
 ) -> None:
     """Delete rejects, events and dead letters by age. Runs and counts stay."""
-    from etl_ledger.store import purge as retention
+    from etl_ledger.store.admin import purge as retention
 
     before = common.parse_time(older_than)
     if before > datetime.now(UTC) + timedelta(seconds=1):
@@ -70,7 +70,7 @@ def erase(
     yes: Yes = False,
 ) -> None:
     """Blank one key's data wherever it is stored. Its events stay, and so do the counts."""
-    from etl_ledger.store import erasure
+    from etl_ledger.store.admin.erase import erasure
 
     with ledger() as db:
         found = erasure.erase(db, common.parse_key(key), job, common.actor(), dry_run=not yes)
@@ -88,7 +88,7 @@ def retire(
     note: Annotated[str | None, Option(help="Why, for the audit trail.")] = None,
 ) -> None:
     """Take a job out of the metrics and alerts. It comes back if it reports again."""
-    from etl_ledger.store import decisions
+    from etl_ledger.store.admin import decisions
 
     with ledger() as db:
         decisions.retire(db, job, note, common.actor())

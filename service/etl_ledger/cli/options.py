@@ -15,7 +15,7 @@ from etl_ledger.cli.common import parse_time, plain
 from etl_ledger.errors import LedgerError
 
 if TYPE_CHECKING:
-    from etl_ledger.store.database import Database
+    from etl_ledger.store.db.database import Database
 
 PANEL = "Look at runs and rejects"
 
@@ -58,7 +58,7 @@ _ENDINGS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".xlsx": "xlsx
 @contextmanager
 def ledger() -> Iterator["Database"]:
     from etl_ledger.settings import Settings
-    from etl_ledger.store.schema import open_database
+    from etl_ledger.store.db.schema import open_database
 
     with closing(open_database(Settings.load())) as db:
         yield db

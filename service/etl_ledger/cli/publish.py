@@ -11,14 +11,14 @@ from typer import Argument, Option
 
 from etl_ledger.adapters import submitted
 from etl_ledger.adapters.reject_file import Reading
-from etl_ledger.cli.sending import sending
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.events.parts import Part
-from etl_ledger.producer import command as wrapped
-from etl_ledger.producer.importing import RejectImport, Source, Target, dbt_events
+from etl_ledger.producer.commands import run_command as wrapped
+from etl_ledger.producer.commands.importing import RejectImport, Source, Target, dbt_events
+from etl_ledger.producer.delivery.publisher import publisher_for
+from etl_ledger.producer.delivery.sending import sending
 from etl_ledger.producer.ledger import Ledger, Placement, check_schedule, place, redactor_for
-from etl_ledger.producer.publisher import publisher_for
 from etl_ledger.producer.roster import Roster
 from etl_ledger.producer.run import new_run_id
 from etl_ledger.settings import ProducerSettings

@@ -26,11 +26,11 @@ from etl_ledger.cli.options import (
     write,
 )
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import words
+from etl_ledger.reports import formatting
 
 if TYPE_CHECKING:
-    from etl_ledger.store.database import Database
-    from etl_ledger.store.find_records import RecordFilter
+    from etl_ledger.store.db.database import Database
+    from etl_ledger.store.queries.find_records import RecordFilter
 
 app = typer.Typer()
 
@@ -49,7 +49,7 @@ All = Annotated[bool, typer.Option("--all", help="Needed when the options match 
 
 
 def _wanted(context: typer.Context, state: str) -> "RecordFilter":
-    from etl_ledger.store.find_records import RecordFilter
+    from etl_ledger.store.queries.find_records import RecordFilter
 
     return RecordFilter(**{name: value for name in _NARROWING if (value := context.params[name])}, state=state)
 
@@ -70,7 +70,7 @@ def list_records(
     if not is_listing(context):
         return
     from etl_ledger.reports.rows import record_json
-    from etl_ledger.store import find_records
+    from etl_ledger.store.queries import find_records
 
     with ledger() as db, db.read() as conn:
         page = find_records.page(conn, _wanted(context, state.value), limit=limit, whole=True)
@@ -87,8 +87,11 @@ app.command("list", help="List bad records, as `etl-ledger records` does.")(list
 
 
 def _line(row: Any) -> list[Any]:
-    key, errors = words.brief(words.key_text(row.record_key), 80), words.brief(words.errors_text(row.errors), 60)
-    return [row.job, row.dataset, key, words.number(row.times_seen), row.last_seen_at, errors, row.id.hex()]
+    key, errors = (
+        formatting.brief(formatting.key_text(row.record_key), 80),
+        formatting.brief(formatting.errors_text(row.errors), 60),
+    )
+    return [row.job, row.dataset, key, formatting.number(row.times_seen), row.last_seen_at, errors, row.id.hex()]
 
 
 @app.command()
@@ -124,7 +127,7 @@ def decide(
 ) -> None:
     """The command's own name is the verdict."""
     from etl_ledger.reports.rows import record_id
-    from etl_ledger.store import decisions
+    from etl_ledger.store.admin import decisions
 
     verdict: Any = context.info_name
     if bool(ids) == bool(every or any(context.params[name] for name in _NARROWING)):
@@ -133,11 +136,11 @@ def decide(
         wanted = _wanted(context, "ignored" if verdict == "unignore" else "open")
         chosen = [_existing(db, list(map(record_id, ids)))] if ids else _matching(db, wanted, every)
         count = sum(decisions.decide_records(db, part, verdict, note, actor()) for part in chosen)
-    print(f"{verdict.removesuffix('e').capitalize()}ed {words.counted(count, 'record')}.")
+    print(f"{verdict.removesuffix('e').capitalize()}ed {formatting.counted(count, 'record')}.")
 
 
 def _existing(db: "Database", ids: list[bytes]) -> list[bytes]:
-    from etl_ledger.store import find_records
+    from etl_ledger.store.queries import find_records
 
     with db.read() as conn:
         if unknown := next((id_ for id_ in ids if not find_records.get(conn, id_)), None):
@@ -146,7 +149,7 @@ def _existing(db: "Database", ids: list[bytes]) -> list[bytes]:
 
 
 def _matching(db: "Database", wanted: "RecordFilter", every: bool) -> Iterator[list[bytes]]:
-    from etl_ledger.store import find_records
+    from etl_ledger.store.queries import find_records
 
     with db.read() as conn:
         first = find_records.page(conn, wanted, limit=1)

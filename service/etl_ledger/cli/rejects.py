@@ -27,11 +27,11 @@ from etl_ledger.cli.options import (
     when,
     write,
 )
-from etl_ledger.reports import words
+from etl_ledger.reports import formatting
 from etl_ledger.reports.inputs import parse_disposition
 
 if TYPE_CHECKING:
-    from etl_ledger.store.find_rejects import RejectFilter
+    from etl_ledger.store.queries.find_rejects import RejectFilter
 
 app = typer.Typer()
 
@@ -44,7 +44,7 @@ Disposition = Annotated[str | None, text_option("Only rejected, or only flagged.
 
 def _wanted(context: typer.Context) -> "RejectFilter":
     """From the options that both commands take."""
-    from etl_ledger.store.find_rejects import RejectFilter
+    from etl_ledger.store.queries.find_rejects import RejectFilter
 
     given = context.params
     return RejectFilter(
@@ -80,7 +80,7 @@ def list_rejects(
     if not is_listing(context):
         return
     from etl_ledger.reports import rows
-    from etl_ledger.store import find_rejects
+    from etl_ledger.store.queries import find_rejects
 
     wanted = _wanted(context)
     with ledger() as db, db.read() as conn:
@@ -96,7 +96,7 @@ def list_rejects(
                 row["step"],
                 rows.label(row),
                 ("(flagged) " if row["disposition"] == "FLAGGED" else "")
-                + words.brief(words.errors_text(row["errors"])),
+                + formatting.brief(formatting.errors_text(row["errors"])),
             ]
             for row in found
         )

@@ -9,8 +9,8 @@ _PANEL = "Run the service"
 @app.command(rich_help_panel=_PANEL)
 def serve() -> None:
     """Store events from Kafka, and serve /metrics, the probes, the API and the console."""
-    from etl_ledger.cli import logs
-    from etl_ledger.cli.service import Service
+    from etl_ledger.server import logs
+    from etl_ledger.server.service import Service
     from etl_ledger.settings import Settings
 
     settings = Settings.load()
@@ -24,8 +24,8 @@ def serve() -> None:
 def migrate() -> None:
     """Bring the database's tables up to date. `serve` does this too."""
     from etl_ledger.settings import Settings
-    from etl_ledger.store import schema
-    from etl_ledger.store.database import Database
+    from etl_ledger.store.db import schema
+    from etl_ledger.store.db.database import Database
 
     db = Database(Settings.load())
     print(f"Migrated {db}." if schema.migrate(db) else f"{db} is up to date.")
@@ -34,7 +34,7 @@ def migrate() -> None:
 @app.command(rich_help_panel=_PANEL)
 def doctor() -> None:
     """Check the settings, Kafka, the schema registry, the database and the spool. It changes nothing."""
-    from etl_ledger.cli.doctor import findings
+    from etl_ledger.server.doctor import findings
 
     failed = False
     for verdict, subject, detail in findings():

@@ -8,8 +8,10 @@ from confluent_kafka import Message
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake, store_each
 from etl_ledger.errors import InvalidEvent, LedgerError
-from etl_ledger.store import audit, dead_letters, tables
-from etl_ledger.store.database import Database
+from etl_ledger.store import tables
+from etl_ledger.store.admin import audit
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.ingest import dead_letters
 
 
 def retry_letters(db: Database, ids: Iterable[int], actor: str) -> Iterator[tuple[int, InvalidEvent | None]]:

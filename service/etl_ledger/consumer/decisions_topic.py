@@ -1,4 +1,4 @@
-"""The topic on which erasures, purges and people's decisions outlive the database. See store/outbox.py.
+"""The topic on which erasures, purges and people's decisions outlive the database. See store/admin/outbox.py.
 
 A thread sends the outbox to it, and carries out what it holds and the database does not know. Only partition 0 is
 used, so that the messages keep their order. It joins no group: the database says how far the topic has been read.
@@ -22,8 +22,8 @@ from etl_ledger.kafka.cluster import TIMEOUT, Cluster, is_embedded
 from etl_ledger.kafka.config import client_config, connect
 from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.settings import Settings
-from etl_ledger.store import outbox, restore
-from etl_ledger.store.database import Conflict, Database, DatabaseUnavailable, QueryFailed
+from etl_ledger.store.admin import outbox, restore
+from etl_ledger.store.db.database import Conflict, Database, DatabaseUnavailable, QueryFailed
 
 log = logging.getLogger(__name__)
 

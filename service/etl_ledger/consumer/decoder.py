@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from etl_ledger.adapters import openlineage
 from etl_ledger.errors import InvalidEvent, Unavailable, where_raised
-from etl_ledger.events import json_form, wire
+from etl_ledger.events.codec import json_form, wire
 from etl_ledger.events.model import Event, JobStatus, Reject
 from etl_ledger.kafka.registry import Registry, Schemas
 from etl_ledger.settings import Settings

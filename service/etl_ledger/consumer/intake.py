@@ -14,13 +14,13 @@ import msgspec
 from msgspec.structs import astuple
 
 from etl_ledger.errors import InvalidEvent, LedgerError, where_raised
-from etl_ledger.events.avro import SINGLE_OBJECT
-from etl_ledger.events.foreign import CONTAINER
+from etl_ledger.events.codec.avro import SINGLE_OBJECT
+from etl_ledger.events.codec.container import CONTAINER
 from etl_ledger.events.model import Event, JobStatus
-from etl_ledger.store.batch import Batch, Letter
-from etl_ledger.store.database import Database, QueryFailed, Refused
-from etl_ledger.store.table_check import check_tables
-from etl_ledger.store.write import Outcomes, write
+from etl_ledger.store.db.database import Database, QueryFailed, Refused
+from etl_ledger.store.db.table_check import check_tables
+from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.write import Outcomes, write
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, KafkaUnavailable, Partition
 from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store.database import Database, DatabaseUnavailable, QueryFailed, Refused, TimedOut
-from etl_ledger.store.offsets import Behind
-from etl_ledger.store.schema import migrate
-from etl_ledger.store.table_check import check_tables
+from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed, Refused, TimedOut
+from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.db.table_check import check_tables
+from etl_ledger.store.ingest.offsets import Behind
 
 log = logging.getLogger(__name__)
 

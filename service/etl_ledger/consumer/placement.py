@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from etl_ledger.kafka.cluster import Cluster, Partition
 from etl_ledger.kafka.consumers import committed_offsets
-from etl_ledger.store import offsets
-from etl_ledger.store.database import Database
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.ingest import offsets
 
 log = logging.getLogger(__name__)
 

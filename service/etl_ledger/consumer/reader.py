@@ -18,7 +18,7 @@ from confluent_kafka import KafkaError
 from etl_ledger.errors import Unavailable
 from etl_ledger.kafka.cluster import Partition
 from etl_ledger.kafka.consumers import Fetcher, is_end, is_out_of_range
-from etl_ledger.store.batch import Span
+from etl_ledger.store.ingest.batch import Span
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from etl_ledger.consumer.reader import Reader
 from etl_ledger.errors import Unavailable
 from etl_ledger.kafka.cluster import Cluster, each_partition
 from etl_ledger.kafka.consumers import Fetcher
-from etl_ledger.store.database import Database
-from etl_ledger.store.write import Outcomes
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.ingest.write import Outcomes
 
 _STALL_SECONDS = 60
 

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, each_partition
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store import bad_records, offsets, silence
-from etl_ledger.store.batch import Partition
-from etl_ledger.store.database import Database
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.batch import Partition
+from etl_ledger.store.ingest.records import bad_records
+from etl_ledger.store.ingest.runs import silence
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from etl_ledger.errors import InvalidEvent, Unavailable
-from etl_ledger.events.avro import HEADERS, SCHEMA_TEXT
+from etl_ledger.events.codec.avro import HEADERS, SCHEMA_TEXT
 from etl_ledger.events.model import Kind
 from etl_ledger.settings import ProducerSettings
 

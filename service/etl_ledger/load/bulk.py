@@ -11,13 +11,13 @@ from sqlalchemy import ColumnElement, Connection, Executable, func, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import columns_of
-from etl_ledger.load.chunk import Chunk
-from etl_ledger.load.database import Database, TableName, execute, is_sqlite
-from etl_ledger.load.loader import Loader, loading
+from etl_ledger.load.dialects.database import Database, TableName, execute, is_sqlite
+from etl_ledger.load.dialects.queries import query_rows
+from etl_ledger.load.engine.chunk import Chunk
+from etl_ledger.load.engine.loader import Loader, loading
+from etl_ledger.load.engine.read_ahead import read_ahead
 from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
-from etl_ledger.load.queries import query_rows
-from etl_ledger.load.read_ahead import read_ahead
 from etl_ledger.load.values.reading import from_32_bits, is_missing
 from etl_ledger.producer.frames import frame_rows, is_frame
 from etl_ledger.producer.run import Run

@@ -13,11 +13,11 @@ from sqlalchemy.types import NullType
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text
-from etl_ledger.load.database import TableName, full_name, reflect
-from etl_ledger.load.names import ABSENT, spelt_in, value_in
+from etl_ledger.load.dialects.database import TableName, full_name, reflect
+from etl_ledger.load.dialects.queries import ExactRow, meanings, query_rows
+from etl_ledger.load.dialects.refusals import VALUE_ERRORS
+from etl_ledger.load.engine.names import ABSENT, spelt_in, value_in
 from etl_ledger.load.outcomes import Problem
-from etl_ledger.load.queries import ExactRow, meanings, query_rows
-from etl_ledger.load.refusals import VALUE_ERRORS
 from etl_ledger.load.values import numbers, times
 from etl_ledger.load.values.column_types import column_types
 from etl_ledger.load.values.readers import BY_KIND, BY_TYPE, Reader

@@ -10,13 +10,13 @@ from typing import Any
 from sqlalchemy import Column, Connection, DateTime, Engine, MetaData, Table, Text, select
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.load.database import Database, connect, create_if_missing, engine_for, transaction
-from etl_ledger.load.loader import note_work
-from etl_ledger.load.locks import alone
+from etl_ledger.load.dialects.database import Database, connect, create_if_missing, engine_for, transaction
+from etl_ledger.load.dialects.locks import alone
+from etl_ledger.load.engine.loader import note_work
 from etl_ledger.load.options import Names, names
 from etl_ledger.load.outcomes import BatchFailed, Outcome
 from etl_ledger.load.procedures import Procedure
-from etl_ledger.producer import signals
+from etl_ledger.producer.delivery import signals
 from etl_ledger.producer.run import Run
 
 log = logging.getLogger(__name__)

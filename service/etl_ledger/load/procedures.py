@@ -11,7 +11,7 @@ from sqlalchemy import Connection, text
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sql_values import without_sql_values
-from etl_ledger.load.database import driver_of, is_sqlite, quoted, split
+from etl_ledger.load.dialects.database import driver_of, is_sqlite, quoted, split
 from etl_ledger.load.outcomes import Outcome
 
 log = logging.getLogger(__name__)

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Unpack
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.load.chunk import Chunk
-from etl_ledger.load.database import Database, TableName, full_name, transaction
-from etl_ledger.load.loader import Loader, loading
-from etl_ledger.load.names import ABSENT, spelt_in
+from etl_ledger.load.dialects.database import Database, TableName, full_name, transaction
+from etl_ledger.load.dialects.queries import QueryRow
+from etl_ledger.load.engine.chunk import Chunk
+from etl_ledger.load.engine.loader import Loader, loading
+from etl_ledger.load.engine.names import ABSENT, spelt_in
 from etl_ledger.load.options import LoadOptions, Names, Options, names
 from etl_ledger.load.outcomes import Loaded
-from etl_ledger.load.queries import QueryRow
 from etl_ledger.load.staging import FILTERED, FLAGGED, LOADED, WAITING, RowKey, Staging, Where
 from etl_ledger.producer.run import Run
 

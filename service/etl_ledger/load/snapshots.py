@@ -10,11 +10,11 @@ from typing import Unpack
 from sqlalchemy import BigInteger, Column, Connection, Integer, MetaData, Table, Text, func, inspect, select
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.load import database as db
 from etl_ledger.load.bulk import Source, pour, rows_of, verify_full
-from etl_ledger.load.keys import KeyColumns
-from etl_ledger.load.loader import loading
-from etl_ledger.load.locks import take_turn
+from etl_ledger.load.dialects import database as db
+from etl_ledger.load.dialects.locks import take_turn
+from etl_ledger.load.engine.keys import KeyColumns
+from etl_ledger.load.engine.loader import loading
 from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
 from etl_ledger.producer.run import Run

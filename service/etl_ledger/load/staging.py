@@ -9,11 +9,11 @@ from sqlalchemy import JSON, Column, ColumnElement, Connection, DateTime, Engine
 from sqlalchemy.types import NullType, TypeEngine
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.load import database as db
-from etl_ledger.load.locks import take_turn
-from etl_ledger.load.names import spelt_in
+from etl_ledger.load.dialects import database as db
+from etl_ledger.load.dialects.locks import take_turn
+from etl_ledger.load.dialects.queries import ExactRow, QueryRow, query_rows
+from etl_ledger.load.engine.names import spelt_in
 from etl_ledger.load.outcomes import LoadFailed
-from etl_ledger.load.queries import ExactRow, QueryRow, query_rows
 
 CONTROL: dict[str, TypeEngine[Any]] = {
     "etl_run_id": Text(),

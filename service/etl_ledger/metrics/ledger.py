@@ -9,9 +9,10 @@ from prometheus_client.samples import Sample
 from sqlalchemy import Connection, func, select
 
 from etl_ledger.settings import Settings
-from etl_ledger.store import health, offsets
-from etl_ledger.store.counts import OTHER
-from etl_ledger.store.health import JobHealth
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.counts import OTHER
+from etl_ledger.store.queries import health
+from etl_ledger.store.queries.health import JobHealth
 from etl_ledger.store.tables import datasets, dead_letter_totals, job_codes, jobs, kafka_offsets, reject_series
 
 NEW_CODE_FOR = timedelta(days=1)

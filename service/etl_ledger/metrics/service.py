@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics import ledger
-from etl_ledger.store.database import Database
+from etl_ledger.store.db.database import Database
 
 log = logging.getLogger(__name__)
 

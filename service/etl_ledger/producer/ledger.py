@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import rows
-from etl_ledger.events.schedule import next_start
-from etl_ledger.producer import arguments, stderr_notice
-from etl_ledger.producer.redaction import Redactor
+from etl_ledger.producer import arguments
+from etl_ledger.producer.redaction import stderr_notice
+from etl_ledger.producer.redaction.redactor import Redactor
 from etl_ledger.producer.run import HEARTBEAT_SECONDS, SILENCE_LIMIT_SECONDS, Run, new_run_id
+from etl_ledger.rules.schedule import next_start
 from etl_ledger.settings import ProducerSettings
 
 log = logging.getLogger(__name__)

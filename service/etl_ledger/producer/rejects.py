@@ -11,7 +11,7 @@ from etl_ledger.events.log_once import warn_once
 from etl_ledger.events.model import Reject
 from etl_ledger.producer import arguments
 from etl_ledger.producer.frames import frame_rows as frame_rows
-from etl_ledger.producer.redaction import Redactor
+from etl_ledger.producer.redaction.redactor import Redactor
 
 KeySpec = str | int | Iterable[str | int] | Mapping[str, Any] | None
 

@@ -14,15 +14,17 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from etl_ledger.events.fit import encode_within, middle_cut
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import COUNTS, JobStatus, Reject
 from etl_ledger.events.parts import Part
+from etl_ledger.events.truncate import encode_within, middle_cut
 from etl_ledger.events.validity import MAX_COUNT
-from etl_ledger.producer import arguments, signals, stderr_notice
-from etl_ledger.producer.publisher import publisher_for
-from etl_ledger.producer.redaction import Redactor, redactors_following
-from etl_ledger.producer.relay import Entry, Keyed, Relay
+from etl_ledger.producer import arguments
+from etl_ledger.producer.delivery import signals
+from etl_ledger.producer.delivery.publisher import publisher_for
+from etl_ledger.producer.delivery.relay import Entry, Keyed, Relay
+from etl_ledger.producer.redaction import stderr_notice
+from etl_ledger.producer.redaction.redactor import Redactor, redactors_following
 from etl_ledger.producer.roster import Roster, remove_abandoned
 from etl_ledger.producer.scope import End, Scope
 from etl_ledger.settings import ProducerSettings

@@ -12,7 +12,8 @@ from etl_ledger.events import rows
 from etl_ledger.events.log_once import warn_once
 from etl_ledger.events.model import Disposition, Reject, Status
 from etl_ledger.events.validity import MAX_COUNT
-from etl_ledger.producer import arguments, failure, frames, rejects, signals
+from etl_ledger.producer import arguments, failure, frames, rejects
+from etl_ledger.producer.delivery import signals
 from etl_ledger.producer.rejects import KeySpec
 from etl_ledger.producer.row_errors import ErrorSpec, row_error, row_errors
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from etl_ledger.reports import rows, words
+from etl_ledger.reports import formatting, rows
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.problems import problems
 from etl_ledger.settings import Settings
-from etl_ledger.store import find_rejects, find_runs, health
-from etl_ledger.store.find_runs import BROKEN, RunFilter
+from etl_ledger.store.queries import find_rejects, find_runs, health
+from etl_ledger.store.queries.find_runs import BROKEN, RunFilter
 from etl_ledger.store.tables import reject_causes
 
 MAX_CAUSES = 20
@@ -78,9 +78,9 @@ def _balance(run: Any) -> dict[str, Any]:
         if balanced:
             text = f"The counts balance: {run.rows_read:,} read = {parts}."
         elif left < 0:
-            text = f"{words.counted(-left, 'row')} more than the {run.rows_read:,} read: {parts}."
+            text = f"{formatting.counted(-left, 'row')} more than the {run.rows_read:,} read: {parts}."
         elif balanced is False:
-            text = f"{words.counted(left, 'row')} unaccounted for: {run.rows_read:,} read, {parts}."
+            text = f"{formatting.counted(left, 'row')} unaccounted for: {run.rows_read:,} read, {parts}."
         elif run.status == "RUNNING":
             text = f"So far {run.rows_read:,} read, and {parts}."
         else:
@@ -97,13 +97,13 @@ def evidence(reject: dict[str, Any], cause: dict[str, Any]) -> dict[str, str | N
     values = rows.columns(reject["record"]) if reject["record"] else {}
     value = None
     if cause["field"] in values:
-        value = "null" if (given := values[cause["field"]]) is None else words.brief(given, 60) or '""'
-    return {"value": value, "message": words.brief(next((error["message"] for error in own), None))}
+        value = "null" if (given := values[cause["field"]]) is None else formatting.brief(given, 60) or '""'
+    return {"value": value, "message": formatting.brief(next((error["message"] for error in own), None))}
 
 
 def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
     run, more = explained["run"], explained["more"]
-    silent = f"Nothing has been heard from it since {words.clock(run['last_event_at'])}."
+    silent = f"Nothing has been heard from it since {formatting.clock(run['last_event_at'])}."
     facts = [
         ("Run", run["run_id"] + (f" (attempt {run['attempts']})" if run["attempts"] > 1 else "")),
         ("Failed step" if run["status"] in BROKEN else "Last step", run["status"] != "SUCCEEDED" and run["last_step"]),
@@ -111,8 +111,8 @@ def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
         ("SQLSTATE", run["sql_state"]),
         ("Exit code", run["status_code"]),
         ("Log", run["log_url"]),
-        ("Started", words.clock(run["started_at"])),
-        ("Took", words.span(run["duration_seconds"])),
+        ("Started", formatting.clock(run["started_at"])),
+        ("Took", formatting.span(run["duration_seconds"])),
         ("Batch", run["batch_id"]),
         ("Owner", run["owner"]),
         ("Parent", run["parent_job"] and f"{run['parent_job']} {run['parent_run_id'] or ''}"),
@@ -136,14 +136,20 @@ def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
 
 
 def _part(part: dict[str, Any], label: str) -> list[str]:
-    counts = (words.number(part[name]) for name in ("rows_read", "rows_written", "rows_rejected"))
-    return [part[label], part["status"], words.clock(part["started_at"]), words.span(part["duration_seconds"]), *counts]
+    counts = (formatting.number(part[name]) for name in ("rows_read", "rows_written", "rows_rejected"))
+    return [
+        part[label],
+        part["status"],
+        formatting.clock(part["started_at"]),
+        formatting.span(part["duration_seconds"]),
+        *counts,
+    ]
 
 
 def _cause_lines(cause: dict[str, Any]) -> list[list[str | None]]:
     code = f"{cause['code'] or ''} (flagged)" if cause["disposition"] == "FLAGGED" else cause["code"]
-    before = "NEW" if cause["new"] else words.number(cause["in_last_good_run"])
-    first = [words.number(cause["rejects"]), before, cause["step"], code, cause["field"]]
+    before = "NEW" if cause["new"] else formatting.number(cause["in_last_good_run"])
+    first = [formatting.number(cause["rejects"]), before, cause["step"], code, cause["field"]]
     examples = []
     for sample in cause["samples"][:2]:
         shown = evidence(sample, cause)

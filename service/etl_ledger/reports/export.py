@@ -10,12 +10,12 @@ from typing import Any, Literal
 import msgspec
 import xlsxwriter
 
-from etl_ledger.events.json_form import Number
-from etl_ledger.reports import rows, words
-from etl_ledger.store import find_records, find_rejects
-from etl_ledger.store.database import Database
-from etl_ledger.store.find_records import RecordFilter
-from etl_ledger.store.find_rejects import RejectFilter
+from etl_ledger.events.codec.json_form import Number
+from etl_ledger.reports import formatting, rows
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.queries import find_records, find_rejects
+from etl_ledger.store.queries.find_records import RecordFilter
+from etl_ledger.store.queries.find_rejects import RejectFilter
 
 Format = Literal["csv", "csv-exact", "jsonl", "xlsx"]
 Item = dict[str, Any]
@@ -75,7 +75,7 @@ def _cells(item: Item, names: dict[str, None], about: Sequence[str]) -> Cells:
     return [
         *map(own.get, names),
         *("; ".join([error[part] or "" for error in item["errors"]]) or None for part in ("code", "field", "message")),
-        words.key_text(item["record_key"]) or None,
+        formatting.key_text(item["record_key"]) or None,
         *(_as_text(item[name]) for name in about),
         rows.raw_text(item["raw"] if fits else bytes(item["record"])),
     ]

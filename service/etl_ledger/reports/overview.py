@@ -10,11 +10,12 @@ from sqlalchemy import Connection
 from etl_ledger.reports.explain import run_json
 from etl_ledger.reports.problems import KINDS, problems
 from etl_ledger.settings import Settings
-from etl_ledger.store import find_records, find_runs, health, offsets
-from etl_ledger.store.find_records import RecordFilter
-from etl_ledger.store.find_runs import NotFound, RunFilter
-from etl_ledger.store.health import JobHealth
-from etl_ledger.store.paging import PAGE_SIZE, page_of, place_of
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.queries import find_records, find_runs, health
+from etl_ledger.store.queries.find_records import RecordFilter
+from etl_ledger.store.queries.find_runs import NotFound, RunFilter
+from etl_ledger.store.queries.health import JobHealth
+from etl_ledger.store.queries.paging import PAGE_SIZE, page_of, place_of
 
 RECENT_RUNS = 14
 RUNS_A_PAGE = 30

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import words
+from etl_ledger.reports import formatting
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.explain import run_json
 from etl_ledger.reports.inputs import parse_day, parse_time
-from etl_ledger.store import find_rejects, find_runs
-from etl_ledger.store.find_runs import BROKEN, NotFound, RunFilter
+from etl_ledger.store.queries import find_rejects, find_runs
+from etl_ledger.store.queries.find_runs import BROKEN, NotFound, RunFilter
 
 MAX_FAILURES = 100
 TOP_CAUSES = 15
@@ -86,32 +86,32 @@ def title(data: dict[str, Any], zone: tzinfo | None) -> str:
 
 
 def _figures(sums: dict[str, Any]) -> list[str]:
-    counts = (words.number(sums[name]) for name in ("runs", "failures", "rows_read", "rows_written", "rejected"))
-    return [*counts, words.percent(sums["reject_ratio"]), words.percent(sums["completeness"])]
+    counts = (formatting.number(sums[name]) for name in ("runs", "failures", "rows_read", "rows_written", "rejected"))
+    return [*counts, formatting.percent(sums["reject_ratio"]), formatting.percent(sums["completeness"])]
 
 
 def as_document(data: dict[str, Any], zone: tzinfo | None) -> Document:
     totals = data["totals"]
-    ratio, complete = words.percent(totals["reject_ratio"]), words.percent(totals["completeness"])
+    ratio, complete = formatting.percent(totals["reject_ratio"]), formatting.percent(totals["completeness"])
     summary = [
-        ("Runs", f"{totals['runs']:,}, in {words.counted(len(data['jobs']), 'job')}"),
-        ("Failed, aborted or lost", words.number(totals["failures"])),
-        ("Rows read", words.number(totals["rows_read"])),
-        ("Rows rejected", words.number(totals["rejected"]) + (ratio and f" ({ratio})")),
+        ("Runs", f"{totals['runs']:,}, in {formatting.counted(len(data['jobs']), 'job')}"),
+        ("Failed, aborted or lost", formatting.number(totals["failures"])),
+        ("Rows read", formatting.number(totals["rows_read"])),
+        ("Rows rejected", formatting.number(totals["rejected"]) + (ratio and f" ({ratio})")),
         ("Completeness", complete and f"{complete} of the rows read and not filtered were written"),
-        ("Rows unaccounted for", words.number(totals["unaccounted_rows"] or None)),
-        ("Rejects not stored", words.number(totals["missing_rejects"] or None)),
+        ("Rows unaccounted for", formatting.number(totals["unaccounted_rows"] or None)),
+        ("Rejects not stored", formatting.number(totals["missing_rejects"] or None)),
         ("Time zone", data["time_zone"]),
     ]
     blocks: list[Block] = [Facts(summary)]
     if failures := data["failures"]:
         lines = [
             [
-                words.clock(run["last_event_at"], zone),
+                formatting.clock(run["last_event_at"], zone),
                 run["job"],
                 run["status"] + (" (acknowledged)" if run["acknowledged_at"] else ""),
                 run["last_step"],
-                words.brief(run["message"]),
+                formatting.brief(run["message"]),
             ]
             for run in failures
         ]
@@ -122,7 +122,9 @@ def as_document(data: dict[str, Any], zone: tzinfo | None) -> Document:
         blocks += [Heading("Jobs"), Table(["job", *_FIGURES], [[job["job"], *_figures(job)] for job in data["jobs"]])]
     if causes := data["top_causes"]:
         names = ("job", "step", "code", "field")
-        lines = [[words.number(c["rejects"]), *(c[name] for name in names), c["disposition"].lower()] for c in causes]
+        lines = [
+            [formatting.number(c["rejects"]), *(c[name] for name in names), c["disposition"].lower()] for c in causes
+        ]
         blocks += [Heading("Top causes"), Table(["rows", *names, "disposition"], lines)]
     days = [[" to ".join(map(str, sorted({d["from"], d["to"]}))), *_figures(d)] for d in data["trend"]]
     blocks += [Heading("Trend"), Table(["day", *_FIGURES], days)]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from etl_ledger.reports import words
-from etl_ledger.store import health
-from etl_ledger.store.health import JobHealth
+from etl_ledger.reports import formatting
+from etl_ledger.store.queries import health
+from etl_ledger.store.queries.health import JobHealth
 
 # The most urgent first.
 KINDS = ("failed", "lost", "overdue", "rejects", "unbalanced", "missing", "schedule")
@@ -17,17 +17,20 @@ def problems(job: JobHealth) -> Iterator[tuple[str, str]]:
     if job.lost:
         yield "lost", "It went silent and never ended."
     if job.overdue:
-        yield "overdue", f"It was due to start {words.ago(row.due_at)}."
+        yield "overdue", f"It was due to start {formatting.ago(row.due_at)}."
     if row.status and not job.acknowledged:
         rejected, ratio = health.rejected(row), health.reject_ratio(row)
         if ratio is not None and ratio > job.max_reject_ratio:
-            limit = words.percent(job.max_reject_ratio)
-            yield "rejects", f"It rejected {words.percent(ratio)} of its rows ({rejected:,}); its limit is {limit}."
+            limit = formatting.percent(job.max_reject_ratio)
+            yield (
+                "rejects",
+                f"It rejected {formatting.percent(ratio)} of its rows ({rejected:,}); its limit is {limit}.",
+            )
         elif row.max_rejects is not None and rejected > row.max_rejects:
-            yield "rejects", f"It rejected {words.counted(rejected, 'row')}; its limit is {row.max_rejects:,}."
+            yield "rejects", f"It rejected {formatting.counted(rejected, 'row')}; its limit is {row.max_rejects:,}."
         if left := health.unaccounted_rows(row):
-            yield "unbalanced", f"Its counts are out by {words.counted(abs(left), 'row')}."
+            yield "unbalanced", f"Its counts are out by {formatting.counted(abs(left), 'row')}."
         if job.missing_rejects:
-            yield "missing", f"It declared {words.counted(job.missing_rejects, 'reject')} that did not arrive."
+            yield "missing", f"It declared {formatting.counted(job.missing_rejects, 'reject')} that did not arrive."
     if row.schedule_error:
         yield "schedule", f"It is not watched for lateness: {row.schedule_error}"

@@ -7,11 +7,12 @@ import msgspec
 from sqlalchemy import Connection
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.json_form import Number
-from etl_ledger.reports import words
-from etl_ledger.store import find_records, find_rejects, keys
-from etl_ledger.store.find_rejects import NONE, RejectFilter
-from etl_ledger.store.find_runs import NotFound
+from etl_ledger.events.codec.json_form import Number
+from etl_ledger.reports import formatting
+from etl_ledger.store import keys
+from etl_ledger.store.queries import find_records, find_rejects
+from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
+from etl_ledger.store.queries.find_runs import NotFound
 
 HISTORY = 30
 
@@ -70,7 +71,7 @@ def label(reject: Mapping[str, Any]) -> str:
     if is_erased(reject):
         return "(erased)"
     row = bytes(reject["record"]) if reject["record"] else reject["raw"]
-    return words.brief(words.key_text(reject["record_key"]) or raw_text(row and row[:400]), 80) or "(no row)"
+    return formatting.brief(formatting.key_text(reject["record_key"]) or raw_text(row and row[:400]), 80) or "(no row)"
 
 
 def about_reject(conn: Connection, reject_id: int) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def _about(conn: Connection, reject: Any, record: Any) -> dict[str, Any]:
 def _history(conn: Connection, record: Any) -> list[dict[str, Any]]:
     """What jobs and people have said of the key, newest first."""
     key = record.record_key
-    wanted = RejectFilter(job=record.job, dataset=record.dataset or NONE, key=words.key_parts(key))
+    wanted = RejectFilter(job=record.job, dataset=record.dataset or NONE, key=formatting.key_parts(key))
     entries = [
         {"at": r.occurred_at, "what": r.disposition.lower(), "run_id": r.run_id, "reject_id": r.id, "errors": r.errors}
         for r in find_rejects.newest_in_brief(conn, wanted, HISTORY)

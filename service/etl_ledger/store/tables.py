@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 
 from etl_ledger.events.model import COUNTS
-from etl_ledger.store.types import Json, JsonText, Name, Serial, Time
+from etl_ledger.store.db.column_types import Json, JsonText, Name, Serial, Time
 
 metadata = MetaData(naming_convention={"pk": "%(table_name)s_pkey"})
 

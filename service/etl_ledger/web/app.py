@@ -13,11 +13,12 @@ from starlette.exceptions import HTTPException
 
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
-from etl_ledger.store.database import Database, DatabaseUnavailable, QueryFailed
-from etl_ledger.store.find_runs import NotFound
-from etl_ledger.web import api, console, forms, ingest
-from etl_ledger.web.access import Access
-from etl_ledger.web.guard import Guard
+from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
+from etl_ledger.store.queries.find_runs import NotFound
+from etl_ledger.web.api import ingest, routes
+from etl_ledger.web.auth.access import Access
+from etl_ledger.web.auth.guard import Guard
+from etl_ledger.web.console import forms, pages
 from etl_ledger.web.limits import Limits
 from etl_ledger.web.probes import Probes
 from etl_ledger.web.render import problem
@@ -37,9 +38,9 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     app.add_middleware(Guard, access=access)
     for kind in (LedgerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _expected)
-    for router in (api.router, ingest.router(db.settings, metrics), console.router, forms.router):
+    for router in (routes.router, ingest.router(db.settings, metrics), pages.router, forms.router):
         app.include_router(router)
-    app.mount("/static", StaticFiles(packages=[("etl_ledger.web", "static")]))
+    app.mount("/static", StaticFiles(packages=[("etl_ledger.web.console", "static")]))
 
     # None of these is in the pages' pool of threads, which slow requests may have used up.
     @app.get("/metrics", include_in_schema=False)

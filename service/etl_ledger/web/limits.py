@@ -16,8 +16,8 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etl_ledger.errors import Unavailable
-from etl_ledger.store import sizes
-from etl_ledger.web import ingest
+from etl_ledger.store.db import sizes
+from etl_ledger.web.api import ingest
 from etl_ledger.web.render import problem
 
 log = logging.getLogger(__name__)

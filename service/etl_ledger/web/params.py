@@ -9,12 +9,12 @@ from fastapi.dependencies.models import Dependant
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import period
 from etl_ledger.reports.inputs import parse_disposition, parse_time
-from etl_ledger.store import find_runs
-from etl_ledger.store.database import Database
-from etl_ledger.store.find_records import RecordFilter
-from etl_ledger.store.find_rejects import RejectFilter
-from etl_ledger.store.find_runs import RunFilter
-from etl_ledger.store.paging import MAX_ID
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.queries import find_runs
+from etl_ledger.store.queries.find_records import RecordFilter
+from etl_ledger.store.queries.find_rejects import RejectFilter
+from etl_ledger.store.queries.find_runs import RunFilter
+from etl_ledger.store.queries.paging import MAX_ID
 from etl_ledger.web.render import zone_of
 
 Text = str | None

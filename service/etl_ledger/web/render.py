@@ -13,11 +13,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response, Strea
 from starlette.types import Receive, Scope, Send
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import document, explain, rows, words
+from etl_ledger.reports import document, explain, formatting, rows
 from etl_ledger.reports.export import MAX_COLUMNS
 from etl_ledger.reports.inputs import parse_zone
-from etl_ledger.store.find_rejects import NONE
-from etl_ledger.web import charts
+from etl_ledger.store.queries.find_rejects import NONE
+from etl_ledger.web.console import charts
 
 ZONE_COOKIE = "etl_ledger_zone"
 
@@ -43,7 +43,7 @@ def _is_web_address(url: str) -> bool:
 
 
 _templates = Environment(
-    loader=PackageLoader("etl_ledger.web"),
+    loader=PackageLoader("etl_ledger.web.console"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -55,7 +55,7 @@ _templates.globals.update(link=link, charts=charts, rows=rows, evidence=explain.
 _templates.globals.update(MAX_COLUMNS=MAX_COLUMNS)
 _templates.tests.update(web_address=_is_web_address, instance=isinstance)
 _templates.filters.update(
-    (name, getattr(words, name))
+    (name, getattr(formatting, name))
     for name in ("number", "counted", "percent", "span", "ago", "brief", "key_text", "errors_text")
 )
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Enum, Float, Integer, String, Table, Uuid, te
 from sqlalchemy.exc import CompileError
 from sqlalchemy.types import NullType, TypeEngine
 
-from etl_ledger.load.database import is_sqlite, quoted
+from etl_ledger.load.dialects.database import is_sqlite, quoted
 
 # Each kind, and its names in PostgreSQL's catalogue and in SQLite's CREATE TABLE.
 _KINDS = {

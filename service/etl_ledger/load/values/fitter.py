@@ -8,7 +8,7 @@ from uuid import UUID
 
 from sqlalchemy import JSON, Column, Dialect, TypeDecorator, Uuid
 
-from etl_ledger.load.refusals import VALUE_ERRORS
+from etl_ledger.load.dialects.refusals import VALUE_ERRORS
 from etl_ledger.load.values import clean, documents, intervals, literals, numbers, readers, times
 from etl_ledger.load.values.column_types import UNTYPED, ColumnType, MoneyFormat, is_own_type
 from etl_ledger.load.values.literals import Fit

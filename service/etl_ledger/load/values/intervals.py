@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from etl_ledger.load.refusals import BAD_TIME
+from etl_ledger.load.dialects.refusals import BAD_TIME
 from etl_ledger.load.values.reading import Reading, Unfit
 
 _SECOND = 1_000_000

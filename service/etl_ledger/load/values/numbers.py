@@ -6,7 +6,7 @@ import unicodedata
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
-from etl_ledger.load.refusals import OUT_OF_RANGE
+from etl_ledger.load.dialects.refusals import OUT_OF_RANGE
 from etl_ledger.load.values.reading import CoarseFloat, Reading, Unfit
 
 _WORDS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)

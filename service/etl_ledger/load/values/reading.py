@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from etl_ledger.load.refusals import BAD_VALUE
+from etl_ledger.load.dialects.refusals import BAD_VALUE
 
 DateOrder = Literal["DMY", "MDY", "YMD"]
 DecimalMark = Literal[".", ","]

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from etl_ledger.load.refusals import BAD_TIME, NO_SUCH_TIME
+from etl_ledger.load.dialects.refusals import BAD_TIME, NO_SUCH_TIME
 from etl_ledger.load.values.reading import Reading, Unfit
 
 _MONTH_NAMES = "january february march april may june july august september october november december"

@@ -1,0 +1,1 @@
+"""All that a load does differently on PostgreSQL and on SQLite."""

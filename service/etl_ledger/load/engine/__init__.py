@@ -1,0 +1,1 @@
+"""What every load pattern does with its rows: check, shape, write and report them."""

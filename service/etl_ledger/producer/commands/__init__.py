@@ -1,0 +1,1 @@
+"""What `etl-ledger run`, `emit` and `import` do."""

@@ -1,0 +1,242 @@
+"""A reject file or dbt's results as the events of a run. The same file always gives the same events."""
+
+import codecs
+import hashlib
+import io
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from etl_ledger.adapters import dbt, reject_file, tabular
+from etl_ledger.adapters.reject_file import BadRow, Reading
+from etl_ledger.errors import InvalidEvent, LedgerError
+from etl_ledger.events.model import Event, JobStatus, Reject, Status
+from etl_ledger.events.parts import Part
+from etl_ledger.events.validity import EARLIEST, MOST_AHEAD, check
+from etl_ledger.producer import rejects
+from etl_ledger.producer.ledger import Placement
+from etl_ledger.producer.redaction.redactor import Redactor
+
+log = logging.getLogger(__name__)
+
+MAX_DBT_BYTES = 256 * 2**20
+Progress = Callable[[int], None]  # bytes read so far
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    encoding: str = "utf-8"
+    json_lines: bool | None = None  # None: by how it begins
+    delimiter: str | None = None
+    names: Sequence[str] = ()
+
+    @contextmanager
+    def lines(self, progress: Progress) -> Iterator[Iterator[str]]:
+        """Whatever is wrong with the file is raised as one line that starts with its name."""
+        try:
+            if self.path.exists() and not self.path.is_file():
+                raise LedgerError("it is not a regular file; save it to one, which gives the run its id and time")
+            codecs.lookup(self.encoding)
+            with open(self.path, "rb") as raw, io.TextIOWrapper(raw, self.encoding) as file:
+                yield _lines(file, lambda: progress(raw.tell()))
+        except OSError as error:
+            raise LedgerError(f"{self.path}: {error.strerror}") from None
+        except UnicodeError:
+            hint = "give its --encoding, such as cp1252 (Excel's CSV) or utf-16 (Unicode text); a workbook must be CSV"
+            raise LedgerError(f"{self.path}: it is not {self.encoding} text; {hint}") from None
+        except LookupError as error:
+            if type(error) is not LookupError:
+                raise
+            raise LedgerError(f"--encoding {self.encoding} is unknown; try utf-8, cp1252 or utf-16") from None
+        except LedgerError as error:
+            raise LedgerError(f"{self.path}: {error}") from None
+
+
+def _lines(file: io.TextIOWrapper, report: Callable[[], None]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(tabular.MAX_LINE + 1), "")):
+        if len(line) > tabular.MAX_LINE:
+            raise LedgerError(f"line {number + 1} is over {tabular.MAX_LINE:,} characters")
+        if number % 1000 == 0:
+            report()
+        yield line.removeprefix("\ufeff")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The run that the events go to, and what the user has said of it."""
+
+    placement: Placement
+    batch_id: str | None
+    declared: Mapping[str, Any]
+
+    def status(self, status: Status, event_id: str, moment: datetime, run_id: str, **fields: Any) -> JobStatus:
+        job, joined, parent = self.placement
+        links = dict(zip(("parent_job", "parent_run_id"), parent or (), strict=False))
+        identity: dict[str, Any] = {"event_id": event_id, "job": job, "run_id": joined or run_id}
+        given = {**identity, **links, **self.declared, **fields}
+        return JobStatus(status=status, occurred_at=moment, batch_id=self.batch_id, **given)
+
+
+def dbt_events(source: Source, target: Target) -> list[Event]:
+    with source.lines(lambda _: None) as lines:
+        if source.path.stat().st_size > MAX_DBT_BYTES:
+            raise LedgerError(f"it is over {MAX_DBT_BYTES:,} bytes")
+        start, *steps, end = dbt.read("".join(lines), target.placement.job)
+        joined = target.placement.joined_run_id
+        events: list[Event] = [replace(s, run_id=joined or s.run_id, batch_id=target.batch_id) for s in steps]
+        if not joined:  # or else whoever started the run says when it began and ended
+            first, last = (
+                target.status(own.status, own.event_id, own.occurred_at, own.run_id, message=own.message)
+                for own in (start, end)
+            )
+            events = [first, *events, last]
+        for event in events:
+            check(event, datetime.now(UTC))
+    return events
+
+
+@dataclass
+class RejectImport:
+    """Read twice: `survey` finds all that is wrong before `events` gives the first event."""
+
+    source: Source
+    reading: Reading
+    target: Target
+    redactor: Redactor | None
+    details: Mapping[str, Any]  # step, dataset, source and transformation
+    rows_read: int | None = None
+    enclosed: bool = False  # it joins the run of `etl-ledger run`
+    rejected: int = 0
+    unparsed: int = 0
+
+    def _rows(self, lines: Iterator[str], seen: dict[str, None]) -> Iterator[BadRow]:
+        """`seen` collects the column names."""
+        source = self.source
+        head = []
+        for line in lines:
+            head.append(line)
+            if line.strip():
+                break
+        whole = (line for part in (head, lines) for line in part)
+        is_json = source.path.suffix.lower() in (".json", ".jsonl", ".ndjson") or "".join(head).lstrip()[:2] == '{"'
+        table: Iterable[tabular.Line]
+        if is_json if source.json_lines is None else source.json_lines:
+            table = _noting_names(tabular.read_json_lines(whole), seen)
+        else:
+            names, table = tabular.read_csv(whole, self.reading.wanted, source.delimiter, source.names)
+            seen.update(dict.fromkeys(names))
+        return reject_file.bad_rows(table, self.reading)
+
+    def survey(self, progress: Progress) -> None:
+        seen: dict[str, None] = {}
+        keyless = first_keyless = 0
+        with self.source.lines(progress) as lines:
+            self._stat = self.source.path.stat()
+            for row in self._rows(lines, seen):
+                self.rejected += 1
+                self.unparsed += row.columns is None
+                if self.reading.keys and row.columns is not None and not row.key:
+                    keyless += 1
+                    first_keyless = first_keyless or row.line
+            if self.rejected:
+                self._check_columns(list(seen))
+            with open(self.source.path, "rb") as file:
+                digest = hashlib.file_digest(file, "sha256")
+            self._check_unchanged()
+            self._moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self._stat.st_mtime_ns // 1000)
+            if not EARLIEST <= self._moment <= datetime.now(UTC) + MOST_AHEAD / 2:
+                raise LedgerError(f"it is dated {self._moment:%Y-%m-%d}, which would be its run's time; `touch` it")
+        digest.update(self._moment.isoformat().encode())
+        self._id = digest.hexdigest()[:16]
+        try:
+            for event in (self._status("STARTED", 0), self._reject(0)):
+                check(event, self._moment)
+        except InvalidEvent as fault:
+            raise LedgerError(str(fault)) from None
+        if keyless:
+            said = "%s: rows that lack a column of the key (%s), and so make no bad record: %d, the first on line %d"
+            log.warning(said, self.source.path, ", ".join(self.reading.keys), keyless, first_keyless)
+
+    def _check_columns(self, names: list[str]) -> None:
+        if not names:
+            raise LedgerError("no line of it could be read; give its --format, --delimiter or --encoding")
+        asked = [("--key", key) for key in self.reading.keys]
+        asked += [(f"--{role}-column", name) for role, name in self.reading.named]
+        for option, name in asked:
+            if not reject_file.find(name, names):
+                raise LedgerError(f"it has no column {name!r} for {option}; it has {', '.join(names[:30])[:400]}")
+        if self.redactor:
+            self.redactor.check_key(self.reading.keys)
+            # A misspelt column would be sent in the clear. Inside raw text no column can be told.
+            missing = self.redactor.absent_from(names)
+            if missing and "raw" not in dict(self.reading.named):
+                raise LedgerError(f"it has no column {missing[0]!r} for --redact; it has {', '.join(names[:30])[:400]}")
+
+    def _check_unchanged(self) -> None:
+        now = os.stat(self.source.path)
+        if (now.st_size, now.st_mtime_ns) != (self._stat.st_size, self._stat.st_mtime_ns):
+            raise LedgerError("it is still being written; import it when its job has closed it")
+
+    @property
+    def run_id(self) -> str:
+        return self.target.placement.joined_run_id or f"import-{self._id}"
+
+    @property
+    def part(self) -> Part:
+        """The same file again is the same part, and so adds nothing."""
+        return Part(self._id, rows_read=self.rows_read, rows_rejected=self.rejected, ended=True)
+
+    def _status(self, status: Status, line: int, **fields: Any) -> JobStatus:
+        moment = self._moment + timedelta(microseconds=line)
+        return self.target.status(status, f"{self._id}-{status.lower()}", moment, self.run_id, **fields)
+
+    def _reject(self, line: int, **fields: Any) -> Reject:
+        return Reject(
+            event_id=f"{self._id}-{line}",
+            occurred_at=self._moment + timedelta(microseconds=line),
+            job=self.target.placement.job,
+            run_id=self.run_id,
+            batch_id=self.target.batch_id,
+            **self.details,
+            **fields,
+        )
+
+    def events(self, progress: Progress) -> Iterator[Event]:
+        joined = self.target.placement.joined_run_id
+        if not joined:
+            yield self._status("STARTED", 0)
+        last = 0
+        with self.source.lines(progress) as lines:
+            self._check_unchanged()
+            for row in self._rows(lines, {}):
+                last = row.line
+                event = self._reject(last, source_position=row.position, errors=row.errors, error_count=row.error_count)
+                event.raw = row.raw.encode(errors="surrogatepass") if row.raw else None
+                rejects.fill(event, row.columns, row.key, self.redactor)
+                yield event
+        totals = {"rows_read": self.rows_read, "rows_rejected": self.rejected}
+        if not joined:
+            yield self._status("SUCCEEDED", last + 1, **totals)
+        elif self.enclosed or any(value is not None for value in (self.rows_read, *self.target.declared.values())):
+            # Only then, since a heartbeat makes a run that nothing else reports RUNNING, and in the end LOST.
+            given = totals if self.rows_read is not None else {}
+            beat = self._status("RUNNING", 0, attributes=self.part.as_attributes(), **given)
+            yield replace(beat, occurred_at=datetime.now(UTC))
+
+
+def _noting_names(lines: Iterable[tabular.Line], seen: dict[str, None]) -> Iterator[tabular.Line]:
+    for line in lines:
+        waiting: list[Any] = [line.columns]
+        while waiting and len(seen) < 10_000:
+            if isinstance(value := waiting.pop(), dict):
+                seen.update(dict.fromkeys(value))
+            waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        yield line

@@ -1,0 +1,1 @@
+"""The service's process: its threads, its log, and the checks of `etl-ledger doctor`."""

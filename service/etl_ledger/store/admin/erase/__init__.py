@@ -1,0 +1,1 @@
+"""Removing one key's personal data, and keeping it out afterwards."""

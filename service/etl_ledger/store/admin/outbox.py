@@ -1,0 +1,163 @@
+"""Erasures, purges and people's decisions, as the messages of the decisions topic.
+
+Each is added in the transaction that carries it out, and the service sends it when it can. The topic is kept for
+ever, so a message holds digests, times and names, and never a row's value or a person's note, which may quote one.
+The messages are a stored format: a later release must read every one of them.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from sqlalchemy import Connection, select
+
+from etl_ledger.events.validity import MOST_AHEAD
+from etl_ledger.store import keys
+from etl_ledger.store.admin.erase.mentions import Words
+from etl_ledger.store.db import sql
+from etl_ledger.store.tables import outbox, outbox_offsets
+
+MAX_ITEMS = 2000  # in a message's list, which keeps it far under Kafka's megabyte
+
+Verdict = Literal["resolve", "ignore", "unignore"]
+Moment = Annotated[datetime, Meta(tz=True)]
+Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
+Name = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
+Offset = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Meta(max_length=MAX_ITEMS)]
+
+
+class _Decision(Struct, tag_field="kind", omit_defaults=True):
+    at: Moment
+
+
+class Erased(_Decision, tag="erase"):
+    id: Digest  # keys.erasure_id
+    words: Words | None = None
+    runs: Items[Digest] = []  # keys.run_digest of those that rejected the key
+    records: Items[Digest] = []  # the bad records that went with it
+
+
+class Purged(_Decision, tag="purge"):
+    """`at` is the cut-off."""
+
+    runs: Items[tuple[Digest, Moment, Moment]] = []  # rows of purged_runs
+
+
+class Acknowledged(_Decision, tag="acknowledge"):
+    actor: Name
+    job: Name
+    run_id: Name
+    attempt_since: Moment | None = None
+    silent_since: Moment | None = None  # the last event of a run that was LOST
+
+
+class Retired(_Decision, tag="retire"):
+    actor: Name
+    job: Name
+
+
+class Judged(_Decision, tag="verdict"):
+    actor: Name
+    verdict: Verdict
+    records: Items[tuple[Digest, Moment | None]]  # each one's id and resolved_at
+    old_spellings: bool = False  # one of them has a key such as "42.00"; see spellings.py
+
+
+class LettersRemoved(_Decision, tag="discard"):
+    marks: Items[Digest]  # rows of dead_letter_marks
+    offsets: Items[Offset] = []
+
+
+class Respelt(_Decision, tag="respell"):
+    """Records that joined their number's, though their own rows do not show one. See spellings.py."""
+
+    joins: Items[Digest]  # keys.join_id
+
+
+Decision = Erased | Purged | Acknowledged | Retired | Judged | LettersRemoved | Respelt
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Decision).decode
+
+
+def read(message: bytes) -> Decision | None:
+    """None for a message that no command could have written. The topic keeps it for ever, so it must stop nothing."""
+    try:
+        decision: Decision = decode(message)
+        _check_times(decision)
+    except (ValueError, OverflowError, RecursionError):
+        return None
+    if isinstance(decision, Purged):
+        repeats = len({id_ for id_, _, _ in decision.runs}) < len(decision.runs)
+        if repeats or decision.at > datetime.now(UTC) + MOST_AHEAD:
+            return None
+    return decision
+
+
+def _check_times(value: object) -> None:
+    """Raises OverflowError for one that is out of range in UTC."""
+    if isinstance(value, datetime):
+        value.astimezone(UTC)
+    elif isinstance(value, Struct | list | tuple):
+        for item in msgspec.structs.astuple(value) if isinstance(value, Struct) else value:
+            _check_times(item)
+
+
+class Log(NamedTuple):
+    """What the broker says of the topic."""
+
+    topic: str
+    topic_id: str | None
+    low: int
+    high: int
+
+
+def add(conn: Connection, decision: Decision) -> None:
+    _add_new(conn, [encode(decision)], sent=False)
+
+
+def receive(conn: Connection, messages: Sequence[bytes]) -> list[bytes]:
+    """Those that this database had not heard of."""
+    return _add_new(conn, messages, sent=True)
+
+
+def _add_new(conn: Connection, messages: Sequence[bytes], sent: bool) -> list[bytes]:
+    # One by one, since the ids give the order in which they are sent.
+    adding = sql.insert(conn, outbox).on_conflict_do_nothing(index_elements=["digest"]).returning(outbox.c.id)
+    rows = ({"digest": keys.digest(message), "message": message, "sent": sent} for message in messages)
+    return [message for message, row in zip(messages, rows, strict=True) if conn.execute(adding, row).first()]
+
+
+def unsent(conn: Connection, limit: int) -> dict[bytes, bytes]:
+    """The oldest messages that Kafka has not acknowledged, by their digests."""
+    query = select(outbox.c.digest, outbox.c.message).where(~outbox.c.sent).order_by(outbox.c.id).limit(limit)
+    return dict(conn.execute(query).all())
+
+
+def mark_sent(conn: Connection, digests: Sequence[bytes]) -> None:
+    conn.execute(outbox.update().where(sql.one_of(conn, outbox.c.digest, digests)).values(sent=True))
+
+
+def next_offset(conn: Connection, log: Log) -> int | None:
+    """None if this is not the log that was read: it is new, was made again, or has lost messages."""
+    row = conn.execute(select(outbox_offsets).filter_by(topic=log.topic)).first()
+    same = row and row.topic_id == log.topic_id and row.first_offset == log.low and row.next_offset <= log.high
+    return row.next_offset if row and same else None
+
+
+def start_over(conn: Connection, log: Log) -> None:
+    """Read this log from its start, and send it whatever does not turn up there."""
+    conn.execute(outbox.update().where(outbox.c.sent).values(sent=False))
+    conn.execute(outbox_offsets.delete())
+    row = {"topic": log.topic, "topic_id": log.topic_id, "first_offset": log.low, "next_offset": log.low}
+    sql.upsert(conn, outbox_offsets, [row])
+
+
+def advance(conn: Connection, log: Log, start: int, end: int) -> bool:
+    """False if the database no longer stands at `start`: another replica was quicker, or it was restored."""
+    moving = outbox_offsets.update().filter_by(topic=log.topic, next_offset=start).values(next_offset=end)
+    return bool(conn.execute(moving).rowcount)

@@ -1,0 +1,1 @@
+"""Connections, SQL helpers and migrations."""

@@ -1,0 +1,207 @@
+"""All that has changed in the tables since the first release."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from hashlib import blake2b
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+from etl_ledger.events.validity import EARLIEST
+from etl_ledger.store import keys
+from etl_ledger.store.admin import outbox
+from etl_ledger.store.db.column_types import Json, JsonText, Name, Serial, Time
+from etl_ledger.store.ingest.records import key_types
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    schema = op.get_context().version_table_schema
+    op.add_column(
+        "datasets", sa.Column("check_pending", sa.Boolean, nullable=False, server_default=sa.false()), schema=schema
+    )
+    _shorten_sources(schema)
+    _add_tables(schema)
+    _list_key_spellings(schema)
+    _fill_outbox(schema)
+
+
+def _shorten_sources(schema: str | None) -> None:
+    """As keys.short_source does. One source at a time, since each may be a megabyte."""
+    conn = op.get_bind()
+    causes = sa.Table(
+        "reject_causes",
+        sa.MetaData(),
+        sa.Column("group_id", sa.LargeBinary),
+        sa.Column("position", sa.Integer),
+        sa.Column("source", sa.Text),
+        schema=schema,
+    )
+    first = causes.c.position == 0
+    for group_id in conn.scalars(
+        sa.select(causes.c.group_id).where(first, sa.func.length(causes.c.source) > 500)
+    ).all():
+        own = causes.c.group_id == group_id
+        source = conn.execute(sa.select(causes.c.source).where(own, first)).scalar_one()
+        short = f"{source[:200]}…{blake2b(source.encode(), digest_size=16).hexdigest()}"
+        conn.execute(causes.update().where(own).values(source=short))
+
+
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+
+
+def _add_tables(schema: str | None) -> None:
+    def create(name: str, key: list[str], *parts: Any, **columns: Any) -> None:
+        required = [sa.Column(column, kind, nullable=False) for column, kind in columns.items()]
+        primary = sa.PrimaryKeyConstraint(*key, name=f"{name}_pkey")
+        op.create_table(name, *required, *parts, primary, schema=schema, sqlite_autoincrement=name == "outbox")
+
+    digest = sa.LargeBinary
+    op.add_column("erasures", sa.Column("words", JsonText), schema=schema)
+    op.add_column("erasures", sa.Column("pending", sa.BigInteger, nullable=False, server_default="0"), schema=schema)
+    op.add_column("purges", _flag("pending"), schema=schema)
+    op.add_column("dead_letters", sa.Column("sent_at", Time), schema=schema)
+    create("dead_letter_marks", ["digest"], digest=digest)
+    create("erased_runs", ["run", "erasure_id"], run=digest, erasure_id=digest)
+    create("purged_runs", ["id"], id=digest, first_at=Time, last_at=Time)
+    create("outbox", ["id"], _flag("sent"), id=Serial, digest=digest, message=digest)
+    op.create_index("outbox_digest", "outbox", ["digest"], unique=True, schema=schema)
+    op.create_index("outbox_sent", "outbox", ["sent", "id"], schema=schema)
+    offsets = {"first_offset": sa.BigInteger, "next_offset": sa.BigInteger}
+    create("outbox_offsets", ["topic"], sa.Column("topic_id", Name), topic=Name, **offsets)
+    waiting = {"subject": digest, "decided_at": Time}
+    create("waiting_decisions", list(waiting), **waiting, kind=Name, message=digest)
+    op.create_index("waiting_decisions_kind", "waiting_decisions", ["kind"], schema=schema)
+    optional = [sa.Column("dataset", Name), sa.Column("number_key", Json), _flag("moving")]
+    create("key_spellings", ["id"], *optional, id=digest, job=Name, record_key=Json, number_hash=sa.BigInteger)
+    for name, column in (("number", "number_hash"), ("moving", "moving"), ("job", "job")):
+        op.create_index(f"key_spellings_{name}", "key_spellings", [column], schema=schema)
+
+
+def _table(schema: str | None, name: str, *plain: str, **typed: Any) -> sa.Table:
+    """With only the columns that are used here, so that a later revision's tables cannot break this one."""
+    columns = dict.fromkeys(plain, sa.Text) | typed
+    return sa.Table(name, sa.MetaData(), *(sa.Column(column, kind) for column, kind in columns.items()), schema=schema)
+
+
+def _rows(query: sa.Executable) -> Iterator[Any]:
+    yield from op.get_bind().execute(query, execution_options={"yield_per": 100})
+
+
+def _parts(items: Iterable[Any]) -> Iterator[list[Any]]:
+    rest = iter(items)
+    return iter(lambda: list(itertools.islice(rest, outbox.MAX_ITEMS)), [])
+
+
+def _insert(table: sa.Table, rows: Iterable[dict[str, Any]]) -> None:
+    for part in _parts(rows):
+        op.get_bind().execute(table.insert(), part)
+
+
+def _list_key_spellings(schema: str | None) -> None:
+    """The keys that may be a number in an old spelling, such as "42.00". Each joins its number when that arrives."""
+
+    def listed() -> Iterator[dict[str, Any]]:
+        tables = [_table(schema, name, "job", "dataset", record_key=Json) for name in ("bad_records", "resolutions")]
+        seen = set()
+        for table in tables:
+            text = sa.cast(table.c.record_key, sa.Text)
+            likely = sa.or_(*(text.like(pattern) for pattern in ('%.%0"%', '%"-0"%', '%:"%e%', '%:"%E%')))
+            for job, dataset, key in _rows(sa.select(table).where(likely)):
+                if (numbers := key_types.as_numbers(key)) != key and (
+                    id_ := keys.record_id(job, dataset, key)
+                ) not in seen:
+                    seen.add(id_)
+                    row = {"id": id_, "job": job, "dataset": dataset or None, "record_key": key}
+                    yield row | {"number_hash": keys.value_hash(numbers.values())}
+
+    typed = {"id": sa.LargeBinary, "record_key": Json, "number_hash": sa.BigInteger}
+    _insert(_table(schema, "key_spellings", "job", "dataset", **typed), listed())
+
+
+def _fill_outbox(schema: str | None) -> None:
+    """All that has been removed or decided so far, for the service to send to Kafka."""
+    kinds = (_erasures, _purges, _removed_letters, _acknowledgements, _retirements, _verdicts)
+    messages = (outbox.encode(decision) for kind in kinds for decision in kind(schema))
+    table = _table(schema, "outbox", digest=sa.LargeBinary, message=sa.LargeBinary)
+    for message in messages:
+        op.get_bind().execute(table.insert(), {"digest": keys.digest(message), "message": message})
+
+
+def _erasures(schema: str | None) -> Iterator[outbox.Decision]:
+    for id_, moment in _rows(sa.select(_table(schema, "erasures", id=sa.LargeBinary, erased_at=Time))):
+        yield outbox.Erased(moment, id_)
+
+
+def _purges(schema: str | None) -> Iterator[outbox.Decision]:
+    """The first release kept only the cut-off, so each run that began before it is taken to have been purged."""
+    cut_off = op.get_bind().scalar(sa.select(sa.func.max(_table(schema, "purges", cut_off=Time).c.cut_off)))
+    if cut_off is None:
+        return
+    yield outbox.Purged(cut_off)
+    runs = _table(schema, "job_control", "job", "run_id", first_event_at=Time, last_event_at=Time)
+    purged = _table(schema, "purged_runs", id=sa.LargeBinary, first_at=Time, last_at=Time)
+    events = _table(schema, "job_events", "job", "run_id", occurred_at=Time).c
+    # A run that was still reporting kept its statuses.
+    kept = sa.select(sa.func.min(events.occurred_at)).where(events.job == runs.c.job, events.run_id == runs.c.run_id)
+    old_runs = sa.select(runs, kept.scalar_subquery()).where(runs.c.first_event_at < cut_off)
+    instant = timedelta(microseconds=1)
+
+    def spans() -> Iterator[tuple[bytes, datetime, datetime]]:
+        for job, run_id, first, last, first_kept in _rows(old_runs):
+            until = min(last, cut_off - instant)
+            yield keys.purged_id("rejects", job, run_id), first, until
+            yield keys.purged_id("statuses", job, run_id), EARLIEST, min(until, (first_kept or cut_off) - instant)
+
+    for part in _parts(spans()):
+        _insert(purged, (dict(zip(("id", "first_at", "last_at"), span, strict=True)) for span in part))
+        yield outbox.Purged(cut_off, part)
+
+
+def _removed_letters(schema: str | None) -> Iterator[outbox.Decision]:
+    """As dead_letters.was_removed reads them."""
+    place = {"kafka_partition": sa.Integer, "kafka_offset": sa.BigInteger}
+    letters = _table(schema, "dead_letters", "topic", **place, value=sa.LargeBinary)
+    kept = (keys.letter_mark("kept", *letter) for letter in _rows(sa.select(letters)))
+    seen = (digest for (digest,) in _rows(sa.select(_table(schema, "dead_letters_seen", digest=sa.LargeBinary))))
+    for part in _parts(itertools.chain(kept, seen)):
+        yield outbox.LettersRemoved(datetime.now(UTC), part)
+
+
+def _acknowledgements(schema: str | None) -> Iterator[outbox.Decision]:
+    times = dict.fromkeys(("acknowledged_at", "attempt_since", "last_event_at"), Time)
+    runs = _table(schema, "job_control", "job", "run_id", "status", "acknowledged_by", **times)
+    for run in _rows(sa.select(runs).where(runs.c.acknowledged_at.is_not(None))):
+        silent_since = run.last_event_at if run.status == "LOST" else None
+        yield outbox.Acknowledged(
+            run.acknowledged_at, run.acknowledged_by, run.job, run.run_id, run.attempt_since, silent_since
+        )
+
+
+def _audit_log(schema: str | None) -> sa.Table:
+    return _table(schema, "audit_log", "actor", "action", "job", id=sa.BigInteger, at=Time, record_id=sa.LargeBinary)
+
+
+def _retirements(schema: str | None) -> Iterator[outbox.Decision]:
+    jobs, log = _table(schema, "jobs", "job", retired_at=Time), _audit_log(schema).c
+    actor = sa.select(log.actor).where(log.job == jobs.c.job, log.action == "retire").order_by(log.id.desc()).limit(1)
+    query = sa.select(jobs.c.retired_at, sa.func.coalesce(actor.scalar_subquery(), ""), jobs.c.job)
+    for row in _rows(query.where(jobs.c.retired_at.is_not(None))):
+        yield outbox.Retired(*row)
+
+
+def _verdicts(schema: str | None) -> Iterator[outbox.Decision]:
+    """The entries of one command differ by microseconds, and go in one message under the last one's time."""
+    records, log = _table(schema, "bad_records", id=sa.LargeBinary, resolved_at=Time), _audit_log(schema).c
+    listed = sa.exists().where(_table(schema, "key_spellings", id=sa.LargeBinary).c.id == records.c.id)
+    query = sa.select(log.at, log.actor, log.action, records.c.id, records.c.resolved_at, listed.label("listed"))
+    entries = _rows(query.join(records, records.c.id == log.record_id).order_by(log.id))
+    for (actor, verdict, _), alike in itertools.groupby(entries, lambda e: (e.actor, e.action, int(e.at.timestamp()))):
+        for part in _parts(alike):
+            judged = [(entry.id, entry.resolved_at) for entry in part]
+            yield outbox.Judged(part[-1].at, actor, verdict, judged, any(entry.listed for entry in part))

@@ -1,0 +1,76 @@
+"""The tables that hold the events themselves, each once."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Select, Table, select
+
+from etl_ledger.events.model import COUNTS, JobStatus, Reject
+from etl_ledger.store import keys
+from etl_ledger.store.db import sql
+from etl_ledger.store.ingest.batch import Batch, RejectRow, RunKey
+from etl_ledger.store.tables import IDENTITY, job_events, rejects, resolutions
+
+_STATUS_FIELDS = [name for name in JobStatus.__struct_fields__ if name != "attributes"]
+_RESOLUTION_FIELDS = [*IDENTITY, "batch_id", "step", "dataset"]
+# What the run-state rule reads. It needs none of the texts, and each of those may be a megabyte.
+_STATE_FIELDS = ["event_id", "occurred_at", "step", "status", "status_code", *COUNTS]
+END_TEXTS = ("message", "sql_state", "stack_trace")
+
+
+def of_run(table: Table, run: RunKey) -> ColumnElement[bool]:
+    return (table.c.job == run[0]) & (table.c.run_id == run[1])
+
+
+def between(table: Table, since: datetime | None, until: datetime | None) -> list[ColumnElement[bool]]:
+    moment = table.c.occurred_at
+    return [*([moment >= since] if since else []), *([moment < until] if until else [])]
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def append(conn: Connection, batch: Batch, all_new: bool) -> Batch:
+    """The part of the batch that was new. Heartbeats are not kept here, and pass as new."""
+    new = Batch(batch.received_at, groups=batch.groups)
+
+    reject_rows = [row for row, _ in batch.rejects]
+    if all_new and reject_rows:
+        sql.append(conn, rejects, RejectRow._fields, reject_rows)
+        new.rejects = batch.rejects
+    else:
+        added = sql.append_new(conn, rejects, RejectRow._fields, reject_rows, IDENTITY)
+        new.rejects = [batch.rejects[index] for index in added]
+
+    columns = [*_RESOLUTION_FIELDS, "record_key", "key_hash", "received_at"]
+    rows = [_resolution_row(event, batch.received_at) for event in batch.resolutions]
+    new.resolutions = [batch.resolutions[i] for i in sql.append_new(conn, resolutions, columns, rows, IDENTITY)]
+
+    kept = [event for event in batch.statuses if event.status != "RUNNING"]
+    columns = [*_STATUS_FIELDS, "attributes", "received_at"]
+    rows = [[*(getattr(e, name) for name in _STATUS_FIELDS), _json(e.attributes), batch.received_at] for e in kept]
+    new.statuses = [kept[index] for index in sql.append_new(conn, job_events, columns, rows, IDENTITY)]
+    new.statuses += [event for event in batch.statuses if event.status == "RUNNING"]
+    return new
+
+
+def _resolution_row(event: Reject, received_at: datetime) -> list[Any]:
+    fields = [getattr(event, name) for name in _RESOLUTION_FIELDS]
+    return [*fields, _json(event.key), keys.value_hash(event.key.values()), received_at]
+
+
+def statuses(
+    conn: Connection, run: RunKey, *conditions: ColumnElement[bool], newest: int | None = None
+) -> list[JobStatus]:
+    """Without their texts: `texts_of` copies those, for the one event that is shown."""
+    query = select(*(job_events.c[name] for name in _STATE_FIELDS)).where(of_run(job_events, run), *conditions)
+    if newest:
+        query = query.order_by(job_events.c.occurred_at.desc(), job_events.c.event_id.desc()).limit(newest)
+    return [JobStatus(job=run[0], run_id=run[1], **row._asdict()) for row in conn.execute(query)]
+
+
+def texts_of(table: Table, one_row: Select[Any]) -> dict[str, Any]:
+    """Values for an UPDATE that copies an end's texts inside the database, from the row of `table` that is selected."""
+    return {name: one_row.with_only_columns(table.c[name]).scalar_subquery() for name in END_TEXTS}

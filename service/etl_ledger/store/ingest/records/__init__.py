@@ -1,0 +1,1 @@
+"""Bad records: the state of each rejected key."""

@@ -1,0 +1,53 @@
+"""A step that several parts of a run each execute, on rows of their own. See events/parts.py."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from hashlib import sha256
+
+import msgspec
+from sqlalchemy import Connection
+
+from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.events.parts import part_of
+from etl_ledger.events.validity import MAX_COUNT
+from etl_ledger.rules.declared import Declared
+from etl_ledger.rules.run_state import Attempt, within
+from etl_ledger.store.ingest.batch import RunKey
+from etl_ledger.store.ingest.runs import run_notes
+from etl_ledger.store.ingest.runs.run_notes import STEP_PARTS
+
+_ANY = "step_parts"  # among a run's declared fields, so that a run with none costs no query
+
+_End = tuple[datetime, str, dict[str, int]]  # its time, its event's id and its counts
+_decode = msgspec.json.Decoder(_End).decode
+
+
+def _prefix(step: str) -> str:
+    """A digest, since one step's name may begin with another's."""
+    return f"{sha256(step.encode()).hexdigest()[:32]} "
+
+
+def note(conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobStatus]) -> None:
+    """Keep each part's last end of each step. An earlier one is a try that the part has repeated."""
+    newest: dict[str, _End] = {}
+    for event in sorted(new, key=lambda event: (event.occurred_at, event.event_id)):
+        if event.step and (part := part_of(event)):
+            counts = {name: count for name in COUNTS if (count := getattr(event, name)) is not None}
+            newest[_prefix(event.step) + part.id] = event.occurred_at, event.event_id, counts
+    if not newest:
+        return
+    declared[_ANY] = ["", True]
+    for name, text in run_notes.read(conn, run, STEP_PARTS, newest).items():
+        if _decode(text)[:2] >= newest[name][:2]:
+            del newest[name]
+    run_notes.write(conn, run, STEP_PARTS, newest)
+
+
+def sums(conn: Connection, run: RunKey, declared: Declared, step: str, attempt: Attempt) -> dict[str, int]:
+    found: Counter[str] = Counter()
+    for _, text in run_notes.read_all(conn, run, STEP_PARTS + _prefix(step)) if _ANY in declared else ():
+        moment, _, counts = _decode(text)
+        if within(moment, attempt.since, attempt.until):
+            found.update(counts)
+    return {name: min(count, MAX_COUNT) for name, count in found.items()}

@@ -1,0 +1,178 @@
+"""job_steps, and the heartbeats that are kept beside the stored events."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, bindparam, func, or_, select
+
+from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.rules import run_state
+from etl_ledger.rules.declared import Declared
+from etl_ledger.rules.run_state import Attempt
+from etl_ledger.store.db import sql
+from etl_ledger.store.ingest import event_log
+from etl_ledger.store.ingest.batch import RunKey
+from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
+from etl_ledger.store.ingest.runs import run_notes, step_parts
+from etl_ledger.store.ingest.runs.run_notes import RESERVED, STEPS
+from etl_ledger.store.tables import IDENTITY, job_control, job_events, job_steps
+
+Heartbeats = dict[str, list[JobStatus]]  # by step; "" is the run itself
+
+_STEPS_AT_A_TIME = 100
+_BEAT_FIELDS = (*IDENTITY, "step", "status", *COUNTS)
+_OUTCOME = [column.name for column in job_steps.columns if not column.primary_key]
+
+_decode = msgspec.json.Decoder(list[JobStatus]).decode
+_c = job_steps.c
+# Of equal ends the first is shown.
+_its_end = (
+    select(job_events)
+    .filter_by(job=_c.job, run_id=_c.run_id, step=_c.step, occurred_at=_c.ended_at, status=_c.status)
+    .order_by(job_events.c.event_id)
+    .limit(1)
+)
+_COPY_TEXTS = (
+    job_steps.update()
+    .where(_c.job == bindparam("_job"), _c.run_id == bindparam("_run_id"))
+    .where(_c.step.in_(bindparam("_steps", expanding=True)))
+    .values(texts_of(job_events, _its_end))
+)
+
+
+def merge_heartbeats(conn: Connection, run: RunKey, new: Sequence[JobStatus]) -> Heartbeats:
+    """Store the new heartbeats. Gives those of the run itself, and of each step that has a new event."""
+    kept = _heartbeats(conn, run, {"", *(event.step or "" for event in new)})
+    changed = set()
+    for event in new:
+        if event.status == "RUNNING" and not (step := event.step or "").startswith(RESERVED):
+            kept[step] = run_state.newest_heartbeats([*kept.get(step, ()), event])
+            changed.add(step)
+    run_notes.write(conn, run, STEPS, {step: _dump(kept[step]) for step in changed})
+    return kept
+
+
+def _heartbeats(conn: Connection, run: RunKey, steps: Iterable[str]) -> Heartbeats:
+    stored = run_notes.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
+    return {step: _decode(text) for step, text in stored.items()}
+
+
+def last_heartbeat_at(conn: Connection, run: RunKey) -> datetime | None:
+    """Of the run or of any of its steps."""
+    texts = chain(run_notes.read(conn, run, STEPS, [""]).items(), run_notes.read_all(conn, run, STEPS))
+    return max((beat.occurred_at for _, text in texts for beat in _decode(text)), default=None)
+
+
+def _dump(beats: list[JobStatus]) -> list[dict[str, Any]]:
+    return [{name: getattr(beat, name) for name in _BEAT_FIELDS} for beat in beats]
+
+
+def outcome(history: Sequence[Attempt], starts: int) -> dict[str, Any]:
+    """The columns that job_control and job_steps share, but for the end's texts."""
+    attempt, settled = run_state.shown(history), run_state.last_settled(history)
+    end = attempt.end
+    return {
+        "status": attempt.status,
+        "status_code": end and end.status_code,
+        "started_at": attempt.started_at,
+        "ended_at": end and end.occurred_at,
+        **attempt.counts(),
+        "starts": starts,
+        "attempts": max(starts, 1),
+        "settled_from": settled.since if settled else history[0].since,
+    }
+
+
+def update(
+    conn: Connection,
+    run: RunKey,
+    declared: Declared,
+    attempt: Attempt,
+    new: Sequence[JobStatus],
+    beats: Heartbeats,
+    anew: bool,
+) -> None:
+    """Derive the steps of the run's shown attempt: those with new events, or all if it is shown `anew`."""
+    step_parts.note(conn, run, declared, new)
+    if anew:
+        conn.execute(job_steps.delete().where(of_run(job_steps, run)))
+        for names in _all_names(conn, run, attempt):
+            _derive(conn, run, declared, attempt, _heartbeats(conn, run, names), dict.fromkeys(names), {})
+        return
+    starts: dict[str, int] = {}
+    for event in new:
+        if event.step and run_state.within(event.occurred_at, attempt.since, attempt.until):
+            starts[event.step] = starts.get(event.step, 0) + (event.status == "STARTED")
+    for some in sql.chunks(sorted(starts), _STEPS_AT_A_TIME):
+        query = select(_c.step, _c.settled_from, _c.starts).where(of_run(job_steps, run), _c.step.in_(some))
+        before = {row.step: row for row in conn.execute(query)}
+        all_starts = {step: starts[step] + (before[step].starts if step in before else 0) for step in some}
+        _derive(conn, run, declared, attempt, beats, all_starts, before)
+
+
+def _all_names(conn: Connection, run: RunKey, attempt: Attempt) -> Iterator[Sequence[str]]:
+    """A few at a time, those with events in the attempt and then those with heartbeats. Some are both."""
+    step = job_events.c.step
+    query = select(step).where(of_run(job_events, run), *between(job_events, attempt.since, attempt.until))
+    query, after = query.distinct().order_by(step).limit(_STEPS_AT_A_TIME), ""
+    while names := conn.scalars(query.where(step > after)).all():
+        yield names
+        after = names[-1]
+    beating = (name for name, _ in run_notes.read_all(conn, run, STEPS))
+    while names := list(islice(beating, _STEPS_AT_A_TIME)):
+        yield names
+
+
+def _derive(
+    conn: Connection,
+    run: RunKey,
+    declared: Declared,
+    attempt: Attempt,
+    beats: Heartbeats,
+    starts: Mapping[str, int | None],
+    before: dict[str, Any],
+) -> None:
+    """`starts` names the steps, with how often each has started; None if that is to be counted here."""
+    since, until = attempt.since, attempt.until
+    unsettled = or_(*(_unsettled(name, before) for name in starts))
+    events = event_log.statuses(conn, run, unsettled, *between(job_events, since, until))
+    by_step: defaultdict[str, list[JobStatus]] = defaultdict(list)
+    for event in (*events, *(beat for name in starts for beat in beats.get(name, ()))):
+        row = before.get(event.step or "")
+        if run_state.within(event.occurred_at, (row and row.settled_from) or since, until):
+            by_step[event.step or ""].append(event)
+    counted = Counter(event.step for event in events if event.status == "STARTED")
+    rows = []
+    for step, own in by_step.items():
+        history = run_state.attempts(own, before[step].settled_from if step in before else None)
+        state = outcome(history, starts[step] or counted[step]) | dict.fromkeys(END_TEXTS)
+        for name, total in step_parts.sums(conn, run, declared, step, attempt).items():
+            state[name] = max(state[name] or 0, total)  # the opener's step of that name may give the whole's count
+        last_event_at = max(event.occurred_at for event in own)
+        rows.append({"job": run[0], "run_id": run[1], "step": step, "last_event_at": last_event_at, **state})
+    sql.upsert(conn, job_steps, rows, replace=_OUTCOME)
+    if ended := [row["step"] for row in rows if row["ended_at"]]:
+        conn.execute(_COPY_TEXTS, {"_job": run[0], "_run_id": run[1], "_steps": ended})
+
+
+def _unsettled(step: str, before: dict[str, Any]) -> Any:
+    settled_from: datetime | None = before[step].settled_from if step in before else None
+    own = job_events.c.step == step
+    return own & (job_events.c.occurred_at >= settled_from) if settled_from else own
+
+
+def telling_step(conn: Connection, run: RunKey) -> Any:
+    """The step to name for the run: the one that failed, or else the one that was heard from last.
+
+    Of several failures it is the first with the run's own message, which is the innermost of nested steps.
+    """
+    steps = select(_c.step, _c.status, _c.status_code).where(of_run(job_steps, run)).limit(1)
+    message = select(job_control.c.message).where(of_run(job_control, run)).scalar_subquery()
+    failures = steps.where(_c.status.in_(run_state.FAILURES)).order_by(
+        _c.status.desc(), func.coalesce(_c.message, "") != func.coalesce(message, ""), _c.ended_at, _c.step
+    )
+    return conn.execute(failures).first() or conn.execute(steps.order_by(_c.last_event_at.desc(), _c.step)).first()

@@ -1,0 +1,1 @@
+"""Every read for a page, a report or a scrape."""

@@ -1,0 +1,276 @@
+"""Finding rejects without scanning them: by key through its hash, and by anything else through reject_causes."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Table,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+    type_coerce,
+)
+
+from etl_ledger.events.key_text import untyped_text
+from etl_ledger.events.validity import clean_text
+from etl_ledger.store import keys
+from etl_ledger.store.admin import purge
+from etl_ledger.store.db import sizes, sql
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.queries.paging import (
+    PAGE_SIZE,
+    Filter,
+    Id,
+    Moment,
+    Page,
+    keep_index_order,
+    past,
+    place_of,
+    sized_page,
+    top_of_each,
+)
+from etl_ledger.store.tables import job_control, jobs, reject_causes, rejects
+
+NONE = "(none)"  # as a filter: the rejects that have no step, or no code, and so on
+ROWS_A_READ = 2000
+SHOWN = [column for column in rejects.c if column.name not in ("original", "key_hash", "group_id")]
+
+_OF_GROUP = ("dataset", "source", "step", "code", "field", "disposition")
+_GROUPS_A_READ = 200
+_BRIEF_BYTES = 32_000
+
+Place = tuple[datetime, int]  # a reject's time and id
+
+
+class RejectFilter(Filter, kw_only=True):
+    job: str | None = None
+    run_id: str | None = None
+    batch_id: str | None = None
+    owner: str | None = None
+    dataset: str | None = None
+    source: str | None = None
+    step: str | None = None
+    code: str | None = None
+    field: str | None = None
+    disposition: str | None = None
+    key: Sequence[str] = ()
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+class KeySearch:
+    """A whole key, as name=value or as bare values; in parts, or in one with commas between.
+
+    A value may itself hold a comma or an equals sign, so every reading is tried.
+    """
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        given = [clean_text(part) for part in parts]
+        readings = [given, [piece.strip() for part in given for piece in part.split(",")]]
+        # 42.0 may be how someone's spreadsheet shows the key 42.
+        readings += [["=".join(map(untyped_text, part.split("=", 1))) for part in one] for one in readings]
+        self._bare = [sorted(filter(None, reading)) for reading in readings]
+        self.named = [dict(p.split("=", 1) for p in parts) for parts in readings if all("=" in p for p in parts)]
+        values = [*self._bare, *(list(key.values()) for key in self.named)]
+        self.hashes = [number for number in set(map(keys.value_hash, values)) if number is not None]
+
+    def matches(self, key: keys.Key) -> bool:
+        filled = {name: value for name, value in key.items() if value}
+        named = ({name: value for name, value in one.items() if value} for one in self.named)
+        return sorted(filled.values()) in self._bare or filled in named
+
+
+def equal(table: Table, wanted: Filter, *names: str) -> list[ColumnElement[bool]]:
+    given = {name: value for name in names if (value := getattr(wanted, name))}
+    return [table.c[name].is_(None) if value == NONE else table.c[name] == value for name, value in given.items()]
+
+
+def owned_by(job: ColumnElement[Any], owner: str | None) -> list[ColumnElement[bool]]:
+    """By the job's present owner, who is the one to deal with its past too."""
+    return [job.in_(select(jobs.c.job).where(jobs.c.owner == owner))] if owner else []
+
+
+def _groups(conn: Connection, wanted: RejectFilter) -> list[ColumnElement[bool]]:
+    c = reject_causes.c
+    wanted = replace(wanted, source=keys.short_source(wanted.source))
+    conditions = [*equal(reject_causes, wanted, "job", "run_id", *_OF_GROUP), *owned_by(c.job, wanted.owner)]
+    if not (wanted.code or wanted.field):
+        conditions.append(c.position == 0)
+    if wanted.batch_id:
+        runs = select(job_control.c.job, job_control.c.run_id).where(job_control.c.batch_id == wanted.batch_id)
+        conditions.append(tuple_(c.job, c.run_id).in_(runs))
+    if oldest := max(filter(None, [wanted.since, purge.cut_off(conn)]), default=None):
+        conditions.append(c.last_at >= oldest)
+    return [*conditions, c.first_at < wanted.until] if wanted.until else conditions
+
+
+def _in_time(wanted: RejectFilter) -> list[ColumnElement[bool]]:
+    moment = rejects.c.occurred_at
+    return [*([moment >= wanted.since] if wanted.since else []), *([moment < wanted.until] if wanted.until else [])]
+
+
+def page(
+    conn: Connection, wanted: RejectFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
+) -> Page:
+    """Newest first. A page of large rows has fewer than `limit`, unless it must be `whole`."""
+    return sized_page(conn, SHOWN, _newest(conn, wanted, cursor, limit + 1), limit, whole)
+
+
+def newest_in_brief(conn: Connection, wanted: RejectFilter, count: int) -> list[Row[Any]]:
+    return _in_brief(conn, [id_ for _, id_ in _newest(conn, wanted, None, count)])
+
+
+def _in_brief(conn: Connection, ids: Sequence[int]) -> list[Row[Any]]:
+    """For a page that shows many rejects in passing: a very long value is left out, and its reject is `truncated`."""
+    c = rejects.c
+    blanks = {"record_key": "'{}'", "attributes": "'{}'", "errors": "'[]'"}
+    blanks |= dict.fromkeys(("record", "raw", "source", "source_position"), "NULL")
+    long = {name: sizes.size_of(conn, c[name]) > _BRIEF_BYTES for name in blanks}
+    brief: dict[str, Any] = {
+        name: type_coerce(case((long[name], literal_column(blank)), else_=c[name]), c[name].type)
+        for name, blank in blanks.items()
+    }
+    brief["truncated"] = type_coerce(or_(c.truncated, *long.values()), Boolean)
+    return sizes.rows_by_id(conn, c.id, (brief.get(column.name, column).label(column.name) for column in SHOWN), ids)
+
+
+def _newest(conn: Connection, wanted: RejectFilter, cursor: str | None, count: int) -> list[Place]:
+    place = place_of(cursor, tuple[Moment, Id])
+    bounds = [*_in_time(wanted), *past([rejects.c.occurred_at, rejects.c.id], place)]
+    if wanted.key:
+        return _newest_with_key(conn, wanted, bounds, count)
+    return _newest_of_groups(conn, wanted, bounds, place and place[0], count)
+
+
+def _place(row: Any) -> Place:
+    return row.occurred_at, row.id
+
+
+def _newest_with_key(conn: Connection, wanted: RejectFilter, bounds: list[Any], count: int) -> list[Place]:
+    c, search = rejects.c, KeySearch(wanted.key)
+    # Materialized, or the planner may walk the index on time in the hope of meeting the key soon.
+    hits = select(c.id, c.occurred_at, c.record_key, c.group_id).where(c.key_hash.in_(search.hashes), *bounds)
+    keyed = hits.cte().prefix_with("MATERIALIZED")
+    in_group = select(reject_causes).where(reject_causes.c.group_id == keyed.c.group_id, *_groups(conn, wanted))
+    query = select(keyed).where(in_group.exists()).order_by(keyed.c.occurred_at.desc(), keyed.c.id.desc())
+    with conn.execute(query.execution_options(yield_per=20)) as found:
+        return list(islice((_place(row) for row in found if search.matches(row.record_key)), count))
+
+
+def _newest_of_groups(
+    conn: Connection, wanted: RejectFilter, bounds: list[Any], latest: datetime | None, count: int
+) -> list[Place]:
+    """Merge each group's newest rejects, until no group that is left can hold one that is new enough."""
+    c, g = rejects.c, reject_causes.c
+    matching = select(g.last_at, g.group_id).where(*_groups(conn, wanted), *([g.first_at <= latest] if latest else []))
+    matching = matching.order_by(g.last_at.desc(), g.group_id.desc())
+    best: list[Place] = []
+    place, size = None, 10
+    while True:
+        floor = best[-1][0] if len(best) == count else None
+        left = matching.where(*past([g.last_at, g.group_id], place), *([g.last_at >= floor] if floor else []))
+        groups = conn.execute(left.limit(size)).all()
+        if groups:
+            these = sql.one_of(conn, g.group_id, [group.group_id for group in groups])
+            parents = select(g.group_id).where(these, g.position == 0).subquery()
+            newest = select(c.occurred_at, c.id).where(c.group_id == parents.c.group_id, *bounds)
+            newest = newest.where(c.occurred_at >= floor) if floor else newest
+            tops = top_of_each(conn, parents, rejects, newest.order_by(c.occurred_at.desc(), c.id.desc()).limit(count))
+            found = conn.execute(select(tops).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count))
+            best = sorted({*best, *map(_place, found)}, reverse=True)[:count]
+        if len(groups) < size:
+            return best
+        place, size = groups[-1], _GROUPS_A_READ
+
+
+def total(conn: Connection, wanted: RejectFilter) -> int | None:
+    """How many match, where the totals can say so exactly and cheaply."""
+    if wanted.key or wanted.since or wanted.until or not (wanted.job or wanted.batch_id):
+        return None
+    g = reject_causes.c
+    groups = select(g.group_id, g.rejects, g.first_at).where(*_groups(conn, wanted)).distinct().subquery()
+    count, first = conn.execute(select(func.sum(groups.c.rejects), func.min(groups.c.first_at))).one()
+    cut_off = purge.last_cut_off(conn)
+    return None if first and cut_off and first < cut_off else int(count or 0)
+
+
+def stream(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
+    """Every match, run by run, in the order of rejection. It holds no connection while its reader is slow."""
+    if wanted.key:
+        yield from _stream_of_key(db, wanted)
+        return
+    c, g = rejects.c, reject_causes.c
+    with db.read() as conn:
+        groups = _groups(conn, wanted)
+        spans = select(g.job, g.run_id, func.min(g.first_at), func.max(g.last_at)).where(*groups)
+        runs = conn.execute(spans.group_by(g.job, g.run_id).order_by(func.min(g.first_at), g.job, g.run_id)).all()
+    for job, run_id, first, last in runs:
+        query = select(c.id, c.occurred_at, c.event_id)
+        query = query.where(c.job == job, c.run_id == run_id, c.occurred_at <= last, *_in_time(wanted))
+        if any(getattr(wanted, name) for name in _OF_GROUP):
+            own = select(g.group_id).where(g.job == job, g.run_id == run_id, *groups)
+            # As a plain test of each row, so that the walk stays on the index that gives the order.
+            query = query.where(c.group_id.in_(own).is_(True))
+        yield from _walk(db, query, (first, ""))
+
+
+def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iterator[Row[Any]]:
+    order = [rejects.c.occurred_at, rejects.c.event_id]
+    while True:
+        with db.read() as conn:
+            keep_index_order(conn)
+            rest = query.where(*past(order, place, descending=False))
+            found = conn.execute(rest.order_by(*order).limit(ROWS_A_READ)).all()
+        for rows in sizes.stream(db, SHOWN, [row.id for row in found]):
+            yield from rows
+        if len(found) < ROWS_A_READ:
+            return
+        place = found[-1].occurred_at, found[-1].event_id
+
+
+def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
+    cursor = None
+    while True:
+        with db.read() as conn:
+            rows, cursor = page(conn, wanted, cursor, ROWS_A_READ)
+        yield from rows
+        if not cursor:
+            return
+
+
+def get(conn: Connection, reject_id: int) -> Row[Any] | None:
+    return sizes.row_by_id(conn, SHOWN, reject_id)
+
+
+def causes(conn: Connection, *conditions: ColumnElement[bool], by: Sequence[str], limit: int) -> list[dict[str, Any]]:
+    """The commonest first. A reject counts under each of its errors."""
+    names = [reject_causes.c[name] for name in by]
+    count = func.sum(reject_causes.c.rejects).label("rejects")
+    query = select(*names, count).where(*conditions).group_by(*names)
+    query = query.order_by(count.desc(), *(func.coalesce(name, "") for name in names))
+    return [row._asdict() | {"rejects": int(row.rejects)} for row in conn.execute(query.limit(limit))]
+
+
+def samples(conn: Connection, job: str, run_id: str, cause: dict[str, Any], count: int) -> list[Row[Any]]:
+    """A few of a run's latest rejects with this cause."""
+    c, g = rejects.c, reject_causes.c
+    same = [g[name] == cause[name] for name in ("step", "code", "field", "disposition")]
+    groups = select(g.group_id).where(g.job == job, g.run_id == run_id, *same).order_by(g.last_at.desc(), g.group_id)
+    parents = groups.limit(count).subquery()
+    latest = (
+        select(c.id, c.occurred_at).where(c.group_id == parents.c.group_id).order_by(c.occurred_at.desc()).limit(count)
+    )
+    tops = top_of_each(conn, parents, rejects, latest)
+    newest = select(tops.c.id).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count)
+    return _in_brief(conn, conn.execute(newest).scalars().all())

@@ -1,0 +1,193 @@
+"""Finding runs, and summing them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Double, Row, case, cast, func, select, tuple_
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.events.model import COUNTS
+from etl_ledger.events.validity import clean_text
+from etl_ledger.store.db import sql
+from etl_ledger.store.ingest.counts import OTHER
+from etl_ledger.store.queries.find_rejects import equal, owned_by
+from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
+from etl_ledger.store.tables import dead_letter_totals, job_control, job_steps, jobs, reject_causes, reject_counts
+
+STATUSES = ("RUNNING", "SUCCEEDED", "FAILED", "ABORTED", "LOST", "SKIPPED", "UNKNOWN")
+BROKEN = ("FAILED", "ABORTED", "LOST")
+MAX_LISTED_LENGTH = 4100
+MAX_NAMES_A_RUN = 100
+
+_c = job_control.c
+_BRIEF = [_c[n] for n in ("id", "job", "run_id", "status", "last_event_at", "rows_rejected", "rejects_stored")]
+_WHOLE = [
+    _c[name]
+    for name in (
+        *("id", "job", "run_id", "batch_id", "owner", "parent_job", "parent_run_id", "status", "status_code"),
+        *("message", "sql_state", "log_url", "last_step", "attempts", "started_at", "ended_at", "first_event_at"),
+        *("last_event_at", *COUNTS, "rejects_stored", "flagged_stored"),
+        *("acknowledged_at", "acknowledged_by", "acknowledged_note"),
+    )
+]
+
+
+def _cut(column: Any) -> Any:
+    """For a list. Another tool's message may be a megabyte; the library's own are shorter than this."""
+    long = column.name in ("message", "log_url", "sql_state")
+    return func.substr(column, 1, MAX_LISTED_LENGTH).label(column.name) if long else column
+
+
+_LISTED = list(map(_cut, _WHOLE))
+
+
+class NotFound(LedgerError):
+    """There is no such job, run, reject or record."""
+
+
+class RunFilter(Filter, kw_only=True):
+    """A run's time is that of its latest event."""
+
+    job: str | None = None
+    owner: str | None = None
+    batch_id: str | None = None
+    parent_job: str | None = None
+    parent_run_id: str | None = None
+    status: Sequence[str] = ()
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+def statuses(given: Sequence[str]) -> list[str]:
+    """In any letter case; each item may list several, with commas between."""
+    words = [word.strip().upper() for item in given for word in item.split(",") if word.strip()]
+    if unknown := set(words) - set(STATUSES):
+        raise LedgerError(f"{min(unknown)!r} is not a status; use {', '.join(STATUSES).lower()}")
+    return words
+
+
+def _where(wanted: RunFilter) -> list[ColumnElement[bool]]:
+    return [
+        *equal(job_control, wanted, "job", "batch_id", "parent_job", "parent_run_id"),
+        *owned_by(_c.job, wanted.owner),
+        *([_c.status.in_(wanted.status)] if wanted.status else []),
+        *([_c.last_event_at >= wanted.since] if wanted.since else []),
+        *([_c.last_event_at < wanted.until] if wanted.until else []),
+    ]
+
+
+def page(
+    conn: Connection, wanted: RunFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, in_order: bool = False
+) -> Page:
+    """The last heard from first, or else `in_order` of their starts."""
+    order = [_c.first_event_at if in_order else _c.last_event_at, _c.id]
+    rest = past(order, place_of(cursor, tuple[Moment, Id]), descending=not in_order)
+    query = select(*_LISTED).where(*_where(wanted), *rest).order_by(*(c if in_order else c.desc() for c in order))
+    return page_of(conn.execute(query.limit(limit + 1)).all(), limit, lambda run: (getattr(run, order[0].name), run.id))
+
+
+def get(conn: Connection, job: str, run_id: str | None) -> Any:
+    """With no `run_id`, the run that the job's alerts are about; or its newest, if none has ended yet."""
+    job = clean_text(job)
+    query = select(*_WHOLE, _c.stack_trace).where(_c.job == job)
+    known = conn.execute(select(jobs.c.last_run).where(jobs.c.job == job)).first()
+    if known is None:
+        raise NotFound(f"there is no job {job!r}; `etl-ledger runs` lists the runs of each")
+    if run_id:
+        query = query.where(_c.run_id == clean_text(run_id))
+    elif known.last_run:
+        query = query.where(_c.id == known.last_run)
+    if run := conn.execute(query.order_by(_c.last_event_at.desc()).limit(1)).first():
+        return run
+    raise NotFound(f"job {job!r} has no run {run_id!r}; `etl-ledger runs` lists the runs")
+
+
+def messages(conn: Connection, ids: Sequence[int]) -> dict[int, Row[Any]]:
+    query = select(_c.id, _c.last_step, _cut(_c.message)).where(sql.one_of(conn, _c.id, ids))
+    return {row.id: row for row in conn.execute(query)}
+
+
+def steps(conn: Connection, job: str, run_id: str, limit: int) -> list[Row[Any]]:
+    """In order. Where there are too many, those that did not succeed are kept."""
+    s = job_steps.c
+    names = ("step", "status", "message", "attempts", "started_at", "ended_at", "last_event_at", *COUNTS)
+    query = select(*(_cut(s[name]) for name in names)).where(s.job == job, s.run_id == run_id)
+    found = conn.execute(query.order_by(s.status == "SUCCEEDED", s.last_event_at).limit(limit))
+    return sorted(found, key=lambda step: (step.started_at or step.last_event_at, step.step))
+
+
+def last_good_before(conn: Connection, run: Row[Any]) -> Row[Any] | None:
+    query = select(*_BRIEF).where(_c.job == run.job, _c.status == "SUCCEEDED", _c.last_event_at < run.last_event_at)
+    return conn.execute(query.order_by(_c.last_event_at.desc()).limit(1)).first()
+
+
+def recent_of_each(conn: Connection, names: Sequence[str], count: int) -> dict[str, list[Row[Any]]]:
+    """Oldest first."""
+    parents = select(jobs.c.job).where(sql.one_of(conn, jobs.c.job, names)).subquery()
+    newest = select(*_BRIEF).where(_c.job == parents.c.job).order_by(_c.last_event_at.desc()).limit(count)
+    tops = top_of_each(conn, parents, job_control, newest)
+    found = defaultdict(list)
+    for row in conn.execute(select(tops).order_by(tops.c.last_event_at, tops.c.id)):
+        found[row.job].append(row)
+    return found
+
+
+def rejects_by(conn: Connection, name: str, job: str, run_ids: Sequence[str]) -> Sequence[Any]:
+    """Each run's withheld rows, by step or by their first error's code. The rarest of very many go under one name."""
+    c, count = reject_counts.c, func.sum(reject_counts.c.rejects)
+    rank = func.row_number().over(partition_by=c.run_id, order_by=(count.desc(), c[name]))
+    ranked = select(c.run_id, case((rank <= MAX_NAMES_A_RUN, c[name]), else_=OTHER).label("name"), count.label("count"))
+    ranked = ranked.where(c.job == job, c.run_id.in_(run_ids), c.disposition == "REJECTED")
+    r = ranked.group_by(c.run_id, c[name]).subquery().c
+    return conn.execute(select(r["run_id"], r["name"], func.sum(r["count"])).group_by(r["run_id"], r["name"])).all()
+
+
+def causes_in(wanted: RunFilter) -> ColumnElement[bool]:
+    return tuple_(reject_causes.c.job, reject_causes.c.run_id).in_(select(_c.job, _c.run_id).where(*_where(wanted)))
+
+
+def sums(conn: Connection, wanted: RunFilter, *, by_job: bool = False) -> list[dict[str, Any]]:
+    """One row, or one a job. It agrees with health.rejected and health.unaccounted_rows."""
+    declared, stored = func.coalesce(_c.rows_rejected, 0), _c.rejects_stored
+    rejected = case((declared > stored, declared), else_=stored)
+    left_over = _c.rows_read - _c.rows_written - rejected - _c.rows_filtered
+    counted = _c.rows_read.is_not(None) & _c.rows_written.is_not(None)
+    figures: dict[str, Any] = {
+        "runs": 1,
+        "failures": case((_c.status.in_(BROKEN), 1)),
+        "rows_read": _c.rows_read,
+        "rows_written": _c.rows_written,
+        "rejected": rejected,
+        "unaccounted_rows": case(((_c.status == "SUCCEEDED") & _c.rows_rejected.is_not(None), func.abs(left_over))),
+        "missing_rejects": rejected - stored,
+        # The two sides of each ratio, from the runs that gave both.
+        "_rejected": case((_c.rows_read > 0, rejected)),
+        "_written": case((counted, _c.rows_written)),
+        "_due": case((counted, _c.rows_read - func.coalesce(_c.rows_filtered, 0))),
+    }
+    # As floats, since SQLite fails a sum of integers that overflows.
+    query = select(*(func.sum(cast(figure, Double)).label(name) for name, figure in figures.items()))
+    query = query.select_from(job_control).where(*_where(wanted))
+    if by_job:
+        query = query.add_columns(_c.job).group_by(_c.job).order_by(_c.job)
+    found = []
+    for row in conn.execute(query).mappings():
+        one: dict[str, Any] = {name: int(row[name] or 0) for name in figures}
+        one |= {name: None for name in ("rows_read", "rows_written") if row[name] is None}
+        withheld, written, due = one.pop("_rejected"), one.pop("_written"), one.pop("_due")
+        one["reject_ratio"] = withheld / one["rows_read"] if one["rows_read"] else None
+        one["completeness"] = written / due if due > 0 else None
+        found.append({"job": row["job"], **one} if by_job else one)
+    return found
+
+
+def waiting_letters(conn: Connection) -> dict[str, int]:
+    c = dead_letter_totals.c
+    return {row.reason: row.waiting for row in conn.execute(select(c.reason, c.waiting).where(c.waiting > 0))}
+
+
+def owners(conn: Connection) -> list[str]:
+    query = select(jobs.c.owner).where(jobs.c.owner != "").distinct().order_by(jobs.c.owner)
+    return list(conn.execute(query).scalars())

@@ -1,0 +1,85 @@
+"""Pages and their cursors. A cursor is a place in an order, so rows that arrive meanwhile shift nothing."""
+
+import base64
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, Table, literal, select, true, tuple_
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.events.validity import clean_text
+from etl_ledger.store.db import sizes, sql
+
+PAGE_SIZE = 50
+MAX_ID = 2**63 - 1
+
+Id = Annotated[int, msgspec.Meta(ge=0, le=MAX_ID)]
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Page(NamedTuple):
+    items: list[Any]
+    next: str | None
+
+
+class Filter(msgspec.Struct, kw_only=True):
+    """Empty text is no condition. Other text is spelt as the store spells it."""
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if isinstance(value := getattr(self, name), str):
+                setattr(self, name, clean_text(value) or None)
+
+
+def page_of(rows: Sequence[Any], limit: int, place: Callable[[Any], Any]) -> Page:
+    """`rows` has one more than `limit` if another page follows."""
+    if len(rows) <= limit:
+        return Page(list(rows), None)
+    cursor = base64.urlsafe_b64encode(msgspec.json.encode(place(rows[limit - 1])))
+    return Page(list(rows[:limit]), cursor.decode().rstrip("="))
+
+
+def sized_page(
+    conn: Connection, columns: Sequence[Column[Any]], places: Sequence[Any], limit: int, whole: bool
+) -> Page:
+    """`places` are as `page_of`'s rows, and end in their ids. Large rows make it shorter, unless it must be `whole`."""
+    ids = [place[-1] for place in places[:limit]]
+    ids = ids if whole else list(sizes.fitting(conn, columns, ids))
+    following = page_of(places, len(ids), tuple).next
+    return Page(sizes.rows_by_id(conn, columns[0].table.c.id, columns, ids), following)
+
+
+def place_of(cursor: str | None, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=kind) if cursor else None
+    except (ValueError, msgspec.DecodeError):
+        raise LedgerError("that cursor is not from this list; start again without it") from None
+
+
+def past(
+    columns: Sequence[ColumnElement[Any]], place: Sequence[Any] | None, *, descending: bool = True
+) -> list[ColumnElement[bool]]:
+    """What comes after `place` in the order of `columns`. The first is compared alone too, for its index."""
+    if place is None:
+        return []
+    row, mark = tuple_(*columns), tuple_(*(literal(v, c.type) for c, v in zip(columns, place, strict=True)))
+    return [columns[0] <= place[0], row < mark] if descending else [columns[0] >= place[0], row > mark]
+
+
+def top_of_each(conn: Connection, parents: FromClause, table: Table, top: Select[Any]) -> FromClause:
+    """The rows of `table` that `top`, an ordered and limited query that refers to `parents`, gives for each."""
+    top = top.correlate(parents)
+    if sql.is_postgres(conn):
+        each = top.lateral()
+        return select(each).select_from(parents.join(each, true())).subquery()
+    rows = table.alias()  # SQLite has no LATERAL, but runs this as one
+    wanted = (rows.c[column.name] for column in top.selected_columns)
+    return select(*wanted).select_from(parents.join(rows, rows.c.id.in_(top.with_only_columns(table.c.id)))).subquery()
+
+
+def keep_index_order(conn: Connection) -> None:
+    """For this transaction. A planner that has no figures yet for a big load would sort all of it for each page."""
+    if sql.is_postgres(conn):
+        conn.exec_driver_sql("SET LOCAL enable_sort = off")
