@@ -13,7 +13,7 @@ from etl_ledger.events.parts import Part
 from etl_ledger.store.admin import purge, restore
 from etl_ledger.store.admin.decisions import acknowledge, retire
 from etl_ledger.store.admin.erase.erasure import erase
-from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.batch import Batch, DeadLetter
 from etl_ledger.store.ingest.write import write
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import at, container, reject, rows, status, store
@@ -124,11 +124,11 @@ def letters(value, partition):
         gzip.compress(text),
         *(bytes(codec.compress(text)) for codec in (cramjam.zstd, cramjam.lz4, cramjam.snappy)),
     ]
-    found = [Letter("t", partition, n, 0, None, body, [], "invalid", "") for n, body in enumerate(values)]
+    found = [DeadLetter("t", partition, n, 0, None, body, [], "invalid", "") for n, body in enumerate(values)]
     return [
         *found,
-        Letter("t", partition, 20, 0, b"customer=%s" % str(value).encode(), None, [], "empty", ""),
-        Letter("t", partition, 21, 0, None, b"?", [("row", text)], "undecodable", ""),
+        DeadLetter("t", partition, 20, 0, b"customer=%s" % str(value).encode(), None, [], "empty", ""),
+        DeadLetter("t", partition, 21, 0, None, b"?", [("row", text)], "undecodable", ""),
     ]
 
 
@@ -151,7 +151,7 @@ def test_a_dead_letter_goes_however_it_is_compressed_and_whenever_it_arrives(db,
 def test_a_dead_letter_that_is_too_large_to_search_goes_too(db, monkeypatch, compress):
     monkeypatch.setattr(unpack, "_MOST_A_PIECE", 1000)
     values = [bytes(compress(b" " * 5000)), b"\x1f\x8b damaged"]
-    write(db, Batch(letters=[Letter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
     erased(db)
     assert [letter.value for letter in rows(db, "dead_letters")] == values[1:]
 
@@ -161,7 +161,7 @@ def test_a_late_dead_letter_that_takes_long_to_search_is_searched_beside_the_sto
     monkeypatch.setattr("etl_ledger.store.admin.erase.mentions._WINDOW_BYTES", 202)
     erased(db)
     values = [gzip.compress(b" " * 200 + key) for key in (b"C7", b"C1042")]
-    write(db, Batch(letters=[Letter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
     assert len(rows(db, "dead_letters")) == 2
     restore.finish(db)
     assert [letter.value for letter in rows(db, "dead_letters")] == values[:1]
@@ -196,7 +196,7 @@ def test_a_plain_value_takes_no_dead_letter_of_another_key(db):
         b"ID,name\n42,Zoe",
         avro.encode(reject(key={"id": "42"})),
     ]
-    sent = [Letter("t", 0, n, 0, None, value, [], "invalid", "") for n, value in enumerate([*theirs, *own])]
+    sent = [DeadLetter("t", 0, n, 0, None, value, [], "invalid", "") for n, value in enumerate([*theirs, *own])]
     write(db, Batch(letters=sent))
     store(db, status("FAILED", message="run_id 42 failed", attributes={"task_id": "42"}))
     erased(db, {"id": "42"})
@@ -207,7 +207,7 @@ def test_a_plain_value_takes_no_dead_letter_of_another_key(db):
 
 def test_a_key_of_several_columns_takes_no_dead_letter_that_shares_only_one(db):
     values = [b'{"country": "Germany", "no": 8, "qty": 7}', b'{"country": "Germany", "no": 7}']
-    write(db, Batch(letters=[Letter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
     erased(db, {"country": "Germany", "no": "7"})
     assert [letter.value for letter in rows(db, "dead_letters")] == values[:1]
 
@@ -217,7 +217,7 @@ def test_a_repeated_erasure_spares_the_dead_letters_that_were_sent_after_it(db, 
     erased(db)
     later = int(datetime.now(UTC).timestamp() * 1000) + 1
     values = [b"C1042", gzip.compress(b" " * 5000)]
-    sent = [Letter("t", 0, 0, moment, None, value, [], "x", "") for moment in (0, later) for value in values]
+    sent = [DeadLetter("t", 0, 0, moment, None, value, [], "x", "") for moment in (0, later) for value in values]
     with empty_ledger(db) as other:
         write(other, Batch(letters=sent))
         carry_decisions(db, other)

@@ -62,9 +62,9 @@ def test_no_offset_passes_a_message_that_the_client_skipped(seed):
         intake = Intake(max_rows=chance.randrange(1, 30))
         reader.fill(intake, 0)
         taken |= {int(event.event_id) for event in intake.events}
-        span = reader.take_spans()[PARTITION]
-        assert span.start == reached <= span.end
-        reached = span.end
+        offsets_read = reader.take_ranges()[PARTITION]
+        assert offsets_read.start == reached <= offsets_read.end
+        reached = offsets_read.end
         assert {offset for offset in log if offset < reached} <= taken
         if reached == END:
             return

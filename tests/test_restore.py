@@ -11,14 +11,14 @@ from etl_ledger.store import keys, tables
 from etl_ledger.store.admin import decisions, outbox, purge, restore
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest import dead_letters, offsets
-from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.batch import Batch, DeadLetter
 from etl_ledger.store.ingest.runs import silence
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, records
 from tests.support import at, reject, rows, status, store
 
-LETTERS = [Letter("t", 0, offset, 0, None, b"garbage", [], "undecodable", "") for offset in range(2)]
+LETTERS = [DeadLetter("t", 0, offset, 0, None, b"garbage", [], "undecodable", "") for offset in range(2)]
 
 
 def old_run(run_id):

@@ -113,9 +113,9 @@ def test_the_suite_fails_when_the_delivery_rule_is_broken(rig, postgres_url, tmp
     trusting = """
 from etl_ledger.cli.main import main
 from etl_ledger.store import offsets
-from etl_ledger.store.batch import Span
+from etl_ledger.store.batch import OffsetRange
 advance = offsets.advance
-offsets.advance = lambda conn, spans: advance(conn, {p: Span(s.topic_id, 0, s.end) for p, s in spans.items()})
+offsets.advance = lambda conn, ranges: advance(conn, {p: OffsetRange(s.topic_id, 0, s.end) for p, s in ranges.items()})
 main()
 """
     rig.start(command=[sys.executable, "-c", trusting], database_timeout_seconds=60)

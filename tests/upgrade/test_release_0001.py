@@ -18,7 +18,7 @@ from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.db import schema
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.batch import Batch, DeadLetter
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
@@ -29,7 +29,7 @@ EVENTS = [
     wire.decode(line, JobStatus if b'"status"' in line else Reject, datetime.now(UTC))[0][0]
     for line in (FOLDER / "events.jsonl").read_bytes().splitlines()
 ]
-LETTERS = [Letter("etl.rejects", 0, n, 1000, None, b"garbage %d" % n, [], "undecodable", "no") for n in range(2)]
+LETTERS = [DeadLetter("etl.rejects", 0, n, 1000, None, b"garbage %d" % n, [], "undecodable", "no") for n in range(2)]
 
 
 @pytest.fixture

@@ -11,19 +11,16 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+from etl_ledger.events.json_form import to_json
+from etl_ledger.store.batch import Batch, Letter
+from etl_ledger.store.database import Database
+from etl_ledger.store.write import write
+
 from etl_ledger.adapters import submitted
-from etl_ledger.events.codec.json_form import to_json
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.producer import rejects
 from etl_ledger.settings import Settings
-from etl_ledger.store import keys
-from etl_ledger.store.admin import decisions, purge
-from etl_ledger.store.admin.erase import erasure
-from etl_ledger.store.db import schema
-from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest import dead_letters
-from etl_ledger.store.ingest.batch import Batch, Letter
-from etl_ledger.store.ingest.write import write
+from etl_ledger.store import dead_letters, decisions, erasure, keys, purge, schema
 
 FOLDER = Path(__file__).with_name("release_0001")
 START = datetime(2026, 6, 1, tzinfo=UTC)

@@ -87,7 +87,7 @@ def _run_line(run: dict[str, Any]) -> list[Any]:
         run["started_at"] or run["first_event_at"],
         run["job"],
         run["status"] + (" (ack)" if run["acknowledged_at"] else ""),
-        formatting.span(run["duration_seconds"]),
+        formatting.duration(run["duration_seconds"]),
         *(formatting.number(run[name]) for name in ("rows_read", "rows_written")),
         formatting.number(run["rejected"] or run["rows_rejected"]),
         run["run_id"],

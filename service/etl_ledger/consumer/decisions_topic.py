@@ -194,7 +194,7 @@ class DecisionsTopic:
                 taken.room = _BYTES_A_TRANSACTION
                 reader.fill(taken, 0.05)
                 if reader.has_moved:
-                    end = reader.take_spans()[partition].end
+                    end = reader.take_ranges()[partition].end
                     offsets = sorted(offset for offset in taken.values if start <= offset < end)
                     yield start, end, [taken.values.pop(offset) for offset in offsets]
                     start, moved_at = end, time.monotonic()

@@ -19,7 +19,7 @@ from etl_ledger.events.codec.container import CONTAINER
 from etl_ledger.events.model import Event, JobStatus
 from etl_ledger.store.db.database import Database, QueryFailed, Refused
 from etl_ledger.store.db.table_check import check_tables
-from etl_ledger.store.ingest.batch import Batch, Letter
+from etl_ledger.store.ingest.batch import Batch, DeadLetter
 from etl_ledger.store.ingest.write import Outcomes, write
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class Intake:
                 self.batch.letters.append(_letter(self.messages[refusal[0]], refusal[1]))
             yield
         # The offsets go in last, so a crash in between only reads again.
-        self.outcomes += write(db, Batch(letters=self.batch.letters, spans=self.batch.spans))
+        self.outcomes += write(db, Batch(letters=self.batch.letters, ranges=self.batch.ranges))
 
 
 def _write(db: Database, batch: Batch, expect_repeats: bool) -> Outcomes:
@@ -162,6 +162,6 @@ def _headers(message: Any) -> list[tuple[str, bytes | None]]:
         return []
 
 
-def _letter(message: Any, fault: InvalidEvent) -> Letter:
+def _letter(message: Any, fault: InvalidEvent) -> DeadLetter:
     where = (message.topic(), message.partition(), message.offset(), message.timestamp()[1])
-    return Letter(*where, message.key(), message.value(), _headers(message), fault.reason, str(fault))
+    return DeadLetter(*where, message.key(), message.value(), _headers(message), fault.reason, str(fault))

@@ -20,7 +20,7 @@ from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed, Refused, TimedOut
 from etl_ledger.store.db.schema import migrate
 from etl_ledger.store.db.table_check import check_tables
-from etl_ledger.store.ingest.offsets import Behind
+from etl_ledger.store.ingest.offsets import DatabaseBehindKafka
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ MAX_BACKOFF_SECONDS = 5.0
 # A failure that is no outage and no event's fault stops the service, after enough tries to outlast a restore.
 MAX_FAILURES = 7
 
-_PROBLEMS = (Unavailable, Behind, Refused, QueryFailed)
+_PROBLEMS = (Unavailable, DatabaseBehindKafka, Refused, QueryFailed)
 
 
 @dataclass
@@ -125,7 +125,7 @@ class Loop:
             intake, lane.unfinished = lane.unfinished, None
         else:
             intake, lane.intake = lane.intake, Intake(lane.max_rows)
-            intake.batch.spans = lane.reader.take_spans()
+            intake.batch.ranges = lane.reader.take_ranges()
         self._writing = self._writer.submit(self._write, lane, intake), lane, intake
         lane.written_at = time.monotonic()
 
@@ -155,7 +155,7 @@ class Loop:
             if not future.result():
                 lane.unfinished = intake
                 return
-            self._member.commit({partition: span.end for partition, span in intake.batch.spans.items()})
+            self._member.commit({partition: read.end for partition, read in intake.batch.ranges.items()})
             # An empty batch proves little: the failing one may be about to come round again.
             if intake.rows or time.monotonic() > self._failed_at + self._backoff + IDLE_CHECK_SECONDS:
                 self._recovered()

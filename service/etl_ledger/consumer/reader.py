@@ -18,7 +18,7 @@ from confluent_kafka import KafkaError
 from etl_ledger.errors import Unavailable
 from etl_ledger.kafka.cluster import Partition
 from etl_ledger.kafka.consumers import Fetcher, is_end, is_out_of_range
-from etl_ledger.store.ingest.batch import Span
+from etl_ledger.store.ingest.batch import OffsetRange
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Progress:
     """How far one partition has been read."""
 
     topic_id: str | None
-    reported: int  # where the last span ended
+    reported: int  # where the last range ended
     position: int  # the next offset to read
     gaps: deque[range] = field(default_factory=deque)  # not delivered, and not yet known to be empty
     retry_at: float | None = None  # set while its next message waits for the registry
@@ -166,16 +166,16 @@ class Reader:
     def has_moved(self) -> bool:
         return any(progress.complete_to > progress.reported for progress in self.progress.values())
 
-    def take_spans(self) -> dict[Partition, Span]:
+    def take_ranges(self) -> dict[Partition, OffsetRange]:
         """What has been read since the last call, for the batch that is handed over now.
 
-        Quiet partitions get an empty span, so that the transaction notices a restore there too.
+        Quiet partitions get an empty range, so that the transaction notices a restore there too.
         """
-        spans = {}
+        ranges = {}
         for partition, progress in self.progress.items():
-            spans[partition] = Span(progress.topic_id, progress.reported, progress.complete_to)
+            ranges[partition] = OffsetRange(progress.topic_id, progress.reported, progress.complete_to)
             progress.reported = progress.complete_to
-        return spans
+        return ranges
 
     def close(self) -> None:
         self._fetcher.close()

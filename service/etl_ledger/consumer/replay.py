@@ -43,9 +43,9 @@ def replay(db: Database, since: datetime | None, progress: Callable[[int, int], 
                 moved_at = time.monotonic()
             elif time.monotonic() - moved_at > _STALL_SECONDS:
                 raise Unavailable("Kafka or the registry has stopped answering; run the replay again, which is safe")
-            for partition, span in reader.take_spans().items():
-                done += min(span.end, left[partition]) - span.start
-                if span.end >= left[partition]:
+            for partition, read in reader.take_ranges().items():
+                done += min(read.end, left[partition]) - read.start
+                if read.end >= left[partition]:
                     reader.stop([partition])
                     del left[partition]
             # Retention may overtake a replay that starts at the oldest message.

@@ -36,12 +36,12 @@ def _as_event(value: bytes) -> Reject | JobStatus:
     return avro.decode(_KINDS[value[:_HEADER_SIZE]], value, _HEADER_SIZE)
 
 
-class Link:
+class EventProducer:
     """Values are given in single-object encoding. Repeats are harmless, so it needs no idempotent producer."""
 
     def __init__(self, settings: ProducerSettings, **fixed: Any) -> None:
         config = client_config(settings, _DEFAULTS, {"acks": "all", "error_cb": self._note, "log_level": 0, **fixed})
-        self.producer: Any = connect(Producer, config)
+        self.client: Any = connect(Producer, config)
         self.address: str = config["bootstrap.servers"]
         self.max_bytes = min(MAX_MESSAGE_BYTES, int(config.get("message.max.bytes", 10**6)) * 98 // 100)
         self.topics: dict[Kind, str] = {Reject: settings.rejects_topic, JobStatus: settings.status_topic}
@@ -77,7 +77,7 @@ class Link:
         kind = _KINDS[value[:_HEADER_SIZE]]
         key = None if kind is Reject or not keyed else job or _as_event(value).job
         framed = self.headers[kind] + value[_HEADER_SIZE:] if self._registry else value
-        self.producer.produce(self.topics[kind], framed, key, on_delivery=on_delivery)
+        self.client.produce(self.topics[kind], framed, key, on_delivery=on_delivery)
 
     def unframed(self, message: Any) -> bytes:
         """A message that was not delivered, as it was given."""
@@ -105,7 +105,7 @@ class Link:
         def wait() -> None:
             if time.monotonic() > deadline:
                 raise Unavailable(f"Kafka at {self.address} has not acknowledged: {self.fault or 'timed out'}")
-            self.producer.poll(0.01)
+            self.client.poll(0.01)
 
         def answer(index: int, fault: KafkaError | None, _: Any = None) -> None:
             if fault is None or index not in answers:

@@ -112,7 +112,7 @@ def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
         ("Exit code", run["status_code"]),
         ("Log", run["log_url"]),
         ("Started", formatting.clock(run["started_at"])),
-        ("Took", formatting.span(run["duration_seconds"])),
+        ("Took", formatting.duration(run["duration_seconds"])),
         ("Batch", run["batch_id"]),
         ("Owner", run["owner"]),
         ("Parent", run["parent_job"] and f"{run['parent_job']} {run['parent_run_id'] or ''}"),
@@ -141,7 +141,7 @@ def _part(part: dict[str, Any], label: str) -> list[str]:
         part[label],
         part["status"],
         formatting.clock(part["started_at"]),
-        formatting.span(part["duration_seconds"]),
+        formatting.duration(part["duration_seconds"]),
         *counts,
     ]
 

@@ -21,7 +21,7 @@ def percent(ratio: float | None) -> str:
     return f"{shown:,.2f}".rstrip("0").rstrip(".") + "%"
 
 
-def span(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     if seconds < 0.095:

@@ -56,7 +56,7 @@ _templates.globals.update(MAX_COLUMNS=MAX_COLUMNS)
 _templates.tests.update(web_address=_is_web_address, instance=isinstance)
 _templates.filters.update(
     (name, getattr(formatting, name))
-    for name in ("number", "counted", "percent", "span", "ago", "brief", "key_text", "errors_text")
+    for name in ("number", "counted", "percent", "duration", "ago", "brief", "key_text", "errors_text")
 )
 
 

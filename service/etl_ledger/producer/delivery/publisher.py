@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException
 
 from etl_ledger.errors import Unavailable
-from etl_ledger.kafka.producer import Link
+from etl_ledger.kafka.producer import EventProducer
 from etl_ledger.producer.delivery import signals
 from etl_ledger.producer.delivery.spool import Spool
 from etl_ledger.settings import ProducerSettings
@@ -30,9 +30,9 @@ _SENDS_A_POLL = 64
 class Publisher:
     def __init__(self, settings: ProducerSettings) -> None:
         self._settings = settings
-        self._link = Link(settings, **{"delivery.report.only.error": True})
+        self._producer = EventProducer(settings, **{"delivery.report.only.error": True})
         self.spool = Spool(settings)
-        self.max_bytes = self._link.max_bytes
+        self.max_bytes = self._producer.max_bytes
         self._sends = self._sends_at_tick = self._failures = self._lost_told = 0
         self._patience, self._patience_at = PATIENCE_SECONDS, time.monotonic()
         self.healthy = True  # whether Kafka took all that was in hand when this last settled
@@ -40,8 +40,8 @@ class Publisher:
         self._retry_at = 0.0
         self._lock = threading.RLock()
         self._told_of: set[Path] = set()
-        if self._link.headers is None:
-            asking = threading.Thread(target=self._link.find_headers, daemon=True)
+        if self._producer.headers is None:
+            asking = threading.Thread(target=self._producer.find_headers, daemon=True)
             asking.start()
             asking.join(1)
             self._patience -= time.monotonic() - self._patience_at
@@ -50,9 +50,9 @@ class Publisher:
         self._sends += 1
         # Here rather than in a thread, which would wait for the interpreter's lock once for each report.
         if self._sends % _SENDS_A_POLL == 0 or len(value) > 50_000:
-            self._link.producer.poll(0)
+            self._producer.client.poll(0)
         try:
-            self._link.produce(value, self._on_failure, job)
+            self._producer.produce(value, self._on_failure, job)
         except (BufferError, KafkaException):
             self.spool.add(value)
 
@@ -60,13 +60,13 @@ class Publisher:
         if fault is not None:
             self._failures += 1
             if fault.code() > 0:  # the broker's own refusal says more than a time-out
-                self._link.fault = fault.str()
-            self.spool.add(self._link.unframed(message))
+                self._producer.fault = fault.str()
+            self.spool.add(self._producer.unframed(message))
 
     def tick(self) -> None:
         """Each open run calls this every second or so."""
         if self._sends - self._sends_at_tick < _SENDS_A_POLL:
-            self._link.producer.poll(0)
+            self._producer.client.poll(0)
         self._sends_at_tick = self._sends
         self.spool.sync()
         if time.monotonic() >= self._retry_at:
@@ -87,11 +87,13 @@ class Publisher:
 
     def send_spool(self, folder: Path | None = None) -> int:
         """Send its own spool, or one of `spool.others()`, and say how many events it held. Raises Unavailable."""
-        link = Link(self._settings)  # a new one each time, since an outage may have left the last one stuck
-        sent = self.spool.drain(lambda values: link.deliver(values, FILE_TIMEOUT_SECONDS), folder)
+        producer = EventProducer(
+            self._settings
+        )  # a new one each time, since an outage may have left the last one stuck
+        sent = self.spool.drain(lambda values: producer.deliver(values, FILE_TIMEOUT_SECONDS), folder)
         if sent:
             self.healthy = True
-            self._link.headers = link.headers
+            self._producer.headers = producer.headers
         return sent
 
     def settle(self) -> None:
@@ -100,7 +102,7 @@ class Publisher:
         self._patience = min(PATIENCE_SECONDS, self._patience + (began - self._patience_at) / 60)
         free = FREE_WAIT_SECONDS if self.healthy else 0.0
         deadline = began + free + self._patience
-        producer, failures, spooled = self._link.producer, self._failures, self.spool.spooled
+        producer, failures, spooled = self._producer.client, self._failures, self.spool.spooled
         with signals.held() as interrupted:
             while producer.flush(min(0.05, max(0.0, deadline - time.monotonic()))):
                 if interrupted or time.monotonic() >= deadline:
@@ -121,8 +123,8 @@ class Publisher:
             log.warning(
                 "etl-ledger: Kafka at %s has not taken every event (%s). They are safe in %s;"
                 " the next run here, or `etl-ledger flush`, sends them.",
-                self._link.address,
-                self._link.fault or "it is slow",
+                self._producer.address,
+                self._producer.fault or "it is slow",
                 self.spool.folder,
             )
         for folder, brokers in self.spool.others().items():

@@ -62,7 +62,7 @@ Keyed = tuple[RejectRow, bytes | None]  # with the id of its bad record
 
 
 @dataclass(frozen=True)
-class Letter:
+class DeadLetter:
     topic: str
     kafka_partition: int
     kafka_offset: int
@@ -75,7 +75,7 @@ class Letter:
 
 
 @dataclass
-class Span:
+class OffsetRange:
     """The offsets of one partition that a batch covers: from `start` up to, but not including, `end`."""
 
     topic_id: str | None
@@ -90,8 +90,8 @@ class Batch:
     groups: dict[bytes, Group] = field(default_factory=dict)
     resolutions: list[Reject] = field(default_factory=list)
     statuses: list[JobStatus] = field(default_factory=list)
-    letters: list[Letter] = field(default_factory=list)
-    spans: dict[Partition, Span] = field(default_factory=dict)
+    letters: list[DeadLetter] = field(default_factory=list)
+    ranges: dict[Partition, OffsetRange] = field(default_factory=dict)
     cause_rows: int = 0  # what its groups add to reject_causes
     _group_ids: dict[tuple[object, ...], bytes] = field(default_factory=dict)
 

@@ -14,7 +14,7 @@ from etl_ledger.store import keys
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest.batch import Letter
+from etl_ledger.store.ingest.batch import DeadLetter
 from etl_ledger.store.tables import dead_letter_marks, dead_letter_totals, dead_letters, dead_letters_seen
 
 MAX_DETAIL_LENGTH = 2000
@@ -24,12 +24,12 @@ def _detail(text: str) -> str:
     return clean_text(text[:MAX_DETAIL_LENGTH])
 
 
-def sent_at(letter: Letter) -> datetime:
+def sent_at(letter: DeadLetter) -> datetime:
     """Kafka's timestamp is the sender's to choose, so it may be any number."""
     return datetime.fromtimestamp(min(max(letter.timestamp / 1000, 0), 2**33), UTC)
 
 
-def _digest(m: Letter) -> bytes:
+def _digest(m: DeadLetter) -> bytes:
     """Time and bytes tell apart two messages at one offset, in a topic that was made again."""
     return keys.digest(m.topic, m.kafka_partition, m.kafka_offset, m.timestamp, m.value)
 
@@ -38,7 +38,7 @@ def _mark(word: Literal["removed", "kept"], m: Any) -> bytes:
     return keys.letter_mark(word, m.topic, m.kafka_partition, m.kafka_offset, m.value)
 
 
-def was_removed(conn: Connection, letters: Sequence[Letter]) -> list[bool]:
+def was_removed(conn: Connection, letters: Sequence[DeadLetter]) -> list[bool]:
     """The first release noted only that it had seen a letter, so it removed those that it saw and had not kept."""
     marks = [(_mark("removed", letter), _digest(letter), _mark("kept", letter)) for letter in letters]
     column, known = dead_letter_marks.c.digest, set[bytes]()
@@ -47,7 +47,9 @@ def was_removed(conn: Connection, letters: Sequence[Letter]) -> list[bool]:
     return [removed in known or (seen in known and kept not in known) for removed, seen, kept in marks]
 
 
-def add(conn: Connection, letters: Sequence[Letter], received_at: datetime, erased: Callable[[Letter], bool]) -> int:
+def add(
+    conn: Connection, letters: Sequence[DeadLetter], received_at: datetime, erased: Callable[[DeadLetter], bool]
+) -> int:
     """Store those that have not been seen, removed or erased before, and say how many they were."""
     digests = [[_digest(letter)] for letter in letters]
     new = [letters[i] for i in sql.append_new(conn, dead_letters_seen, ["digest"], digests, ["digest"])]

@@ -9,11 +9,11 @@ from sqlalchemy import ColumnElement, Connection, select
 from etl_ledger.errors import LedgerError
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import lock_rows
-from etl_ledger.store.ingest.batch import Partition, Span
+from etl_ledger.store.ingest.batch import OffsetRange, Partition
 from etl_ledger.store.tables import kafka_offsets
 
 
-class Behind(LedgerError):
+class DatabaseBehindKafka(LedgerError):
     """Seek back: the database does not hold everything before this batch, so it was restored or replaced."""
 
 
@@ -53,14 +53,14 @@ def resume(conn: Connection, logs: Mapping[Partition, Log]) -> dict[Partition, t
     return found
 
 
-def advance(conn: Connection, spans: Mapping[Partition, Span]) -> None:
+def advance(conn: Connection, ranges: Mapping[Partition, OffsetRange]) -> None:
     moved = []
-    for partition, row in _lock(conn, spans).items():
-        span, stored = spans[partition], row["next_offset"]
-        if stored is None or stored < span.start or row["topic_id"] != span.topic_id:
-            raise Behind(f"the database is behind what was read of {partition[0]} [{partition[1]}]")
-        if span.end > stored:
-            moved.append(row | {"next_offset": span.end})
+    for partition, row in _lock(conn, ranges).items():
+        read, stored = ranges[partition], row["next_offset"]
+        if stored is None or stored < read.start or row["topic_id"] != read.topic_id:
+            raise DatabaseBehindKafka(f"the database is behind what was read of {partition[0]} [{partition[1]}]")
+        if read.end > stored:
+            moved.append(row | {"next_offset": read.end})
     sql.upsert(conn, kafka_offsets, moved, replace=["next_offset"])
 
 

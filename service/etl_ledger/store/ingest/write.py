@@ -22,7 +22,7 @@ _USUAL_TABLES = [name for name in tables.metadata.tables if not name.startswith(
 
 
 def write(db: Database, batch: Batch, *, expect_repeats: bool = False) -> Outcomes:
-    """Store all of the batch or none of it. Raises Unavailable, Refused or offsets.Behind.
+    """Store all of the batch or none of it. Raises Unavailable, Refused or offsets.DatabaseBehindKafka.
 
     Repeats are rare, so rejects are first copied in as if all were new, which is the faster way by far.
     `expect_repeats` skips that try, and changes nothing else.
@@ -80,5 +80,5 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
     spellings.move_events(conn)
 
     # 6. Record how far Kafka has been read, unless the database has lost what came before.
-    offsets.advance(conn, batch.spans)
+    offsets.advance(conn, batch.ranges)
     return +outcomes

@@ -24,7 +24,7 @@ from etl_ledger.events.codec.json_form import check_size, read_object, read_utf8
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 from etl_ledger.events.truncate import encode_within
 from etl_ledger.events.validity import check
-from etl_ledger.kafka.producer import Link
+from etl_ledger.kafka.producer import EventProducer
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
 from etl_ledger.web.api.ingest_openapi import describe
@@ -99,7 +99,7 @@ def _lineage(body: bytes) -> Iterator[Event | None]:
 class _Publisher:
     def __init__(self, settings: Settings, metrics: ServiceMetrics) -> None:
         self._settings, self._metrics = settings, metrics
-        self._link = Link(settings)
+        self._producer = EventProducer(settings)
         self._failed_at = 0.0
         self._decoding = threading.Lock()  # decoded, one item may take fifty times its size
         self._lanes = [
@@ -129,10 +129,11 @@ class _Publisher:
         values, items = self._encode(read, body)
         del body
         try:
-            self._link.deliver(values, ACKNOWLEDGE_SECONDS)
+            self._producer.deliver(values, ACKNOWLEDGE_SECONDS)
         except Unavailable:
             self._failed_at = time.monotonic()
-            self._link = Link(self._settings)  # after a broker's restart, a client may never try to connect again
+            # After a broker's restart, a client may never try to connect again.
+            self._producer = EventProducer(self._settings)
             raise _not_acknowledged() from None
         self._metrics.events.labels("skipped").inc(items - len(values))
         return {"accepted": len(values), "skipped": items - len(values)}
@@ -140,7 +141,7 @@ class _Publisher:
     def _encode(self, read: Reader, body: bytes) -> tuple[list[bytes], int]:
         if not body or body.isspace():
             raise _Refusal(400, "the body is empty; send a JSON object, an array or JSON lines")
-        encoded = (event and encode_within(event, self._link.max_bytes) for event in read(body))
+        encoded = (event and encode_within(event, self._producer.max_bytes) for event in read(body))
         values: list[bytes] = []
         items = 0
         try:

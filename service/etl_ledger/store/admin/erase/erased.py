@@ -19,7 +19,7 @@ from etl_ledger.store.admin.erase import scrub
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import dead_letters
-from etl_ledger.store.ingest.batch import Batch, Keyed, Letter, RejectRow, RunKey
+from etl_ledger.store.ingest.batch import Batch, DeadLetter, Keyed, RejectRow, RunKey
 from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
@@ -89,11 +89,11 @@ def around_value(letter: Any, headers: Iterable[bytes]) -> bytes:
     return b"\n".join([letter.key or b"", *headers, letter.detail.encode(errors="replace")])
 
 
-def _letter_test(conn: Connection, search: Search) -> Callable[[Letter], bool]:
+def _letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter], bool]:
     """Storing must not wait for a long search, so that is left to erasure.finish_pending."""
     room = _SEARCH_STEPS_A_BATCH
 
-    def holds(letter: Letter) -> bool:
+    def holds(letter: DeadLetter) -> bool:
         nonlocal room
         sent_at = dead_letters.sent_at(letter)
         if room < 0 or not search.covers(sent_at):
@@ -116,7 +116,7 @@ def _letter_test(conn: Connection, search: Search) -> Callable[[Letter], bool]:
     return holds
 
 
-def blanked(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[Letter], bool]]:
+def blanked(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[DeadLetter], bool]]:
     """The batch without the keys that were erased after its events, and a test of whether a dead letter holds one."""
     if conn.execute(select(func.max(erasures.c.erased_at))).scalar() is None:
         return batch, lambda _: False
