@@ -112,8 +112,8 @@ def test_the_suite_fails_when_the_delivery_rule_is_broken(rig, postgres_url, tmp
     """Without the check that the stored offset is not behind the batch, a restore loses events."""
     trusting = """
 from etl_ledger.cli.main import main
-from etl_ledger.store import offsets
-from etl_ledger.store.batch import OffsetRange
+from etl_ledger.store.ingest import offsets
+from etl_ledger.store.ingest.batch import OffsetRange
 advance = offsets.advance
 offsets.advance = lambda conn, ranges: advance(conn, {p: OffsetRange(s.topic_id, 0, s.end) for p, s in ranges.items()})
 main()

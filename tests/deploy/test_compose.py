@@ -7,7 +7,7 @@ from pathlib import PurePath
 import yaml
 
 from etl_ledger.settings import Settings
-from tests.monitoring.test_grafana_files import check_provisioned_rules
+from tests.deploy.test_grafana_files import check_provisioned_rules
 from tests.support import ROOT, environment
 
 DEPLOY = ROOT / "deploy"

@@ -16,7 +16,7 @@ from etl_ledger.events.parts import Part, part_of
 from etl_ledger.reports.explain import explain
 from etl_ledger.rules.declared import stamp
 from etl_ledger.store import tables
-from tests.monitoring.scrape import scrape
+from tests.metrics.scrape import scrape
 from tests.support import COMMAND, at, cli, only, published, python, reject, rows, status, store
 
 

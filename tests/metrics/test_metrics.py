@@ -18,7 +18,7 @@ from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import Batch, DeadLetter
 from etl_ledger.store.ingest.counts import MAX_SERIES_A_JOB, OTHER
 from etl_ledger.store.ingest.write import write
-from tests.monitoring.scrape import read_through, scrape, with_settings
+from tests.metrics.scrape import read_through, scrape, with_settings
 from tests.servers.local import program
 from tests.servers.postgres import LocalPostgres
 from tests.support import ROOT, at, reject, required, status, store

@@ -11,7 +11,7 @@ import yaml
 
 from etl_ledger.server.service import SHUTDOWN_SECONDS
 from etl_ledger.settings import Settings
-from tests.monitoring.test_grafana_files import check_provisioned_rules
+from tests.deploy.test_grafana_files import check_provisioned_rules
 from tests.servers.local import program, wait_for
 from tests.support import ROOT, cli, publish, required, status
 

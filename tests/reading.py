@@ -1,3 +1,5 @@
+"""Fixtures for tests that read the ledger as people do: through the web application and the commands."""
+
 import json
 from contextlib import ExitStack, closing
 from unittest.mock import Mock

@@ -13,7 +13,7 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.runs.silence import mark_lost
-from tests.monitoring.scrape import read_through, scrape
+from tests.metrics.scrape import read_through, scrape
 from tests.servers.local import wait_for
 from tests.support import T0, at, publish, reject, rows, status, store
 
