@@ -18,10 +18,9 @@ from etl_ledger.load.outcomes import BatchFailed, Outcome
 from etl_ledger.load.procedures import Procedure
 from etl_ledger.producer.delivery import signals
 from etl_ledger.producer.run import Run
+from etl_ledger.rules.statuses import REPORTED_FAILURES
 
 log = logging.getLogger(__name__)
-
-_FAILURES = ("FAILED", "ABORTED")
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _run_task(run: Run, engine: Engine, task: Task, record: Callable[[Connection
         status = child.status
     except Exception as error:  # the child run has the message and the trace, with no row values
         status, why = "FAILED", f" with {type(error).__name__}"
-    if status not in _FAILURES:
+    if status not in REPORTED_FAILURES:
         return status
     log.error("etl-ledger: %s failed%s; see `etl-ledger explain %s %s`", task.job, why, task.job, child.run_id)
     return "FAILED"
@@ -166,7 +165,7 @@ def _judge(outcome: Outcome | None, task: Task) -> str:
 
 
 def _report(child: Run, outcome: Outcome | None, task: Task) -> None:
-    if outcome is None or child.status in _FAILURES:
+    if outcome is None or child.status in REPORTED_FAILURES:
         return
     status: Any = _judge(outcome, task)
     word = str(outcome.status).strip()

@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 from etl_ledger.reports import formatting, rows
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.problems import problems
+from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.settings import Settings
 from etl_ledger.store.queries import find_rejects, find_runs, health
-from etl_ledger.store.queries.find_runs import BROKEN, RunFilter
+from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.tables import reject_causes
 
 MAX_CAUSES = 20
@@ -106,7 +107,10 @@ def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
     silent = f"Nothing has been heard from it since {formatting.clock(run['last_event_at'])}."
     facts = [
         ("Run", run["run_id"] + (f" (attempt {run['attempts']})" if run["attempts"] > 1 else "")),
-        ("Failed step" if run["status"] in BROKEN else "Last step", run["status"] != "SUCCEEDED" and run["last_step"]),
+        (
+            "Failed step" if run["status"] in FAILURES else "Last step",
+            run["status"] != "SUCCEEDED" and run["last_step"],
+        ),
         ("Message", silent if run["status"] == "LOST" else run["message"]),
         ("SQLSTATE", run["sql_state"]),
         ("Exit code", run["status_code"]),

@@ -11,8 +11,9 @@ from etl_ledger.reports import formatting
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.explain import run_json
 from etl_ledger.reports.inputs import parse_day, parse_time
+from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.store.queries import find_rejects, find_runs
-from etl_ledger.store.queries.find_runs import BROKEN, NotFound, RunFilter
+from etl_ledger.store.queries.find_runs import NotFound, RunFilter
 
 MAX_FAILURES = 100
 TOP_CAUSES = 15
@@ -50,7 +51,7 @@ def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> dict[str
     if wanted.batch_id and not latest:
         raise NotFound(f"no run {'of that owner ' if wanted.owner else ''}has the batch {wanted.batch_id!r}")
     end = wanted.until - timedelta(microseconds=1) if wanted.until else latest[0].last_event_at
-    failures = find_runs.page(conn, replace(wanted, status=BROKEN), limit=MAX_FAILURES)
+    failures = find_runs.page(conn, replace(wanted, status=FAILURES), limit=MAX_FAILURES)
     by = ("job", "step", "code", "field", "disposition")
     return {
         **{name: getattr(wanted, name) for name in ("since", "until", "batch_id", "owner")},

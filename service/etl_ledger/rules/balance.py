@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from etl_ledger.rules.statuses import FAILURES
+
 
 class Balance(NamedTuple):
     rejected: int
@@ -32,6 +34,6 @@ def balance(
     difference = rows_read - rows_written - rejected - (rows_filtered or 0)
     judged = status == "SUCCEEDED" and rows_rejected is not None and rows_filtered is not None
     balanced = None
-    if judged or difference == 0 or status in ("FAILED", "ABORTED", "LOST"):
+    if judged or difference == 0 or status in FAILURES:
         balanced = difference == 0
     return Balance(rejected, missing, difference, balanced, difference if judged else None)

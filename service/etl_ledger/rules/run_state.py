@@ -7,7 +7,6 @@ from datetime import datetime
 from etl_ledger.events.model import COUNTS, JobStatus
 
 ENDS = ("FAILED", "ABORTED", "SUCCEEDED", "SKIPPED")  # worst first
-FAILURES = ("FAILED", "ABORTED")
 
 _TIES = {"STARTED": 0, "RUNNING": 1, "UNKNOWN": 1}
 

@@ -16,6 +16,7 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, explain, formatting, rows
 from etl_ledger.reports.export import MAX_COLUMNS
 from etl_ledger.reports.inputs import parse_zone
+from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.store.queries.find_rejects import NONE
 from etl_ledger.web.console import charts
 
@@ -52,7 +53,7 @@ _templates = Environment(
     finalize=lambda value: "" if value is None else value,
 )
 _templates.globals.update(link=link, charts=charts, rows=rows, evidence=explain.evidence, NONE=NONE, document=document)
-_templates.globals.update(MAX_COLUMNS=MAX_COLUMNS)
+_templates.globals.update(MAX_COLUMNS=MAX_COLUMNS, FAILURES=FAILURES)
 _templates.tests.update(web_address=_is_web_address, instance=isinstance)
 _templates.filters.update(
     (name, getattr(formatting, name))

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Text, cast, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
-from etl_ledger.rules.run_state import FAILURES
+from etl_ledger.rules.statuses import OUTCOMES
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.admin.outbox import Verdict as Verdict
 from etl_ledger.store.db import sql
@@ -38,7 +38,7 @@ def acknowledge(db: Database, job: str, run_id: str | None, note: str, actor: st
             which = f"run {run_id!r}" if run_id else "run that has ended"
             raise LedgerError(f"job {job!r} has no {which}; `etl-ledger runs` lists the runs")
         # A run that succeeded may be over its reject limit, or out of balance.
-        if run.status not in (*FAILURES, "LOST", "SUCCEEDED"):
+        if run.status not in OUTCOMES:
             raise LedgerError(f"run {run.run_id!r} is {run.status}, and raises no alert to acknowledge")
         silent_since = run.last_event_at if run.status == "LOST" else None
         now = datetime.now(UTC)

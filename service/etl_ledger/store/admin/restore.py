@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, exists, func, select
 
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.rules.run_state import FAILURES
+from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store import keys
 from etl_ledger.store.admin import audit, decisions, outbox, purge
 from etl_ledger.store.admin.erase import erased, erasure
@@ -160,7 +160,9 @@ def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
 def _worked_after(conn: Connection, run: RunKey, moment: datetime) -> bool:
     r, e = rejects.c, job_events.c
     rejected = exists().where(of_run(rejects, run), r.occurred_at > moment)
-    step = exists().where(of_run(job_events, run), e.occurred_at > moment, e.step.is_not(None), ~e.status.in_(FAILURES))
+    step = exists().where(
+        of_run(job_events, run), e.occurred_at > moment, e.step.is_not(None), ~e.status.in_(REPORTED_FAILURES)
+    )
     return bool(conn.scalar(select(rejected | step)))
 
 

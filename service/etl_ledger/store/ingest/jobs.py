@@ -9,8 +9,8 @@ from sqlalchemy import Connection, func, select
 
 from etl_ledger.events.truncate import middle_cut
 from etl_ledger.rules.declared import declare, stamp, time_of, value_of
-from etl_ledger.rules.run_state import FAILURES
 from etl_ledger.rules.schedule import next_start
+from etl_ledger.rules.statuses import OUTCOMES, REPORTED_FAILURES
 from etl_ledger.store.db.row_locks import Row, lock_rows, save_changes, save_rows
 from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.ingest.runs.control import RunChange
@@ -19,7 +19,6 @@ from etl_ledger.store.tables import job_control, jobs
 log = logging.getLogger(__name__)
 
 DEFAULT_MAX_REJECT_RATIO = 0.05
-LAST_RUN_STATUSES = ("SUCCEEDED", "FAILED", "ABORTED", "LOST")
 # A run that starts this little before its scheduled time, on a clock that is ahead, is that time's run.
 EARLY_START = timedelta(seconds=59)
 
@@ -76,7 +75,7 @@ def _apply(conn: Connection, row: Row, change: RunChange) -> None:
     for status in change.first_ends:
         row[f"runs_{status.lower()}"] += 1
     for status, moment in change.ends:
-        if status in FAILURES:
+        if status in REPORTED_FAILURES:
             row["last_failure_at"] = _latest(row["last_failure_at"], moment)
         if status != "SKIPPED":
             row["first_ended_at"] = min(row["first_ended_at"] or moment, moment)
@@ -90,9 +89,9 @@ def _apply(conn: Connection, row: Row, change: RunChange) -> None:
 
 
 def _find_last_run(conn: Connection, row: Row, changes: Sequence[RunChange]) -> None:
-    if any(run["status"] in LAST_RUN_STATUSES for change in changes for run in (change.before, change.after)):
+    if any(run["status"] in OUTCOMES for change in changes for run in (change.before, change.after)):
         c = job_control.c
-        ended = select(c.id).where(c.job == row["job"], c.status.in_(LAST_RUN_STATUSES))
+        ended = select(c.id).where(c.job == row["job"], c.status.in_(OUTCOMES))
         row["last_run"] = conn.execute(ended.order_by(c.last_event_at.desc(), c.run_id.desc()).limit(1)).scalar()
 
 

@@ -10,14 +10,14 @@ from sqlalchemy import ColumnElement, Connection, Double, Row, case, cast, func,
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.model import COUNTS
 from etl_ledger.events.validity import clean_text
+from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.queries.find_rejects import equal, owned_by
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
 from etl_ledger.store.tables import dead_letter_totals, job_control, job_steps, jobs, reject_causes, reject_counts
 
-STATUSES = ("RUNNING", "SUCCEEDED", "FAILED", "ABORTED", "LOST", "SKIPPED", "UNKNOWN")
-BROKEN = ("FAILED", "ABORTED", "LOST")
+STATUSES = tuple(RunStatus)
 MAX_LISTED_LENGTH = 4100
 MAX_NAMES_A_RUN = 100
 
@@ -156,7 +156,7 @@ def sums(conn: Connection, wanted: RunFilter, *, by_job: bool = False) -> list[d
     counted = _c.rows_read.is_not(None) & _c.rows_written.is_not(None)
     figures: dict[str, Any] = {
         "runs": 1,
-        "failures": case((_c.status.in_(BROKEN), 1)),
+        "failures": case((_c.status.in_(FAILURES), 1)),
         "rows_read": _c.rows_read,
         "rows_written": _c.rows_written,
         "rejected": rejected,

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, and_, func, select
 
 from etl_ledger.rules.balance import Balance, balance, rejected_rows
-from etl_ledger.rules.run_state import FAILURES
+from etl_ledger.rules.statuses import FAILURES, REPORTED_FAILURES, RunStatus
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.jobs import DEFAULT_MAX_REJECT_RATIO
@@ -57,7 +57,7 @@ class JobHealth:
 
     @property
     def failed(self) -> bool:
-        return self.row.status in FAILURES and not self.acknowledged
+        return self.row.status in REPORTED_FAILURES and not self.acknowledged
 
     @property
     def lost(self) -> bool:
@@ -66,7 +66,7 @@ class JobHealth:
     @property
     def covered_by_parent(self) -> bool:
         """Its last run's parent may still retry it, or raises the alert itself."""
-        return self.row.parent_status in ("RUNNING", "LOST", *FAILURES)
+        return self.row.parent_status in (RunStatus.RUNNING, *FAILURES)
 
     @property
     def max_reject_ratio(self) -> float:

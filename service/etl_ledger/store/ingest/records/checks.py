@@ -7,7 +7,8 @@ from sqlalchemy import Connection, exists, func, select
 from etl_ledger.events.model import COUNTS
 from etl_ledger.rules import run_state
 from etl_ledger.rules.balance import balance
-from etl_ledger.rules.run_state import FAILURES, Attempt
+from etl_ledger.rules.run_state import Attempt
+from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import Row
 from etl_ledger.store.ingest import event_log
@@ -63,7 +64,7 @@ def _resumed_work(conn: Connection, run: RunKey, row: Row) -> tuple[datetime, bo
     if since is None:
         return row["first_event_at"], True
     c = job_events.c
-    telling = c.step.is_(None) | c.status.in_(FAILURES)
+    telling = c.step.is_(None) | c.status.in_(REPORTED_FAILURES)
     events = event_log.statuses(conn, run, telling, c.occurred_at < since, newest=_MOST_EARLIER_EVENTS)
     broken_at = [event.occurred_at for event in events if event.step]
     history = run_state.attempts(event for event in events if not event.step) if events else []

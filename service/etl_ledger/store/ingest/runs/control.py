@@ -11,7 +11,8 @@ from sqlalchemy import Connection, bindparam, func, select
 from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.rules import run_state
 from etl_ledger.rules.declared import declare, stamp, value_of
-from etl_ledger.rules.run_state import FAILURES, Attempt
+from etl_ledger.rules.run_state import Attempt
+from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db.row_locks import Row, lock_rows, save_changes
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import Batch, RunKey
@@ -181,7 +182,7 @@ def _show_ends(change: RunChange, history: Sequence[Attempt], shown: Attempt) ->
         change.show_end(row["status"], shown.end.occurred_at)
     # Spark may say COMPLETE and FAIL of one attempt, in either order.
     success = row["succeeded_at"]
-    if success and row["status"] in FAILURES and run_state.within(success, shown.since, shown.until):
+    if success and row["status"] in REPORTED_FAILURES and run_state.within(success, shown.since, shown.until):
         success = None
     successes = [moment for status, moment in change.ends if status == "SUCCEEDED"]
     row["succeeded_at"] = max(filter(None, [success, *successes]), default=None)

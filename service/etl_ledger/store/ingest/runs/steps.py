@@ -13,6 +13,7 @@ from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.rules import run_state
 from etl_ledger.rules.declared import Declared
 from etl_ledger.rules.run_state import Attempt
+from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey
@@ -172,7 +173,7 @@ def telling_step(conn: Connection, run: RunKey) -> Any:
     """
     steps = select(_c.step, _c.status, _c.status_code).where(of_run(job_steps, run)).limit(1)
     message = select(job_control.c.message).where(of_run(job_control, run)).scalar_subquery()
-    failures = steps.where(_c.status.in_(run_state.FAILURES)).order_by(
+    failures = steps.where(_c.status.in_(REPORTED_FAILURES)).order_by(
         _c.status.desc(), func.coalesce(_c.message, "") != func.coalesce(message, ""), _c.ended_at, _c.step
     )
     return conn.execute(failures).first() or conn.execute(steps.order_by(_c.last_event_at.desc(), _c.step)).first()
