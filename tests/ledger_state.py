@@ -39,7 +39,7 @@ def empty_ledger(db):
 
 def carry_decisions(source, target):
     messages = [row.message for row in rows(source, "outbox")]
-    topic = outbox.Log("decisions", None, 0, len(messages))
+    topic = outbox.TopicState("decisions", None, 0, len(messages))
     with target.write() as conn:
         outbox.start_over(conn, topic)
     assert restore.store(target, topic, 0, len(messages), messages)

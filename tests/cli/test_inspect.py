@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 import openpyxl
 import pytest
 
-from etl_ledger.cli.common import parse_key, parse_time
 from etl_ledger.errors import LedgerError
+from etl_ledger.reports.parsing import parse_key, parse_time
 from tests.support import cli, reject, rows, status, store
 
 HOSTILE = "[red]x\x1b[2J\x9b|<b>[a](http://b)"

@@ -16,10 +16,10 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store import keys
 from etl_ledger.store.admin import decisions, outbox, purge, restore
+from etl_ledger.store.admin.discard import discard_dead_letters
 from etl_ledger.store.admin.erase import erasure
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
-from etl_ledger.store.ingest import dead_letters
 from tests.ledger_state import empty_ledger, everything, records
 from tests.servers.local import wait_for
 from tests.servers.postgres import postgres_program
@@ -140,7 +140,7 @@ def test_a_restore_and_a_refill_bring_back_nothing_erased_and_page_nobody(start_
     service.wait_for_rows("rejects", 4), service.wait_for_rows("job_control", status="FAILED")
     decisions.acknowledge(db, "orders", "r1", "known", "steward")
     decisions.decide_records(db, [keys.record_id("orders", None, {"customer": "7"})], "ignore", "a test", "steward")
-    dead_letters.discard(db, [1], "steward")
+    discard_dead_letters(db, [1], "steward")
     erasure.erase(db, {"customer": "C1042"}, None, "steward", dry_run=False)
     purge.purge(db, at(-100))
     sent(db)
@@ -171,7 +171,7 @@ def test_verdicts_on_many_records_are_taken_in_one_transaction_each(topics, db, 
     ids = [[keys.digest(n, i) for i in range(outbox.MAX_ITEMS)] for n in range(5)]
     with db.write() as conn:
         for some in ids:
-            outbox.add(conn, outbox.Judged(at(0), "steward", "ignore", [(id_, at(0)) for id_ in some]))
+            outbox.add(conn, outbox.RecordsDecided(at(0), "steward", "ignore", [(id_, at(0)) for id_ in some]))
     with running(db):
         sent(db)
     taken, store_ = [], restore.store

@@ -9,8 +9,9 @@ import pytest
 
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin import decisions, outbox, purge, restore
+from etl_ledger.store.admin.discard import discard_dead_letters
 from etl_ledger.store.admin.erase.erasure import erase
-from etl_ledger.store.ingest import dead_letters, offsets
+from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import Batch, DeadLetter
 from etl_ledger.store.ingest.runs import silence
 from etl_ledger.store.ingest.write import write
@@ -79,7 +80,7 @@ def history(db):
     decide("resolve", "resolved", "reopened")
     decide("ignore", "ignored", "unignored", "erased")
     decide("unignore", "unignored")
-    dead_letters.discard(db, [rows(db, "dead_letters")[0].id], "steward")
+    discard_dead_letters(db, [rows(db, "dead_letters")[0].id], "steward")
     erase(db, {"id": "erased"}, None, "steward", dry_run=False)
     purge.purge(db, at(-100))
 
@@ -202,7 +203,7 @@ MALFORMED = {
 def test_a_malformed_message_holds_up_neither_the_next_nor_any_event(db, fields):
     bad = json.dumps({"at": _TIME} | fields).replace('"NESTED"', "[" * 100_000 + "]" * 100_000).encode()
     good = outbox.encode(outbox.Retired(at(5), "steward", "orders"))
-    topic = outbox.Log("decisions", None, 0, 2)
+    topic = outbox.TopicState("decisions", None, 0, 2)
     store(db, status("FAILED", message="a text"))
     with db.write() as conn:
         outbox.start_over(conn, topic)

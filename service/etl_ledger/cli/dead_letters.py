@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from etl_ledger.cli import common
-from etl_ledger.cli.options import Json, ledger
+from etl_ledger.cli.connect import actor, ledger
+from etl_ledger.cli.options import Json
+from etl_ledger.cli.output import print_json, print_table
 from etl_ledger.errors import LedgerError
+from etl_ledger.reports.terminal import plain
 
 if TYPE_CHECKING:
     from etl_ledger.store.db.database import Database
@@ -30,16 +32,16 @@ def _by_default(context: typer.Context, reason: Reason = None, limit: int = 50, 
 @app.command("list")
 def list_(reason: Reason = None, limit: int = 50, as_json: Json = False) -> None:
     """List them, newest first. This is what plain `dead-letters` does."""
-    from etl_ledger.store.ingest import dead_letters
+    from etl_ledger.store.queries import find_dead_letters
 
     with ledger() as db, db.read() as conn:
-        letters = dead_letters.listing(conn, reason=reason, limit=max(limit, 1))
+        letters = find_dead_letters.listing(conn, reason=reason, limit=max(limit, 1))
     if as_json:
-        common.print_json([letter._asdict() for letter in letters])
+        print_json([letter._asdict() for letter in letters])
     elif letters:
         places = (f"{m.topic} [{m.kafka_partition}] {m.kafka_offset}" for m in letters)
         cells = ((m.id, m.received_at, at, m.reason, m.detail) for m, at in zip(letters, places, strict=True))
-        common.print_table(["id", "received", "message", "reason", "detail"], cells)
+        print_table(["id", "received", "message", "reason", "detail"], cells)
     else:
         print("No dead letters. A message that cannot be read would be listed here.")
 
@@ -51,32 +53,32 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show one, bytes and all."""
-    from etl_ledger.store.ingest import dead_letters
+    from etl_ledger.store.queries import find_dead_letters
 
     with ledger() as db, db.read() as conn:
-        letter = dead_letters.require(conn, letter_id)
+        letter = find_dead_letters.require(conn, letter_id)
     if raw:
         sys.stdout.buffer.write(letter.value or b"")
     elif as_json:
-        common.print_json(letter._asdict())
+        print_json(letter._asdict())
     else:
         for name, value in letter._asdict().items():
-            print(f"{name:<16} {common.plain(repr(value) if isinstance(value, bytes) else str(value))}")
+            print(f"{name:<16} {plain(repr(value) if isinstance(value, bytes) else str(value))}")
 
 
 def _chosen(db: "Database", ids: list[int] | None, everything: bool, reason: str | None) -> Iterator[list[int]]:
-    from etl_ledger.store.ingest import dead_letters
+    from etl_ledger.store.queries import find_dead_letters
 
     if bool(ids) == everything or (ids and reason):
         raise LedgerError("give the dead letters' ids, or --all with an optional --reason")
     if ids:
         with db.read() as conn:
-            known = [dead_letters.require(conn, letter_id).id for letter_id in dict.fromkeys(ids)]
+            known = [find_dead_letters.require(conn, letter_id).id for letter_id in dict.fromkeys(ids)]
         yield known
     before = None
     while everything:
         with db.read() as conn:
-            page = [letter.id for letter in dead_letters.listing(conn, reason=reason, before=before, limit=1000)]
+            page = [letter.id for letter in find_dead_letters.listing(conn, reason=reason, before=before, limit=1000)]
         if not page:
             return
         yield page
@@ -91,11 +93,11 @@ def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> No
     stored = failed = 0
     with ledger() as db:
         chosen = (letter_id for page in _chosen(db, ids, everything, reason) for letter_id in page)
-        for letter_id, fault in retry_letters(db, chosen, common.actor()):
+        for letter_id, fault in retry_letters(db, chosen, actor()):
             stored += fault is None
             failed += fault is not None
             if fault:
-                print(f"{letter_id}: {fault.reason}: {common.plain(str(fault))}")
+                print(f"{letter_id}: {fault.reason}: {plain(str(fault))}")
     print(f"{stored:,} stored; {failed:,} still cannot be read.")
     raise typer.Exit(int(failed > 0))
 
@@ -103,8 +105,8 @@ def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> No
 @app.command()
 def discard(ids: Ids = None, everything: All = False, reason: Reason = None) -> None:
     """Delete them for good. A replay does not bring them back."""
-    from etl_ledger.store.ingest import dead_letters
+    from etl_ledger.store.admin.discard import discard_dead_letters
 
     with ledger() as db:
-        gone = sum(dead_letters.discard(db, page, common.actor()) for page in _chosen(db, ids, everything, reason))
+        gone = sum(discard_dead_letters(db, page, actor()) for page in _chosen(db, ids, everything, reason))
     print(f"Discarded {gone:,}.")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from etl_ledger.cli.common import print_table
+from etl_ledger.cli.output import print_table
 from etl_ledger.errors import LedgerError
 
 if TYPE_CHECKING:

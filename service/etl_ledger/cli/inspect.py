@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from etl_ledger.cli import records, rejects
-from etl_ledger.cli.common import actor, plain, print_json, print_table
+from etl_ledger.cli.connect import actor, ledger
 from etl_ledger.cli.options import (
     PANEL,
     Batch,
@@ -19,17 +19,14 @@ from etl_ledger.cli.options import (
     Since,
     Until,
     is_listing,
-    ledger,
-    say,
-    say_if_more,
     text_option,
     when,
-    write,
 )
+from etl_ledger.cli.output import print_json, print_table, say, say_if_more, write
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, formatting
-from etl_ledger.reports.inputs import parse_zone
-from etl_ledger.reports.terminal import print_lines
+from etl_ledger.reports.parsing import parse_zone
+from etl_ledger.reports.terminal import plain, print_lines
 
 app = typer.Typer()
 runs = typer.Typer()

@@ -7,9 +7,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from etl_ledger.cli import common, dead_letters
-from etl_ledger.cli.options import Job, ledger
+from etl_ledger.cli import dead_letters
+from etl_ledger.cli.connect import actor, ledger
+from etl_ledger.cli.options import Job
 from etl_ledger.errors import LedgerError
+from etl_ledger.reports.parsing import parse_key, parse_time
+from etl_ledger.reports.terminal import plain
 
 app = typer.Typer()
 _PANEL = "Operate"
@@ -36,7 +39,7 @@ def replay(
 
     if bool(since) == everything:
         raise LedgerError("give either --since, such as --since 12h, or --all")
-    start = common.parse_time(since) if since else None
+    start = parse_time(since) if since else None
     with ledger() as db, Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Reading", total=None)
         decisions_topic.catch_up(db)
@@ -52,7 +55,7 @@ def purge(
     """Delete rejects, events and dead letters by age. Runs and counts stay."""
     from etl_ledger.store.admin import purge as retention
 
-    before = common.parse_time(older_than)
+    before = parse_time(older_than)
     if before > datetime.now(UTC) + timedelta(seconds=1):
         raise LedgerError("--older-than is in the future, so new events would be dropped as expired; give an age")
     when = f"from before {before.astimezone():%Y-%m-%d %H:%M:%S %Z}"
@@ -73,7 +76,7 @@ def erase(
     from etl_ledger.store.admin.erase import erasure
 
     with ledger() as db:
-        found = erasure.erase(db, common.parse_key(key), job, common.actor(), dry_run=not yes)
+        found = erasure.erase(db, parse_key(key), job, actor(), dry_run=not yes)
     if not any(found.values()):
         print("Nothing stored has that key. Give each of its columns that has a value, spelt as the jobs report them.")
     elif yes:
@@ -91,5 +94,5 @@ def retire(
     from etl_ledger.store.admin import decisions
 
     with ledger() as db:
-        decisions.retire(db, job, note, common.actor())
-    print(f"Retired {common.plain(job)}. Its runs and rejects stay.")
+        decisions.retire(db, job, note, actor())
+    print(f"Retired {plain(job)}. Its runs and rejects stay.")

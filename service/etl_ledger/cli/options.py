@@ -1,21 +1,15 @@
-"""The options that several of the looking commands share, and the ledger that they open."""
+"""The options that several commands share."""
 
-import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from etl_ledger.cli.common import parse_time, plain
 from etl_ledger.errors import LedgerError
-
-if TYPE_CHECKING:
-    from etl_ledger.store.db.database import Database
+from etl_ledger.reports.parsing import parse_time
 
 PANEL = "Look at runs and rejects"
 
@@ -55,27 +49,8 @@ Format = Annotated[ExportFormat | None, text_option("csv is safe in a spreadshee
 _ENDINGS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".xlsx": "xlsx"}
 
 
-@contextmanager
-def ledger() -> Iterator["Database"]:
-    from etl_ledger.settings import Settings
-    from etl_ledger.store.db.schema import open_database
-
-    with closing(open_database(Settings.load())) as db:
-        yield db
-
-
 def when(text: str | None) -> datetime | None:
     return parse_time(text) if text else None
-
-
-def say(text: str) -> None:
-    """For the person, and out of the way of a pipe."""
-    print(plain(text), file=sys.stderr)
-
-
-def say_if_more(more: object, shown: int, advice: str = "raise --limit, or narrow the filter") -> None:
-    if more:
-        say(f"Only the first {shown:,} are shown; {advice}.")
 
 
 def is_listing(context: typer.Context) -> bool:
@@ -94,24 +69,3 @@ def export_format(given: ExportFormat | None, output: Path | None) -> Any:
     if not output and sys.stdout.isatty():
         raise LedgerError("name a file with --output, or pipe the export to another command")
     return form
-
-
-def write(chunks: Iterable[bytes], output: Path | None) -> None:
-    """To standard output, or to a file that only its owner can read and that appears only when it is whole."""
-    if output is None:
-        sys.stdout.buffer.writelines(chunks)
-        return
-    in_place = output.is_symlink() or (output.exists() and not output.is_file())  # such as /dev/stdout
-    target = output if in_place else output.with_name(f".{output.name}.{os.getpid()}.part")
-    try:
-        with open(target, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.writelines(chunks)
-        if not in_place:
-            target.replace(output)
-    except OSError as error:
-        raise LedgerError(f"cannot write {output}: {error.strerror}") from None
-    finally:
-        if not in_place:
-            with suppress(OSError):
-                target.unlink()
-    say(f"Wrote {output}.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from etl_ledger.cli.common import actor, print_json, print_table
+from etl_ledger.cli.connect import actor, ledger
 from etl_ledger.cli.options import (
     Dataset,
     Format,
@@ -20,11 +20,8 @@ from etl_ledger.cli.options import (
     Source,
     export_format,
     is_listing,
-    ledger,
-    say,
-    say_if_more,
-    write,
 )
+from etl_ledger.cli.output import print_json, print_table, say, say_if_more, write
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import formatting
 
@@ -69,7 +66,7 @@ def list_records(
     """List the keys that are still wrong; or export, resolve or ignore them."""
     if not is_listing(context):
         return
-    from etl_ledger.reports.rows import record_json
+    from etl_ledger.reports.row_values import record_json
     from etl_ledger.store.queries import find_records
 
     with ledger() as db, db.read() as conn:
@@ -126,7 +123,7 @@ def decide(
     every: All = False,
 ) -> None:
     """The command's own name is the verdict."""
-    from etl_ledger.reports.rows import record_id
+    from etl_ledger.reports.row_values import record_id
     from etl_ledger.store.admin import decisions
 
     verdict: Any = context.info_name

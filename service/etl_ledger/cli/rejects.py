@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etl_ledger.cli.common import print_json, print_table
+from etl_ledger.cli.connect import ledger
 from etl_ledger.cli.options import (
     Batch,
     Dataset,
@@ -20,15 +20,12 @@ from etl_ledger.cli.options import (
     Until,
     export_format,
     is_listing,
-    ledger,
-    say,
-    say_if_more,
     text_option,
     when,
-    write,
 )
+from etl_ledger.cli.output import print_json, print_table, say, say_if_more, write
 from etl_ledger.reports import formatting
-from etl_ledger.reports.inputs import parse_disposition
+from etl_ledger.reports.parsing import parse_disposition
 
 if TYPE_CHECKING:
     from etl_ledger.store.queries.find_rejects import RejectFilter
@@ -79,13 +76,13 @@ def list_rejects(
     """List rejected and flagged rows, newest first; or export them."""
     if not is_listing(context):
         return
-    from etl_ledger.reports import rows
+    from etl_ledger.reports import row_values
     from etl_ledger.store.queries import find_rejects
 
     wanted = _wanted(context)
     with ledger() as db, db.read() as conn:
         page = find_rejects.page(conn, wanted, limit=limit, whole=True)
-    found = [rows.reject_json(row) for row in page.items]
+    found = [row_values.reject_json(row) for row in page.items]
     if json:
         print_json(found)
     elif found:
@@ -94,7 +91,7 @@ def list_rejects(
                 row["occurred_at"],
                 row["job"],
                 row["step"],
-                rows.label(row),
+                row_values.label(row),
                 ("(flagged) " if row["disposition"] == "FLAGGED" else "")
                 + formatting.brief(formatting.errors_text(row["errors"])),
             ]

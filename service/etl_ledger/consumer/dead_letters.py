@@ -9,9 +9,10 @@ from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake, store_each
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.store import tables
-from etl_ledger.store.admin import audit
+from etl_ledger.store.admin import audit, discard
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest import dead_letters
+from etl_ledger.store.queries import find_dead_letters
 
 
 def retry_letters(db: Database, ids: Iterable[int], actor: str) -> Iterator[tuple[int, InvalidEvent | None]]:
@@ -19,15 +20,15 @@ def retry_letters(db: Database, ids: Iterable[int], actor: str) -> Iterator[tupl
     decoder = Decoder(db.settings)
     for letter_id in ids:
         with db.read() as conn:
-            letter = dead_letters.require(conn, letter_id)
+            letter = find_dead_letters.require(conn, letter_id)
         if letter.topic not in db.settings.topics:
             raise LedgerError(f"dead letter {letter_id} is from {letter.topic}; use the service's topic settings")
         fault = _store(db, decoder, letter)
         with db.write() as conn:
             if fault:
-                dead_letters.reword(conn, letter_id, fault.reason, str(fault))
+                dead_letters.update_failure(conn, letter_id, fault.reason, str(fault))
             else:
-                dead_letters.remove(conn, tables.dead_letters.c.id == letter_id)
+                discard.remove(conn, tables.dead_letters.c.id == letter_id)
                 audit.record(conn, actor, "retry", f"dead letter {letter_id}")
         yield letter_id, fault
 

@@ -153,7 +153,7 @@ class DecisionsTopic:
                 restore.finish(self._db)
                 return
 
-    def _describe(self) -> outbox.Log:
+    def _describe(self) -> outbox.TopicState:
         name, partition = self._topic, (self._topic, 0)
         if not self._cluster.partitions([name]):
             self._create()
@@ -161,7 +161,7 @@ class DecisionsTopic:
         starts, ends = self._cluster.starts([partition]), self._cluster.ends([partition])
         if not (starts and ends):
             raise Unavailable(f"the topic {name} has no leader")
-        return outbox.Log(name, ids[name], starts[partition], ends[partition])
+        return outbox.TopicState(name, ids[name], starts[partition], ends[partition])
 
     def _create(self) -> None:
         admin = _admin(self._settings)

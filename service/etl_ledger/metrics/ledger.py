@@ -11,8 +11,8 @@ from sqlalchemy import Connection, func, select
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.counts import OTHER
-from etl_ledger.store.queries import health
-from etl_ledger.store.queries.health import JobHealth
+from etl_ledger.store.queries import find_jobs
+from etl_ledger.store.queries.find_jobs import JobHealth
 from etl_ledger.store.tables import datasets, dead_letter_totals, job_codes, jobs, kafka_offsets, reject_series
 
 NEW_CODE_FOR = timedelta(days=1)
@@ -51,14 +51,14 @@ _JOB_GAUGES: dict[str, tuple[str, Callable[[JobHealth], float | None]]] = {
     ),
     "last_success_timestamp_seconds": ("When it last succeeded.", lambda job: _seconds(job.row.last_success_at)),
     "last_failure_timestamp_seconds": ("When it last failed.", lambda job: _seconds(job.row.last_failure_at)),
-    "last_run_duration_seconds": ("How long the last run took.", _of_last_run(health.duration)),
-    "last_run_reject_ratio": ("The last run's rejected / read.", _of_last_run(health.reject_ratio)),
+    "last_run_duration_seconds": ("How long the last run took.", _of_last_run(find_jobs.duration)),
+    "last_run_reject_ratio": ("The last run's rejected / read.", _of_last_run(find_jobs.reject_ratio)),
     "max_reject_ratio": ("The job's own limit on that ratio.", lambda job: job.max_reject_ratio),
-    "last_run_rejects": ("Rows that the last run rejected.", _of_last_run(health.rejected)),
+    "last_run_rejects": ("Rows that the last run rejected.", _of_last_run(find_jobs.rejected)),
     "max_rejects": ("The job's own limit on that count.", lambda job: job.row.max_rejects),
     "last_run_unaccounted_rows": (
         "Read - written - rejected - filtered, where a successful last run gave all four.",
-        _of_last_run(health.unaccounted_rows),
+        _of_last_run(find_jobs.unaccounted_rows),
     ),
     "last_run_missing_rejects": (
         "Rejects that the last run declared and that are not stored, once the service has caught up.",
@@ -80,7 +80,7 @@ def _family(name: str, help_: str, labels: Sequence[str], series: Iterable[Seque
 
 
 def read(conn: Connection, settings: Settings) -> list[Metric]:
-    everyone = health.job_health(conn, settings)
+    everyone = find_jobs.job_health(conn, settings)
     return [*_jobs(everyone, settings.max_jobs), *_totals(conn, everyone), *_service(conn, settings)]
 
 

@@ -7,19 +7,18 @@ from sqlalchemy import Connection
 
 from etl_ledger.store import tables
 from etl_ledger.store.db import sizes
-from etl_ledger.store.ingest import dead_letters
-from etl_ledger.store.queries import find_runs
-from etl_ledger.store.queries.find_runs import NotFound
+from etl_ledger.store.queries import find_dead_letters
+from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, Id, page_of, place_of
 
 
 def listing(conn: Connection, reason: str | None, cursor: str | None, limit: int = PAGE_SIZE) -> dict[str, Any]:
-    found = dead_letters.listing(conn, reason=reason, before=place_of(cursor, Id), limit=limit + 1)
+    found = find_dead_letters.listing(conn, reason=reason, before=place_of(cursor, Id), limit=limit + 1)
     page = page_of(found, limit, lambda letter: letter.id)
     return {
         "items": [row._asdict() for row in page.items],
         "next": page.next,
-        "waiting": find_runs.waiting_letters(conn),
+        "waiting": find_dead_letters.waiting(conn),
     }
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from etl_ledger.reports import formatting, rows
+from etl_ledger.reports import formatting, row_values
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.problems import problems
 from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.settings import Settings
-from etl_ledger.store.queries import find_rejects, find_runs, health
+from etl_ledger.store.queries import find_jobs, find_rejects, find_runs
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.tables import reject_causes
 
@@ -23,10 +23,10 @@ _CAUSE = ("step", "code", "field")
 def run_json(run: Any) -> dict[str, Any]:
     return {
         **run._asdict(),
-        "duration_seconds": health.duration(run),
-        "rejected": health.rejected(run),
-        "reject_ratio": health.reject_ratio(run),
-        "unaccounted_rows": health.unaccounted_rows(run),
+        "duration_seconds": find_jobs.duration(run),
+        "rejected": find_jobs.rejected(run),
+        "reject_ratio": find_jobs.reject_ratio(run),
+        "unaccounted_rows": find_jobs.unaccounted_rows(run),
     }
 
 
@@ -37,13 +37,13 @@ def explain(conn: Connection, settings: Settings, job: str, run_id: str | None) 
     steps = find_runs.steps(conn, run.job, run.run_id, MAX_PARTS + 1)
     own = RunFilter(parent_job=run.job, parent_run_id=run.run_id)
     children = find_runs.page(conn, own, limit=MAX_PARTS, in_order=True)
-    (standing,) = health.job_health(conn, settings, run.job)
+    (standing,) = find_jobs.job_health(conn, settings, run.job)
     alerts = dict(problems(standing)) if standing.row.last_run == run.id else {}
     return {
         "run": run_json(run),
         "over_limit": alerts.get("rejects"),
         "balance": _balance(run),
-        "steps": [step._asdict() | {"duration_seconds": health.duration(step)} for step in steps[:MAX_PARTS]],
+        "steps": [step._asdict() | {"duration_seconds": find_jobs.duration(step)} for step in steps[:MAX_PARTS]],
         "children": [run_json(child) for child in children.items],
         "causes": causes[:MAX_CAUSES],
         "last_good_run_id": good and good.run_id,
@@ -64,13 +64,15 @@ def _causes(conn: Connection, run: Any, good: Any) -> list[dict[str, Any]]:
         cause["new"] = cause["in_last_good_run"] == 0
     causes.sort(key=lambda cause: not cause["new"])
     for cause in causes[:MAX_CAUSES]:
-        cause["samples"] = list(map(rows.reject_json, find_rejects.samples(conn, run.job, run.run_id, cause, SAMPLES)))
+        cause["samples"] = list(
+            map(row_values.reject_json, find_rejects.samples(conn, run.job, run.run_id, cause, SAMPLES))
+        )
     return causes
 
 
 def _balance(run: Any) -> dict[str, Any]:
     """`balanced` is null where the run has not said enough. A failed run has its sum too, though no alert."""
-    rejected, missing, left, balanced, _ = health.balance_of(run)
+    rejected, missing, left, balanced, _ = find_jobs.balance_of(run)
     if left is None:
         text = "The run did not say how many rows it both read and wrote."
     else:
@@ -95,7 +97,7 @@ def _balance(run: Any) -> dict[str, Any]:
 def evidence(reject: dict[str, Any], cause: dict[str, Any]) -> dict[str, str | None]:
     """What a sample shows of its cause: the field's value, and the error's message."""
     own = (e for e in reject["errors"] if all((e[part] or "").startswith(cause[part] or "") for part in _CAUSE[1:]))
-    values = rows.columns(reject["record"]) if reject["record"] else {}
+    values = row_values.columns(reject["record"]) if reject["record"] else {}
     value = None
     if cause["field"] in values:
         value = "null" if (given := values[cause["field"]]) is None else formatting.brief(given, 60) or '""'
@@ -158,5 +160,5 @@ def _cause_lines(cause: dict[str, Any]) -> list[list[str | None]]:
     for sample in cause["samples"][:2]:
         shown = evidence(sample, cause)
         value = shown["value"] and f"{cause['field']}={shown['value']}"
-        examples.append("  ".join(filter(None, [rows.label(sample), value, shown["message"]])))
+        examples.append("  ".join(filter(None, [row_values.label(sample), value, shown["message"]])))
     return [[*([None] * 5 if index else first), example] for index, example in enumerate(examples or ["(purged)"])]

@@ -11,7 +11,7 @@ import msgspec
 import xlsxwriter
 
 from etl_ledger.events.codec.json_form import Number
-from etl_ledger.reports import formatting, rows
+from etl_ledger.reports import formatting, row_values
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_records, find_rejects
 from etl_ledger.store.queries.find_records import RecordFilter
@@ -36,7 +36,7 @@ _READ_AS_NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def of_rejects(db: Database, wanted: RejectFilter, form: Format) -> Chunks:
-    return _file(lambda: map(rows.reject_json, find_rejects.stream(db, wanted)), _PLACE, form)
+    return _file(lambda: map(row_values.reject_json, find_rejects.stream(db, wanted)), _PLACE, form)
 
 
 def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
@@ -44,8 +44,8 @@ def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
 
     def items() -> Iterator[Item]:
         for record, latest in find_records.with_latest_rejects(db, wanted):
-            reject = rows.reject_json(latest) if latest else {}
-            yield rows.record_json(record) | {n: reject.get(n) for n in ("source_position", "record", "raw")}
+            reject = row_values.reject_json(latest) if latest else {}
+            yield row_values.record_json(record) | {n: reject.get(n) for n in ("source_position", "record", "raw")}
 
     return _file(items, _LIFE, form)
 
@@ -57,7 +57,7 @@ def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Forma
     # The header comes first and names every row's columns, so the rows are read twice.
     names: dict[str, None] = {}
     for item in items():
-        own = rows.column_names(item["record"]) if item["record"] else item["record_key"]
+        own = row_values.column_names(item["record"]) if item["record"] else item["record_key"]
         if len(names) + len(own) <= MAX_COLUMNS:
             names.update(dict.fromkeys(own))
     prefix, added = "_", (*_ERRORS, *about, "raw")
@@ -69,7 +69,7 @@ def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Forma
 
 
 def _cells(item: Item, names: dict[str, None], about: Sequence[str]) -> Cells:
-    own = rows.columns(item["record"]) if item["record"] else item["record_key"]
+    own = row_values.columns(item["record"]) if item["record"] else item["record_key"]
     # A row with a column that the header lacks, past the cap or new since, is given whole in the last cell.
     fits = not item["record"] or own.keys() <= names.keys()
     return [
@@ -77,7 +77,7 @@ def _cells(item: Item, names: dict[str, None], about: Sequence[str]) -> Cells:
         *("; ".join([error[part] or "" for error in item["errors"]]) or None for part in ("code", "field", "message")),
         formatting.key_text(item["record_key"]) or None,
         *(_as_text(item[name]) for name in about),
-        rows.raw_text(item["raw"] if fits else bytes(item["record"])),
+        row_values.raw_text(item["raw"] if fits else bytes(item["record"])),
     ]
 
 

@@ -11,10 +11,11 @@ from etl_ledger.reports.explain import run_json
 from etl_ledger.reports.problems import KINDS, problems
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.queries import find_records, find_runs, health
+from etl_ledger.store.queries import find_dead_letters, find_jobs, find_records, find_runs, run_totals
+from etl_ledger.store.queries.find_jobs import JobHealth
 from etl_ledger.store.queries.find_records import RecordFilter
-from etl_ledger.store.queries.find_runs import NotFound, RunFilter
-from etl_ledger.store.queries.health import JobHealth
+from etl_ledger.store.queries.find_runs import RunFilter
+from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, page_of, place_of
 
 RECENT_RUNS = 14
@@ -31,7 +32,8 @@ def _job_json(job: JobHealth) -> dict[str, Any]:
         **{name: getattr(row, name) for name in names},
         "max_reject_ratio": job.max_reject_ratio,
         "running": job.running,
-        "last_run": row.status and last | {"rejected": health.rejected(row), "reject_ratio": health.reject_ratio(row)},
+        "last_run": row.status
+        and last | {"rejected": find_jobs.rejected(row), "reject_ratio": find_jobs.reject_ratio(row)},
         "problems": [{"kind": kind, "text": text} for kind, text in problems(job)],
     }
 
@@ -55,7 +57,7 @@ def overview(
 ) -> dict[str, Any]:
     jobs = [
         job
-        for job in health.job_health(conn, settings)
+        for job in find_jobs.job_health(conn, settings)
         if (not owner or job.row.owner == owner) and (search or "").casefold() in job.row.job.casefold()
     ]
     troubled = [job for job in jobs if any(problems(job))]
@@ -72,7 +74,7 @@ def overview(
             "need_attention": len(troubled),
             "running": sum(job.running for job in jobs),
             "open_bad_records": sum(still_open[job.row.job] for job in jobs),
-            "dead_letters": sum(find_runs.waiting_letters(conn).values()),
+            "dead_letters": sum(find_dead_letters.waiting(conn).values()),
         },
         "read_through": read_through,
         "stale": bool(read_through and datetime.now(UTC) - read_through > STALE),
@@ -87,11 +89,11 @@ def overview(
 
 
 def _brief(run: Any) -> dict[str, Any]:
-    return {"run_id": run.run_id, "status": run.status, "at": run.last_event_at, "rejected": health.rejected(run)}
+    return {"run_id": run.run_id, "status": run.status, "at": run.last_event_at, "rejected": find_jobs.rejected(run)}
 
 
-def job(conn: Connection, settings: Settings, name: str, cursor: str | None) -> dict[str, Any]:
-    found = health.job_health(conn, settings, name) if name else []
+def job_details(conn: Connection, settings: Settings, name: str, cursor: str | None) -> dict[str, Any]:
+    found = find_jobs.job_health(conn, settings, name) if name else []
     if not found:
         raise NotFound(f"there is no job {name!r}")
     runs = find_runs.page(conn, RunFilter(job=name), cursor, RUNS_A_PAGE)
@@ -119,10 +121,10 @@ def _batches(conn: Connection, name: str, runs: Sequence[Any]) -> list[dict[str,
     return list(batches.values())
 
 
-def batch(conn: Connection, batch_id: str, cursor: str | None) -> dict[str, Any]:
+def batch_details(conn: Connection, batch_id: str, cursor: str | None) -> dict[str, Any]:
     wanted = RunFilter(batch_id=batch_id)
     runs = find_runs.page(conn, wanted, cursor, 200, in_order=True)
     if not (batch_id and (runs.items or cursor)):
         raise NotFound(f"no run has the batch {batch_id!r}")
-    totals = find_runs.sums(conn, wanted)[0]
+    totals = run_totals.sums(conn, wanted)[0]
     return {"batch_id": batch_id, "totals": totals, "runs": [run_json(run) for run in runs.items], "next": runs.next}

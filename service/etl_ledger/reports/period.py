@@ -10,10 +10,11 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.reports import formatting
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.explain import run_json
-from etl_ledger.reports.inputs import parse_day, parse_time
+from etl_ledger.reports.parsing import parse_day, parse_time
 from etl_ledger.rules.statuses import FAILURES
-from etl_ledger.store.queries import find_rejects, find_runs
-from etl_ledger.store.queries.find_runs import NotFound, RunFilter
+from etl_ledger.store.queries import find_rejects, find_runs, run_totals
+from etl_ledger.store.queries.find_runs import RunFilter
+from etl_ledger.store.queries.not_found import NotFound
 
 MAX_FAILURES = 100
 TOP_CAUSES = 15
@@ -56,9 +57,9 @@ def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> dict[str
     return {
         **{name: getattr(wanted, name) for name in ("since", "until", "batch_id", "owner")},
         "time_zone": str(zone or end.astimezone().tzname()),
-        "totals": find_runs.sums(conn, wanted)[0],
+        "totals": run_totals.sums(conn, wanted)[0],
         "failures": [run_json(run) for run in failures.items],
-        "jobs": find_runs.sums(conn, wanted, by_job=True),
+        "jobs": run_totals.sums(conn, wanted, by_job=True),
         "top_causes": find_rejects.causes(conn, find_runs.causes_in(wanted), by=by, limit=TOP_CAUSES),
         "trend": _trend(conn, wanted, end.astimezone(zone).date(), zone),
     }
@@ -72,7 +73,7 @@ def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None)
     for back in range(0, days, step):
         first, final = last - timedelta(days=min(back + step, days) - 1), last - timedelta(days=back)
         part = RunFilter(owner=wanted.owner, since=_midnight(first, zone), until=_midnight(final + timedelta(1), zone))
-        trend.append({"from": first, "to": final, **find_runs.sums(conn, part)[0]})
+        trend.append({"from": first, "to": final, **run_totals.sums(conn, part)[0]})
     return trend[::-1]
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from etl_ledger.reports import formatting
-from etl_ledger.store.queries import health
-from etl_ledger.store.queries.health import JobHealth
+from etl_ledger.store.queries import find_jobs
+from etl_ledger.store.queries.find_jobs import JobHealth
 
 # The most urgent first.
 KINDS = ("failed", "lost", "overdue", "rejects", "unbalanced", "missing", "schedule")
@@ -19,7 +19,7 @@ def problems(job: JobHealth) -> Iterator[tuple[str, str]]:
     if job.overdue:
         yield "overdue", f"It was due to start {formatting.ago(row.due_at)}."
     if row.status and not job.acknowledged:
-        rejected, ratio = health.rejected(row), health.reject_ratio(row)
+        rejected, ratio = find_jobs.rejected(row), find_jobs.reject_ratio(row)
         if ratio is not None and ratio > job.max_reject_ratio:
             limit = formatting.percent(job.max_reject_ratio)
             yield (
@@ -28,7 +28,7 @@ def problems(job: JobHealth) -> Iterator[tuple[str, str]]:
             )
         elif row.max_rejects is not None and rejected > row.max_rejects:
             yield "rejects", f"It rejected {formatting.counted(rejected, 'row')}; its limit is {row.max_rejects:,}."
-        if left := health.unaccounted_rows(row):
+        if left := find_jobs.unaccounted_rows(row):
             yield "unbalanced", f"Its counts are out by {formatting.counted(abs(left), 'row')}."
         if job.missing_rejects:
             yield "missing", f"It declared {formatting.counted(job.missing_rejects, 'reject')} that did not arrive."

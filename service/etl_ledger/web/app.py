@@ -14,8 +14,9 @@ from starlette.exceptions import HTTPException
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
-from etl_ledger.store.queries.find_runs import NotFound
+from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.web.api import ingest, routes
+from etl_ledger.web.auth import sign_in
 from etl_ledger.web.auth.access import Access
 from etl_ledger.web.auth.guard import Guard
 from etl_ledger.web.console import forms, pages
@@ -38,7 +39,7 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     app.add_middleware(Guard, access=access)
     for kind in (LedgerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _expected)
-    for router in (routes.router, ingest.router(db.settings, metrics), pages.router, forms.router):
+    for router in (routes.router, ingest.router(db.settings, metrics), pages.router, forms.router, sign_in.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("etl_ledger.web.console", "static")]))
 

@@ -8,7 +8,7 @@ from fastapi.dependencies.models import Dependant
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import period
-from etl_ledger.reports.inputs import parse_disposition, parse_time
+from etl_ledger.reports.parsing import parse_disposition, parse_time
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_runs
 from etl_ledger.store.queries.find_records import RecordFilter

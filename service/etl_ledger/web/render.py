@@ -9,13 +9,13 @@ from urllib.parse import unquote, urlencode
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import document, explain, formatting, rows
+from etl_ledger.reports import document, explain, formatting, row_values
 from etl_ledger.reports.export import MAX_COLUMNS
-from etl_ledger.reports.inputs import parse_zone
+from etl_ledger.reports.parsing import parse_zone
 from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.store.queries.find_rejects import NONE
 from etl_ledger.web.console import charts
@@ -52,7 +52,9 @@ _templates = Environment(
     auto_reload=False,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.globals.update(link=link, charts=charts, rows=rows, evidence=explain.evidence, NONE=NONE, document=document)
+_templates.globals.update(
+    link=link, charts=charts, rows=row_values, evidence=explain.evidence, NONE=NONE, document=document
+)
 _templates.globals.update(MAX_COLUMNS=MAX_COLUMNS, FAILURES=FAILURES)
 _templates.tests.update(web_address=_is_web_address, instance=isinstance)
 _templates.filters.update(
@@ -127,3 +129,9 @@ class Download(StreamingResponse):
             await super().__call__(scope, receive, send)
         finally:
             self._chunks.close()  # a download that is given up leaves no temporary file
+
+
+def redirect_back(address: str, done: str | None = None, count: int = 1) -> Response:
+    """Only ever to a page of the console."""
+    own = address if re.fullmatch(r"/[a-z-]*(\?[!-~]*)?", address) else "/"
+    return RedirectResponse(f"{own}{'&' if '?' in own else '?'}done={done}&count={count}" if done else own, 303)

@@ -80,7 +80,9 @@ def decide_records(db: Database, ids: Sequence[bytes], verdict: Verdict, note: s
             save_records(conn, rows, sets, entries)
             if rows:
                 records = [(row["id"], row["resolved_at"]) for row in rows]
-                outbox.add(conn, outbox.Judged(now, clean_text(actor), verdict, records, _old_spellings(conn, part)))
+                outbox.add(
+                    conn, outbox.RecordsDecided(now, clean_text(actor), verdict, records, _old_spellings(conn, part))
+                )
             decided += len(rows)
     return decided
 

@@ -60,25 +60,25 @@ class Retired(_Decision, tag="retire"):
     job: Name
 
 
-class Judged(_Decision, tag="verdict"):
+class RecordsDecided(_Decision, tag="verdict"):
     actor: Name
     verdict: Verdict
     records: Items[tuple[Digest, Moment | None]]  # each one's id and resolved_at
     old_spellings: bool = False  # one of them has a key such as "42.00"; see spellings.py
 
 
-class LettersRemoved(_Decision, tag="discard"):
+class DeadLettersRemoved(_Decision, tag="discard"):
     marks: Items[Digest]  # rows of dead_letter_marks
     offsets: Items[Offset] = []
 
 
-class Respelt(_Decision, tag="respell"):
+class RecordsJoined(_Decision, tag="respell"):
     """Records that joined their number's, though their own rows do not show one. See spellings.py."""
 
     joins: Items[Digest]  # keys.join_id
 
 
-Decision = Erased | Purged | Acknowledged | Retired | Judged | LettersRemoved | Respelt
+Decision = Erased | Purged | Acknowledged | Retired | RecordsDecided | DeadLettersRemoved | RecordsJoined
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Decision).decode
@@ -107,7 +107,7 @@ def _check_times(value: object) -> None:
             _check_times(item)
 
 
-class Log(NamedTuple):
+class TopicState(NamedTuple):
     """What the broker says of the topic."""
 
     topic: str
@@ -142,22 +142,22 @@ def mark_sent(conn: Connection, digests: Sequence[bytes]) -> None:
     conn.execute(outbox.update().where(sql.one_of(conn, outbox.c.digest, digests)).values(sent=True))
 
 
-def next_offset(conn: Connection, log: Log) -> int | None:
+def next_offset(conn: Connection, state: TopicState) -> int | None:
     """None if this is not the log that was read: it is new, was made again, or has lost messages."""
-    row = conn.execute(select(outbox_offsets).filter_by(topic=log.topic)).first()
-    same = row and row.topic_id == log.topic_id and row.first_offset == log.low and row.next_offset <= log.high
+    row = conn.execute(select(outbox_offsets).filter_by(topic=state.topic)).first()
+    same = row and row.topic_id == state.topic_id and row.first_offset == state.low and row.next_offset <= state.high
     return row.next_offset if row and same else None
 
 
-def start_over(conn: Connection, log: Log) -> None:
+def start_over(conn: Connection, state: TopicState) -> None:
     """Read this log from its start, and send it whatever does not turn up there."""
     conn.execute(outbox.update().where(outbox.c.sent).values(sent=False))
     conn.execute(outbox_offsets.delete())
-    row = {"topic": log.topic, "topic_id": log.topic_id, "first_offset": log.low, "next_offset": log.low}
+    row = {"topic": state.topic, "topic_id": state.topic_id, "first_offset": state.low, "next_offset": state.low}
     sql.upsert(conn, outbox_offsets, [row])
 
 
-def advance(conn: Connection, log: Log, start: int, end: int) -> bool:
+def advance(conn: Connection, state: TopicState, start: int, end: int) -> bool:
     """False if the database no longer stands at `start`: another replica was quicker, or it was restored."""
-    moving = outbox_offsets.update().filter_by(topic=log.topic, next_offset=start).values(next_offset=end)
+    moving = outbox_offsets.update().filter_by(topic=state.topic, next_offset=start).values(next_offset=end)
     return bool(conn.execute(moving).rowcount)

@@ -2,76 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
 
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys, tables
-from etl_ledger.store.admin import outbox
+from etl_ledger.store.admin import discard, outbox, removal_lock
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest import dead_letters
-from etl_ledger.store.ingest.batch import Batch
 
 ROWS_A_TRANSACTION = 5000
 _LETTERS_A_TRANSACTION = 100  # each is read for its digest, and may be a megabyte
-_LOCK = "removal"
-
-
-def hold_off(conn: Connection) -> None:
-    """Keep a purge or an erasure from starting until this transaction ends."""
-    sql.lock(conn, _LOCK, shared=True)
-
-
-def wait_for_writers(conn: Connection) -> None:
-    """Once this transaction commits, every batch has either ended before it or sees what it wrote."""
-    sql.lock(conn, _LOCK)
-
-
-def last_cut_off(conn: Connection) -> datetime | None:
-    """Nothing later than this has been purged."""
-    moment: datetime | None = conn.execute(select(func.max(tables.purges.c.cut_off))).scalar()
-    return moment
-
-
-def cut_off(conn: Connection) -> datetime | None:
-    """No stored reject is older than this. None if nothing was ever purged."""
-    last = last_cut_off(conn)
-    return last and min(last, conn.execute(select(func.min(tables.rejects.c.occurred_at))).scalar() or last)
-
-
-def without_expired(conn: Connection, batch: Batch) -> Batch:
-    """Leave out what a purge has removed. An old event that was never stored, as of a file imported late, stays."""
-    oldest = last_cut_off(conn)
-    if oldest is None:
-        return batch
-    rejects: list[Any] = [*(row for row, _ in batch.rejects), *batch.resolutions]
-    kinds: dict[Literal["rejects", "statuses"], Sequence[Any]] = {"rejects": rejects, "statuses": batch.statuses}
-    old = {(kind, e.job, e.run_id) for kind, events in kinds.items() for e in events if e.occurred_at < oldest}
-    if not old:
-        return batch
-    names = {keys.purged_id(*name): name for name in old}
-    purged: dict[tuple[str, str, str], tuple[datetime, datetime]] = {}
-    for part in sql.chunks(list(names)):
-        found = conn.execute(select(tables.purged_runs).where(sql.one_of(conn, tables.purged_runs.c.id, part)))
-        purged.update((names[id_], (first, last)) for id_, first, last in found)
-
-    def stays(kind: str, event: Any) -> bool:
-        times = purged.get((kind, event.job, event.run_id))
-        return not (times and times[0] <= event.occurred_at <= times[1])
-
-    return replace(
-        batch,
-        rejects=[keyed for keyed in batch.rejects if stays("rejects", keyed[0])],
-        resolutions=[event for event in batch.resolutions if stays("rejects", event)],
-        # Heartbeats are never stored, so no purge notes them. Alone, an old one would make its run LOST.
-        statuses=[
-            e for e in batch.statuses if stays("statuses", e) and (e.status != "RUNNING" or e.occurred_at >= oldest)
-        ],
-    )
 
 
 def _old(before: datetime) -> dict[Table, ColumnElement[bool]]:
@@ -117,7 +60,7 @@ def purge(db: Database, before: datetime) -> dict[str, int]:
             with db.write() as conn:
                 these = sql.one_of(conn, table.c.id, [row.id for row in found])
                 if table is tables.dead_letters:
-                    deleted[table.name] += dead_letters.remove(conn, these)
+                    deleted[table.name] += discard.remove(conn, these)
                 else:
                     deleted[table.name] += conn.execute(table.delete().where(these)).rowcount
             # Or each round would walk again over the index entries of all that has been deleted.
@@ -135,7 +78,7 @@ def _runs_of(table: Table, oldest_first: Sequence[Any]) -> list[tuple[bytes, dat
 
 
 def _note(conn: Connection, purged: outbox.Purged) -> None:
-    wait_for_writers(conn)
+    removal_lock.wait_for_writers(conn)
     mark(conn, purged, pending=False)
     outbox.add(conn, purged)
 

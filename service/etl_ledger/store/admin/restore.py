@@ -12,21 +12,20 @@ from sqlalchemy import Connection, exists, func, select
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store import keys
-from etl_ledger.store.admin import audit, decisions, outbox, purge
-from etl_ledger.store.admin.erase import erased, erasure
+from etl_ledger.store.admin import audit, decisions, discard, outbox, purge, removal_lock
+from etl_ledger.store.admin.erase import erased_keys, repeat
 from etl_ledger.store.admin.outbox import (
     Acknowledged,
+    DeadLettersRemoved,
     Decision,
     Erased,
-    Judged,
-    LettersRemoved,
     Purged,
-    Respelt,
+    RecordsDecided,
+    RecordsJoined,
     Retired,
 )
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest import dead_letters
 from etl_ledger.store.ingest.batch import Batch, RunKey
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.ingest.records import spellings
@@ -38,7 +37,7 @@ log = logging.getLogger(__name__)
 NOTE = "(restored from Kafka, which keeps no notes)"
 
 
-def store(db: Database, topic: outbox.Log, start: int, end: int, messages: Sequence[bytes]) -> bool:
+def store(db: Database, topic: outbox.TopicState, start: int, end: int, messages: Sequence[bytes]) -> bool:
     """Take in the topic's messages from `start` up to `end`. False if the database no longer stands at `start`."""
     readable = {message: decision for message in messages if (decision := outbox.read(message))}
     if others := sum(message not in readable for message in messages):
@@ -48,7 +47,7 @@ def store(db: Database, topic: outbox.Log, start: int, end: int, messages: Seque
             return False
         outbox.mark_sent(conn, [keys.digest(message) for message in readable])
         if new := outbox.receive(conn, list(readable)):
-            purge.wait_for_writers(conn)  # or a batch and a decision about it might each miss the other
+            removal_lock.wait_for_writers(conn)  # or a batch and a decision about it might each miss the other
         for message in new:
             _carry_out(conn, readable[message])
     return True
@@ -56,40 +55,40 @@ def store(db: Database, topic: outbox.Log, start: int, end: int, messages: Seque
 
 def finish(db: Database) -> None:
     """The slow part, which `store` leaves: remove what was erased or purged from the rows that were here already."""
-    erasure.finish_pending(db)
+    repeat.finish_pending(db)
     purge.finish_pending(db)
 
 
 def _carry_out(conn: Connection, decision: Decision) -> None:
     match decision:
         case Erased():
-            erased.mark(conn, decision, pending=True)
+            erased_keys.mark(conn, decision, pending=True)
             _stop_waiting(conn, decision.records)  # a record of the same key that is made later starts afresh
         case Purged():
             purge.mark(conn, decision, pending=True)
-        case LettersRemoved():
-            dead_letters.restore_removal(conn, decision)
+        case DeadLettersRemoved():
+            discard.restore_removal(conn, decision)
         case Acknowledged():
-            _wait(conn, "run", {keys.run_digest(decision.job, decision.run_id): decision})
+            _add_waiting(conn, "run", {keys.run_digest(decision.job, decision.run_id): decision})
             audit.record(conn, decision.actor, "acknowledge", NOTE, **_about(decision), run_id=decision.run_id)
             _acknowledge(conn, decision)
         case Retired():
-            _wait(conn, "job", {keys.run_digest(decision.job, None): decision})
+            _add_waiting(conn, "job", {keys.run_digest(decision.job, None): decision})
             audit.record(conn, decision.actor, "retire", NOTE, **_about(decision))
             _retire(conn, decision)
-        case Respelt():  # spellings.respelt looks these up
-            _wait(conn, "join", dict.fromkeys(decision.joins, replace(decision, joins=[])))
-        case Judged():
+        case RecordsJoined():  # spellings.respelt looks these up
+            _add_waiting(conn, "join", dict.fromkeys(decision.joins, replace(decision, joins=[])))
+        case RecordsDecided():
             kind = "spelling" if decision.old_spellings else "record"
-            _wait(conn, kind, {record[0]: replace(decision, records=[record]) for record in decision.records})
-            _judge(conn, [id_ for id_, _ in decision.records])
+            _add_waiting(conn, kind, {record[0]: replace(decision, records=[record]) for record in decision.records})
+            _apply_verdicts(conn, [id_ for id_, _ in decision.records])
 
 
 def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
     return {"at": decision.at, "job": decision.job}
 
 
-def follow(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
+def apply_waiting(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
     """Apply what was waiting for this batch's runs, jobs and records. `respelt` gives records' new ids by their old."""
     c = waiting_decisions.c
     kinds = [exists().where(c.kind == kind) for kind in ("run", "job", "record", "spelling")]
@@ -106,11 +105,11 @@ def follow(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapp
         moved = _waiting(conn, new_ids)
         _stop_waiting(conn, [old_id for old_id, _ in moved])
         for old_id, decision in moved:
-            _wait(conn, "record", {new_ids[old_id]: decision})
-        _judge(conn, {id_ for _, id_ in new.rejects if id_} | set(respelt.values()))
+            _add_waiting(conn, "record", {new_ids[old_id]: decision})
+        _apply_verdicts(conn, {id_ for _, id_ in new.rejects if id_} | set(respelt.values()))
 
 
-def _wait(conn: Connection, kind: str, by_subject: Mapping[bytes, Decision]) -> None:
+def _add_waiting(conn: Connection, kind: str, by_subject: Mapping[bytes, Decision]) -> None:
     rows = [
         {"kind": kind, "subject": subject, "decided_at": decision.at, "message": outbox.encode(decision)}
         for subject, decision in by_subject.items()
@@ -172,9 +171,9 @@ def _retire(conn: Connection, decision: Retired) -> None:
     conn.execute(jobs.update().where(jobs.c.job == decision.job, older, ~reported_since).values(retired_at=decision.at))
 
 
-def _judge(conn: Connection, record_ids: Iterable[bytes]) -> None:
+def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> None:
     """A record keeps its verdicts, so these wait only until it exists."""
-    verdicts: defaultdict[bytes, list[Judged]] = defaultdict(list)
+    verdicts: defaultdict[bytes, list[RecordsDecided]] = defaultdict(list)
     for id_, decision in _waiting(conn, record_ids):
         verdicts[id_].append(decision)
     for part in sql.chunks(list(verdicts), outbox.MAX_ITEMS):

@@ -5,8 +5,8 @@ from collections import Counter
 from sqlalchemy import Connection
 
 from etl_ledger.store import tables
-from etl_ledger.store.admin import purge, restore
-from etl_ledger.store.admin.erase import erased
+from etl_ledger.store.admin import purge_filter, removal_lock, restore
+from etl_ledger.store.admin.erase import incoming
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Conflict, Database, Refused
 from etl_ledger.store.ingest import counts, dead_letters, event_log, jobs, offsets
@@ -48,9 +48,9 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
     outcomes: Outcomes = Counter()
     if len(batch):
         # 1. Leave out what a purge has removed, and blank what has been erased. Neither can start meanwhile.
-        purge.hold_off(conn)
-        fresh = purge.without_expired(conn, batch)
-        fresh, holds_erased_key = erased.blanked(conn, fresh)
+        removal_lock.block_removals(conn)
+        fresh = purge_filter.without_expired(conn, batch)
+        fresh, holds_erased_key = incoming.without_erased_keys(conn, fresh)
         fresh, respellings = spellings.respelt(conn, fresh)
 
         # 2. Add the events that are not there yet. Only those count from here on.
@@ -66,7 +66,7 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
 
         # 4. Apply what people had decided about these runs, jobs and records before a restore.
         touched = [(change.after["job"], change.after["run_id"]) for change in changes]
-        restore.follow(conn, new, touched, {old_id: one.new_id for old_id, one in respellings.items()})
+        restore.apply_waiting(conn, new, touched, {old_id: one.new_id for old_id, one in respellings.items()})
 
         # 5. Keep what could not be read.
         letters = dead_letters.add(conn, fresh.letters, batch.received_at, holds_erased_key)

@@ -25,9 +25,9 @@ from sqlalchemy import (
 from etl_ledger.events.key_text import untyped_text
 from etl_ledger.events.validity import clean_text
 from etl_ledger.store import keys
-from etl_ledger.store.admin import purge
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
+from etl_ledger.store.queries import cut_offs
 from etl_ledger.store.queries.paging import (
     PAGE_SIZE,
     Filter,
@@ -110,7 +110,7 @@ def _groups(conn: Connection, wanted: RejectFilter) -> list[ColumnElement[bool]]
     if wanted.batch_id:
         runs = select(job_control.c.job, job_control.c.run_id).where(job_control.c.batch_id == wanted.batch_id)
         conditions.append(tuple_(c.job, c.run_id).in_(runs))
-    if oldest := max(filter(None, [wanted.since, purge.cut_off(conn)]), default=None):
+    if oldest := max(filter(None, [wanted.since, cut_offs.oldest_reject_time(conn)]), default=None):
         conditions.append(c.last_at >= oldest)
     return [*conditions, c.first_at < wanted.until] if wanted.until else conditions
 
@@ -201,7 +201,7 @@ def total(conn: Connection, wanted: RejectFilter) -> int | None:
     g = reject_causes.c
     groups = select(g.group_id, g.rejects, g.first_at).where(*_groups(conn, wanted)).distinct().subquery()
     count, first = conn.execute(select(func.sum(groups.c.rejects), func.min(groups.c.first_at))).one()
-    cut_off = purge.last_cut_off(conn)
+    cut_off = cut_offs.last_cut_off(conn)
     return None if first and cut_off and first < cut_off else int(count or 0)
 
 

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Row, case, cast, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Row, case, func, select, tuple_
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.model import COUNTS
 from etl_ledger.events.validity import clean_text
-from etl_ledger.rules.statuses import FAILURES, RunStatus
+from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.queries.find_rejects import equal, owned_by
+from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
-from etl_ledger.store.tables import dead_letter_totals, job_control, job_steps, jobs, reject_causes, reject_counts
+from etl_ledger.store.tables import job_control, job_steps, jobs, reject_causes, reject_counts
 
 STATUSES = tuple(RunStatus)
 MAX_LISTED_LENGTH = 4100
@@ -43,10 +44,6 @@ def _cut(column: Any) -> Any:
 _LISTED = list(map(_cut, _WHOLE))
 
 
-class NotFound(LedgerError):
-    """There is no such job, run, reject or record."""
-
-
 class RunFilter(Filter, kw_only=True):
     """A run's time is that of its latest event."""
 
@@ -68,7 +65,7 @@ def statuses(given: Sequence[str]) -> list[str]:
     return words
 
 
-def _where(wanted: RunFilter) -> list[ColumnElement[bool]]:
+def conditions_of(wanted: RunFilter) -> list[ColumnElement[bool]]:
     return [
         *equal(job_control, wanted, "job", "batch_id", "parent_job", "parent_run_id"),
         *owned_by(_c.job, wanted.owner),
@@ -84,7 +81,9 @@ def page(
     """The last heard from first, or else `in_order` of their starts."""
     order = [_c.first_event_at if in_order else _c.last_event_at, _c.id]
     rest = past(order, place_of(cursor, tuple[Moment, Id]), descending=not in_order)
-    query = select(*_LISTED).where(*_where(wanted), *rest).order_by(*(c if in_order else c.desc() for c in order))
+    query = (
+        select(*_LISTED).where(*conditions_of(wanted), *rest).order_by(*(c if in_order else c.desc() for c in order))
+    )
     return page_of(conn.execute(query.limit(limit + 1)).all(), limit, lambda run: (getattr(run, order[0].name), run.id))
 
 
@@ -145,49 +144,6 @@ def rejects_by(conn: Connection, name: str, job: str, run_ids: Sequence[str]) ->
 
 
 def causes_in(wanted: RunFilter) -> ColumnElement[bool]:
-    return tuple_(reject_causes.c.job, reject_causes.c.run_id).in_(select(_c.job, _c.run_id).where(*_where(wanted)))
-
-
-def sums(conn: Connection, wanted: RunFilter, *, by_job: bool = False) -> list[dict[str, Any]]:
-    """One row, or one a job. It agrees with health.rejected and health.unaccounted_rows."""
-    declared, stored = func.coalesce(_c.rows_rejected, 0), _c.rejects_stored
-    rejected = case((declared > stored, declared), else_=stored)
-    left_over = _c.rows_read - _c.rows_written - rejected - _c.rows_filtered
-    counted = _c.rows_read.is_not(None) & _c.rows_written.is_not(None)
-    figures: dict[str, Any] = {
-        "runs": 1,
-        "failures": case((_c.status.in_(FAILURES), 1)),
-        "rows_read": _c.rows_read,
-        "rows_written": _c.rows_written,
-        "rejected": rejected,
-        "unaccounted_rows": case(((_c.status == "SUCCEEDED") & _c.rows_rejected.is_not(None), func.abs(left_over))),
-        "missing_rejects": rejected - stored,
-        # The two sides of each ratio, from the runs that gave both.
-        "_rejected": case((_c.rows_read > 0, rejected)),
-        "_written": case((counted, _c.rows_written)),
-        "_due": case((counted, _c.rows_read - func.coalesce(_c.rows_filtered, 0))),
-    }
-    # As floats, since SQLite fails a sum of integers that overflows.
-    query = select(*(func.sum(cast(figure, Double)).label(name) for name, figure in figures.items()))
-    query = query.select_from(job_control).where(*_where(wanted))
-    if by_job:
-        query = query.add_columns(_c.job).group_by(_c.job).order_by(_c.job)
-    found = []
-    for row in conn.execute(query).mappings():
-        one: dict[str, Any] = {name: int(row[name] or 0) for name in figures}
-        one |= {name: None for name in ("rows_read", "rows_written") if row[name] is None}
-        withheld, written, due = one.pop("_rejected"), one.pop("_written"), one.pop("_due")
-        one["reject_ratio"] = withheld / one["rows_read"] if one["rows_read"] else None
-        one["completeness"] = written / due if due > 0 else None
-        found.append({"job": row["job"], **one} if by_job else one)
-    return found
-
-
-def waiting_letters(conn: Connection) -> dict[str, int]:
-    c = dead_letter_totals.c
-    return {row.reason: row.waiting for row in conn.execute(select(c.reason, c.waiting).where(c.waiting > 0))}
-
-
-def owners(conn: Connection) -> list[str]:
-    query = select(jobs.c.owner).where(jobs.c.owner != "").distinct().order_by(jobs.c.owner)
-    return list(conn.execute(query).scalars())
+    return tuple_(reject_causes.c.job, reject_causes.c.run_id).in_(
+        select(_c.job, _c.run_id).where(*conditions_of(wanted))
+    )

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from etl_ledger.consumer.dead_letters import retry_letters
 from etl_ledger.events.validity import clean_text
-from etl_ledger.reports import dead_letters, document, explain, export, overview, period, rows
+from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period, row_values
 from etl_ledger.store.admin import decisions
 from etl_ledger.store.queries import find_records, find_rejects, find_runs
 from etl_ledger.store.queries.paging import MAX_ID, PAGE_SIZE
@@ -59,14 +59,14 @@ def get_overview(db: Db, owner: Text = None, search: Text = None, cursor: Cursor
 def get_job(db: Db, name: str, cursor: Cursor = None) -> Response:
     """A job's runs, and its rejects for each batch by step and by code."""
     with db.read() as conn:
-        return as_json(overview.job(conn, db.settings, name, cursor))
+        return as_json(overview.job_details(conn, db.settings, name, cursor))
 
 
 @router.get("/batch", tags=["runs"])
 def get_batch(db: Db, id: str, cursor: Cursor = None) -> Response:
     """A batch's totals, and its runs in order."""
     with db.read() as conn:
-        return as_json(overview.batch(conn, id, cursor))
+        return as_json(overview.batch_details(conn, id, cursor))
 
 
 @router.get("/runs", tags=["runs"])
@@ -106,7 +106,7 @@ def list_rejects(db: Db, wanted: Rejects, cursor: Cursor = None, limit: Limit = 
     """Rejects, newest first. `total` is null where it would take counting them."""
     with db.read() as conn:
         found, total = find_rejects.page(conn, wanted, cursor, limit), find_rejects.total(conn, wanted)
-    return as_json({"items": [rows.reject_json(row) for row in found.items], "next": found.next, "total": total})
+    return as_json({"items": [row_values.reject_json(row) for row in found.items], "next": found.next, "total": total})
 
 
 @router.get("/rejects/export", tags=["rejects"])
@@ -119,7 +119,7 @@ def export_rejects(db: Db, wanted: Rejects, format: export.Format = "csv") -> Re
 def get_reject(db: Db, id: RowId) -> Response:
     """A reject, with its key's bad record and history."""
     with db.read() as conn:
-        return as_json(rows.about_reject(conn, id))
+        return as_json(key_history.about_reject(conn, id))
 
 
 @router.get("/records", tags=["bad records"])
@@ -127,7 +127,7 @@ def list_records(db: Db, wanted: Records, cursor: Cursor = None, limit: Limit = 
     """Bad records by job and dataset, the last seen first."""
     with db.read() as conn:
         found = find_records.page(conn, wanted, cursor, limit)
-    return as_json({"items": [rows.record_json(row) for row in found.items], "next": found.next})
+    return as_json({"items": [row_values.record_json(row) for row in found.items], "next": found.next})
 
 
 @router.get("/records/export", tags=["bad records"])
@@ -139,7 +139,7 @@ def export_records(db: Db, wanted: Records, format: export.Format = "csv") -> Re
 @router.post("/records/decide", tags=["bad records"])
 def decide_records(db: Db, actor: Actor, body: Decision) -> Response:
     """Resolve or ignore bad records, or stop ignoring them. `decided` counts those that exist."""
-    ids = [rows.record_id(id_) for id_ in body.ids]
+    ids = [row_values.record_id(id_) for id_ in body.ids]
     return as_json({"decided": decisions.decide_records(db, ids, body.verdict, body.note, actor)})
 
 
@@ -147,7 +147,7 @@ def decide_records(db: Db, actor: Actor, body: Decision) -> Response:
 def get_record(db: Db, id: str) -> Response:
     """A bad record, with its latest reject and its history."""
     with db.read() as conn:
-        return as_json(rows.about_record(conn, id))
+        return as_json(key_history.about_record(conn, id))
 
 
 @router.get("/datasets", tags=["bad records"])

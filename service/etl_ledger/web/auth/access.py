@@ -106,7 +106,7 @@ class Access:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """Judged by what browsers add. Other clients send neither header, and no site can make them ask."""
+    """RecordsDecided by what browsers add. Other clients send neither header, and no site can make them ask."""
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         follows_link = request.method == "GET" and headers.get("sec-fetch-mode") == "navigate"

@@ -109,7 +109,7 @@ def respelt(conn: Connection, batch: Batch) -> tuple[Batch, dict[bytes, Respelli
             if key_types.by_types(row.record_key, types[row.id]) != new:
                 guesses.add(keys.join_id(row.id, found[row.id].new_id))
     for part in sql.chunks(sorted(guesses), outbox.MAX_ITEMS):
-        outbox.add(conn, outbox.Respelt(datetime.now(UTC), list(part)))
+        outbox.add(conn, outbox.RecordsJoined(datetime.now(UTC), list(part)))
 
     def reject(keyed: Keyed) -> Keyed:
         row, id_ = keyed
@@ -303,7 +303,7 @@ def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Ma
         verdicts[entry.at, entry.actor, entry.action].append((id_, records[id_]["resolved_at"]))
     for (at, actor, verdict), own in sorted(verdicts.items(), key=lambda item: item[0]):
         for part in sql.chunks(own, outbox.MAX_ITEMS):
-            outbox.add(conn, outbox.Judged(at, actor, verdict, list(part)))
+            outbox.add(conn, outbox.RecordsDecided(at, actor, verdict, list(part)))
 
 
 def move_events(conn: Connection) -> None:

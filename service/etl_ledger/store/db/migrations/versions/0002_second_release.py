@@ -170,7 +170,7 @@ def _removed_letters(schema: str | None) -> Iterator[outbox.Decision]:
     kept = (keys.letter_mark("kept", *letter) for letter in _rows(sa.select(letters)))
     seen = (digest for (digest,) in _rows(sa.select(_table(schema, "dead_letters_seen", digest=sa.LargeBinary))))
     for part in _parts(itertools.chain(kept, seen)):
-        yield outbox.LettersRemoved(datetime.now(UTC), part)
+        yield outbox.DeadLettersRemoved(datetime.now(UTC), part)
 
 
 def _acknowledgements(schema: str | None) -> Iterator[outbox.Decision]:
@@ -204,4 +204,4 @@ def _verdicts(schema: str | None) -> Iterator[outbox.Decision]:
     for (actor, verdict, _), alike in itertools.groupby(entries, lambda e: (e.actor, e.action, int(e.at.timestamp()))):
         for part in _parts(alike):
             judged = [(entry.id, entry.resolved_at) for entry in part]
-            yield outbox.Judged(part[-1].at, actor, verdict, judged, any(entry.listed for entry in part))
+            yield outbox.RecordsDecided(part[-1].at, actor, verdict, judged, any(entry.listed for entry in part))

@@ -1,77 +1,17 @@
-"""Rejects and bad records as the API gives them, and the history of a key."""
+"""A reject or a bad record, with all that jobs and people have said about its key."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 from sqlalchemy import Connection
 
-from etl_ledger.errors import LedgerError
-from etl_ledger.events.codec.json_form import Number
 from etl_ledger.reports import formatting
+from etl_ledger.reports.row_values import record_id, record_json, reject_json
 from etl_ledger.store import keys
 from etl_ledger.store.queries import find_records, find_rejects
 from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
-from etl_ledger.store.queries.find_runs import NotFound
+from etl_ledger.store.queries.not_found import NotFound
 
 HISTORY = 30
-
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_text = msgspec.json.Decoder(str).decode
-
-
-def reject_json(row: Any) -> dict[str, Any]:
-    """`record` is as it was sent, column order and number spelling included, but on one line."""
-    record = row.record and msgspec.Raw(row.record.replace("\n", " ").replace("\r", " "))
-    return {**row._asdict(), "record": record}
-
-
-def record_json(row: Any) -> dict[str, Any]:
-    shown = {name: value for name, value in row._asdict().items() if name not in ("dataset_id", "last_event_id")}
-    return shown | {"id": row.id.hex()}
-
-
-def record_id(text: str) -> bytes:
-    try:
-        if len(found := bytes.fromhex(text)) == 16:
-            return found
-    except ValueError:
-        pass
-    raise LedgerError("a bad record's id is 32 hexadecimal digits; `etl-ledger records` lists them")
-
-
-def column_names(record: str | msgspec.Raw) -> list[str]:
-    return list(_fields(record))
-
-
-def columns(record: str | msgspec.Raw) -> dict[str, str | None]:
-    """Each value as text: a string as itself, and anything else as it was spelt. A number is a `Number`."""
-    found: dict[str, str | None] = {}
-    for name, raw in _fields(record).items():
-        spelt = bytes(raw)
-        if spelt[0] == ord('"'):
-            found[name] = _text(spelt)
-        elif spelt[0] in b"-0123456789":
-            found[name] = Number(spelt.decode())
-        else:
-            found[name] = None if spelt == b"null" else spelt.decode()
-    return found
-
-
-def raw_text(raw: bytes | None) -> str | None:
-    return None if raw is None else raw.decode(errors="backslashreplace")
-
-
-def is_erased(reject: Mapping[str, Any]) -> bool:
-    return reject["attributes"].get("erased") == "true" and not reject["record_key"]
-
-
-def label(reject: Mapping[str, Any]) -> str:
-    """What to call a reject: its key, or else the start of its row."""
-    if is_erased(reject):
-        return "(erased)"
-    row = bytes(reject["record"]) if reject["record"] else reject["raw"]
-    return formatting.brief(formatting.key_text(reject["record_key"]) or raw_text(row and row[:400]), 80) or "(no row)"
 
 
 def about_reject(conn: Connection, reject_id: int) -> dict[str, Any]:

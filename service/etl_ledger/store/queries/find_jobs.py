@@ -124,3 +124,8 @@ def job_health(conn: Connection, settings: Settings, job: str | None = None) -> 
         count, moment = running.get(row.job, (0, None))
         found.append(JobHealth(row, count, moment, overdue, missing))
     return found
+
+
+def owners(conn: Connection) -> list[str]:
+    query = select(jobs.c.owner).where(jobs.c.owner != "").distinct().order_by(jobs.c.owner)
+    return list(conn.execute(query).scalars())

@@ -1,11 +1,9 @@
 """Keep erased keys out of the events that arrive afterwards: late, by replay, or after a restore."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -14,83 +12,31 @@ from sqlalchemy import Connection, func, select
 from etl_ledger.events.codec import unpack
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.store import keys
-from etl_ledger.store.admin import outbox
 from etl_ledger.store.admin.erase import scrub
-from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
+from etl_ledger.store.admin.erase.blanking import (
+    ATTRIBUTES,
+    BLANK,
+    around_value,
+    digested_event_id,
+    event_id_without,
+    origin_without,
+    own_search,
+    without_messages,
+)
+from etl_ledger.store.admin.erase.erased_keys import ids_of, search_for
+from etl_ledger.store.admin.erase.mentions import Search, Words
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import dead_letters
 from etl_ledger.store.ingest.batch import Batch, DeadLetter, Keyed, RejectRow, RunKey
-from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
 
-BLANK: dict[str, Any] = dict.fromkeys(("record", "raw", "original", "source_position", "key_hash"))
-ATTRIBUTES = {"erased": "true"}
-ORIGIN = ("source", "transformation")
 _SEARCH_STEPS_A_BATCH = 5_000_000
 _MOST_EXPANDED_BYTES = 2**20  # a buffer of this size is filled for each zstandard, lz4 or snappy dead letter
 
 
-def without_messages(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [error | {"message": None} for error in errors]
-
-
-def own_search(key: Key, job: str, run_id: str) -> Search:
-    """For the text of an event that has this key, where any of its values is the key."""
-    return Search([Erasure(b"", datetime.now(UTC), Words.of(key, job), {keys.run_digest(job, run_id)})])
-
-
-def origin_without(search: Search, reject: Any) -> dict[str, Any]:
-    return {name: search.scrubbed(getattr(reject, name), reject.job, reject.run_id, None) for name in ORIGIN}
-
-
-def event_id_without(search: Search, event: Any) -> str:
-    """A job may make an event's id from the key. The digest keeps the event apart from others, and its repeats not."""
-    quoted = search.scrubbed(event.event_id, event.job, event.run_id, None) != event.event_id
-    return _digested(event.event_id) if quoted else str(event.event_id)
-
-
-def _digested(event_id: str) -> str:
-    return f"erased-{keys.digest(event_id).hex()}"
-
-
-def ids_of(key: Key, reject: Any, job: str) -> set[bytes]:
-    """Every id under which this event's key may have been erased. The first release kept a key's empty parts."""
-    spellings = key_types.possible_spellings(key, key_types.types_of(key, reject))
-    forms = [*(keys.filled(spelling) for spelling in spellings), *([] if all(key.values()) else [key])]
-    return {keys.erasure_id(form, scope) for form in forms for scope in (None, job)}
-
-
-def mark(conn: Connection, decision: outbox.Erased, *, pending: bool) -> None:
-    """From now on the key is not stored. `pending` says that it is still to be removed from the tables."""
-    row = {"id": decision.id, "erased_at": decision.at, "pending": int(pending)}
-    words = {"words": msgspec.json.encode(decision.words).decode()} if decision.words else {}
-    sql.upsert(conn, erasures, [row | words], greatest=["erased_at"], add=["pending"], replace=list(words))
-    sql.upsert(conn, erased_runs, ({"run": run, "erasure_id": decision.id} for run in set(decision.runs)))
-
-
-def search_for(conn: Connection, rows: Iterable[Any], runs: Iterable[RunKey] = ()) -> Search:
-    """For these rows of erasures, and for whatever was erased of these runs."""
-    of_erasure = defaultdict(set)
-    by_id = {row.id: row for row in rows}
-    for part in sql.chunks([keys.run_digest(*run) for run in runs]):
-        joined = select(erasures, erased_runs.c.run).join(erased_runs, erased_runs.c.erasure_id == erasures.c.id)
-        for row in conn.execute(joined.where(sql.one_of(conn, erased_runs.c.run, part))):
-            by_id[row.id] = row
-            of_erasure[row.id].add(row.run)
-    return Search(
-        Erasure(row.id, row.erased_at, msgspec.json.decode(row.words, type=Words), of_erasure[row.id])
-        for row in by_id.values()
-        if row.words
-    )
-
-
-def around_value(letter: Any, headers: Iterable[bytes]) -> bytes:
-    return b"\n".join([letter.key or b"", *headers, letter.detail.encode(errors="replace")])
-
-
 def _letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter], bool]:
-    """Storing must not wait for a long search, so that is left to erasure.finish_pending."""
+    """Storing must not wait for a long search, so that is left to repeat.finish_pending."""
     room = _SEARCH_STEPS_A_BATCH
 
     def holds(letter: DeadLetter) -> bool:
@@ -116,7 +62,7 @@ def _letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter], boo
     return holds
 
 
-def blanked(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[DeadLetter], bool]]:
+def without_erased_keys(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[DeadLetter], bool]]:
     """The batch without the keys that were erased after its events, and a test of whether a dead letter holds one."""
     if conn.execute(select(func.max(erasures.c.erased_at))).scalar() is None:
         return batch, lambda _: False
@@ -173,7 +119,7 @@ def _without_keys(conn: Connection, batch: Batch, since: dict[bytes, Any]) -> Ba
         """An event that is stored keeps the id that it has there, or it would be stored twice."""
         table = resolutions if isinstance(event, Reject) else rejects
         stored = select(table.c.event_id).filter_by(job=event.job, run_id=event.run_id, occurred_at=event.occurred_at)
-        either = table.c.event_id.in_([event.event_id, _digested(event.event_id)])
+        either = table.c.event_id.in_([event.event_id, digested_event_id(event.event_id)])
         return conn.scalar(stored.where(either)) or event_id_without(search, event)
 
     def reject(keyed: Keyed) -> Keyed:

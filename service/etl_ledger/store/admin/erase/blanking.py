@@ -1,0 +1,40 @@
+"""What an event looks like once its key is erased, whether it is stored already or has just arrived."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from etl_ledger.store import keys
+from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
+from etl_ledger.store.keys import Key
+
+BLANK: dict[str, Any] = dict.fromkeys(("record", "raw", "original", "source_position", "key_hash"))
+ATTRIBUTES = {"erased": "true"}
+ORIGIN = ("source", "transformation")
+
+
+def without_messages(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [error | {"message": None} for error in errors]
+
+
+def own_search(key: Key, job: str, run_id: str) -> Search:
+    """For the text of an event that has this key, where any of its values is the key."""
+    return Search([Erasure(b"", datetime.now(UTC), Words.of(key, job), {keys.run_digest(job, run_id)})])
+
+
+def origin_without(search: Search, reject: Any) -> dict[str, Any]:
+    return {name: search.scrubbed(getattr(reject, name), reject.job, reject.run_id, None) for name in ORIGIN}
+
+
+def event_id_without(search: Search, event: Any) -> str:
+    """A job may make an event's id from the key. The digest keeps the event apart from others, and its repeats not."""
+    quoted = search.scrubbed(event.event_id, event.job, event.run_id, None) != event.event_id
+    return digested_event_id(event.event_id) if quoted else str(event.event_id)
+
+
+def digested_event_id(event_id: str) -> str:
+    return f"erased-{keys.digest(event_id).hex()}"
+
+
+def around_value(letter: Any, headers: Iterable[bytes]) -> bytes:
+    return b"\n".join([letter.key or b"", *headers, letter.detail.encode(errors="replace")])

@@ -1,0 +1,59 @@
+"""Repeat an erasure from its digests: after a restore, or for dead letters too large to search on arrival."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from etl_ledger.store import keys, tables
+from etl_ledger.store.admin.erase import erased_keys, find, remove, scrub
+from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
+from etl_ledger.store.db import sql
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.ingest.records import spellings
+from etl_ledger.store.keys import Key
+
+
+def finish_pending(db: Database) -> None:
+    """Repeat the erasures that this database has only heard of. The events that came after each are left alone."""
+    with db.read(timeout=0) as conn:
+        pending = {row.id: row for row in conn.execute(select(tables.erasures).where(tables.erasures.c.pending > 0))}
+        if not pending:
+            return
+        erasures = erased_keys.search_for(conn, pending.values()).erasures
+        by_id = {erasure.id: erasure for erasure in erasures}
+        for run, id_ in conn.execute(select(tables.erased_runs)):
+            if id_ in by_id:
+                by_id[id_].runs.add(run)
+        found = _keys_behind(conn, pending)
+        for key, job, record_ids, moment in found:
+            runs = find.run_digests(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
+            erasures.append(Erasure(keys.erasure_id(key, job), moment, Words.of(key, job), runs))
+        search = Search(erasures)
+        texts, letters = scrub.find(conn, search, timed=True), find.dead_letters_with(conn, search, timed=True)
+    # The text first: if this is interrupted, the keys are still there to find it by.
+    for part in sql.chunks(texts, 500):
+        with db.write() as conn:
+            scrub.rewrite(conn, search, list(part))
+    for key, job, record_ids, moment in found:
+        with db.write() as conn:
+            remove.key_rows(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
+            spellings.forget(conn, [key], job)
+    with db.write() as conn:
+        remove.dead_letters(conn, letters)
+        for row in pending.values():
+            conn.execute(tables.erasures.update().filter_by(id=row.id, pending=row.pending).values(pending=0))
+
+
+def _keys_behind(conn: Connection, erasures: dict[bytes, Any]) -> list[tuple[Key, str, set[bytes], datetime]]:
+    """Each stored key that these erasures are for, with its job, records and time. A digest can only be tried."""
+    found: dict[bytes, tuple[Key, str, set[bytes], datetime]] = {}
+    for table in (tables.bad_records, tables.resolutions):  # every reject with a key has a bad record
+        query = select(table.c.job, table.c.dataset, table.c.record_key)
+        for job, dataset, key in conn.execute(query, execution_options={"yield_per": 2000}):
+            filled = keys.filled(key)
+            ids = {keys.erasure_id(form, scope) for form in (key, filled) for scope in (None, job)}
+            if moments := [erasures[id_].erased_at for id_ in ids if id_ in erasures]:
+                _, _, record_ids, _ = found.setdefault(keys.digest(job, filled), (filled, job, set(), max(moments)))
+                record_ids.add(keys.record_id(job, dataset, key))
+    return list(found.values())
