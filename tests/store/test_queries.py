@@ -2,10 +2,14 @@ import random
 
 import pytest
 
-from etl_ledger.store.admin.purge import purge
-from etl_ledger.store.queries import find_records, find_rejects
+from etl_ledger.errors import LedgerError
+from etl_ledger.events.model import COUNTS
+from etl_ledger.rules.balance import balance
+from etl_ledger.store.admin.purge import count_old, purge
+from etl_ledger.store.queries import find_records, find_rejects, run_totals
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
+from etl_ledger.store.queries.find_runs import RunFilter
 from tests.support import at, reject, rows, status, store
 
 
@@ -28,9 +32,9 @@ def every_page(db, page, wanted, limit):
     found, cursor = [], None
     while True:
         with db.read() as conn:
-            items, cursor = page(conn, wanted, cursor, limit)
-        found += [row.id for row in items]
-        if not cursor:
+            one = page(conn, wanted, cursor, limit)
+        found += [row.id for row in one.items]
+        if not (cursor := one.next):
             return found
 
 
@@ -67,7 +71,7 @@ def test_pages_of_bad_records_give_exactly_what_a_scan_would(db, mixed):
     ordered = sorted(rows(db, "bad_records"), key=lambda r: (r.last_seen_at, r.id), reverse=True)
     ordered.sort(key=lambda r: (r.job, r.dataset or ""))
     for wanted, matches in cases:
-        expected = [r.id for r in ordered if matches(r)]
+        expected = [r.id.hex() for r in ordered if matches(r)]
         assert expected, wanted
         assert every_page(db, find_records.page, wanted, 3) == expected, wanted
 
@@ -104,3 +108,30 @@ def test_a_purged_row_is_not_counted_and_its_record_stays(db, api, web):
     (record,) = api("/records", key="id=1")["items"]
     assert "has been purged" in web.get("/record", params={"id": record["id"]}).text
     assert web.get("/api/v1/records/export?format=csv-exact&key=id=1").text.splitlines()[1].startswith('"1","BAD"')
+
+
+def test_the_sums_in_sql_agree_with_the_balance_rule(db):
+    pick = random.Random(2).choice
+    events, expected = [], {}
+    for number in range(150):
+        job, end, stored = f"j{number:03}", pick(["SUCCEEDED"] * 4 + ["FAILED", "SKIPPED", "RUNNING"]), pick([0, 0, 2])
+        counts = {name: pick([None, 0, 1, 3, 7]) for name in COUNTS}
+        events += [status("STARTED", job=job), *(reject(1 + n, job=job) for n in range(stored))]
+        events.append(status(end, 5, job=job, **counts))
+        rule = balance(end, **counts, rejects_stored=stored)
+        expected[job] = (rule.rejected, rule.missing_rejects, abs(rule.unaccounted or 0))
+    store(db, *events)
+    with db.read() as conn:
+        each, whole = run_totals.of_each_job(conn, RunFilter()), run_totals.of_all(conn, RunFilter())
+    assert {one.job: (one.rejected, one.missing_rejects, one.unaccounted_rows) for one in each} == expected
+    sums = list(map(sum, zip(*expected.values(), strict=True)))
+    assert all(sums)
+    assert [whole.rejected, whole.missing_rejects, whole.unaccounted_rows] == sums
+
+
+def test_the_future_cannot_be_purged(db):
+    store(db, reject())
+    for attempt in (count_old, purge):
+        with pytest.raises(LedgerError, match="in the future"):
+            attempt(db, at(86_400))
+    assert (len(rows(db, "rejects")), rows(db, "purges")) == (1, [])

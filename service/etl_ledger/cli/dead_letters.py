@@ -1,10 +1,11 @@
-"""dead-letters."""
+"""The `dead-letters` commands: list, show, retry and discard."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import asdict
 from typer import Argument, Option
 
 from etl_ledger.cli.connect import actor, ledger
@@ -35,9 +36,9 @@ def list_(reason: Reason = None, limit: int = 50, as_json: Json = False) -> None
     from etl_ledger.store.queries import find_dead_letters
 
     with ledger() as db, db.read() as conn:
-        letters = find_dead_letters.listing(conn, reason=reason, limit=max(limit, 1))
+        letters = find_dead_letters.page(conn, reason, limit=max(limit, 1)).items
     if as_json:
-        print_json([letter._asdict() for letter in letters])
+        print_json(letters)
     elif letters:
         places = (f"{m.topic} [{m.kafka_partition}] {m.kafka_offset}" for m in letters)
         cells = ((m.id, m.received_at, at, m.reason, m.detail) for m, at in zip(letters, places, strict=True))
@@ -60,29 +61,18 @@ def show(
     if raw:
         sys.stdout.buffer.write(letter.value or b"")
     elif as_json:
-        print_json(letter._asdict())
+        print_json(letter)
     else:
-        for name, value in letter._asdict().items():
+        for name, value in asdict(letter).items():
             print(f"{name:<16} {plain(repr(value) if isinstance(value, bytes) else str(value))}")
 
 
-def _chosen(db: "Database", ids: list[int] | None, everything: bool, reason: str | None) -> Iterator[list[int]]:
+def _chosen(db: "Database", ids: list[int] | None, everything: bool, reason: str | None) -> Iterable[list[int]]:
     from etl_ledger.store.queries import find_dead_letters
 
     if bool(ids) == everything or (ids and reason):
         raise LedgerError("give the dead letters' ids, or --all with an optional --reason")
-    if ids:
-        with db.read() as conn:
-            known = [find_dead_letters.require(conn, letter_id).id for letter_id in dict.fromkeys(ids)]
-        yield known
-    before = None
-    while everything:
-        with db.read() as conn:
-            page = [letter.id for letter in find_dead_letters.listing(conn, reason=reason, before=before, limit=1000)]
-        if not page:
-            return
-        yield page
-        before = page[-1]
+    return [find_dead_letters.require_all(db, ids)] if ids else find_dead_letters.pages_of_ids(db, reason)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """runs, explain and report; with rejects and records from their own modules."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,6 +27,9 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, formatting
 from etl_ledger.reports.parsing import parse_zone
 from etl_ledger.reports.terminal import plain, print_lines
+
+if TYPE_CHECKING:
+    from etl_ledger.store.queries.results import Run
 
 app = typer.Typer()
 runs = typer.Typer()
@@ -60,7 +63,6 @@ def list_runs(
     """List runs, the last heard from first; or acknowledge one."""
     if not is_listing(context):
         return
-    from etl_ledger.reports.explain import run_json
     from etl_ledger.store.queries import find_runs
 
     statuses = find_runs.statuses(status or ())
@@ -69,7 +71,7 @@ def list_runs(
     )
     with ledger() as db, db.read() as conn:
         page = find_runs.page(conn, wanted, limit=limit)
-    found = [run_json(run) for run in page.items]
+    found = page.items
     if json:
         print_json(found)
     elif found:
@@ -79,26 +81,26 @@ def list_runs(
     say_if_more(page.next, limit)
 
 
-def _run_line(run: dict[str, Any]) -> list[Any]:
+def _run_line(run: "Run") -> list[object]:
     return [
-        run["started_at"] or run["first_event_at"],
-        run["job"],
-        run["status"] + (" (ack)" if run["acknowledged_at"] else ""),
-        formatting.duration(run["duration_seconds"]),
-        *(formatting.number(run[name]) for name in ("rows_read", "rows_written")),
-        formatting.number(run["rejected"] or run["rows_rejected"]),
-        run["run_id"],
+        run.started_at or run.first_event_at,
+        run.job,
+        run.status + (" (ack)" if run.acknowledged_at else ""),
+        formatting.duration(run.duration_seconds),
+        formatting.number(run.rows_read),
+        formatting.number(run.rows_written),
+        formatting.number(run.rejected or run.rows_rejected),
+        run.run_id,
     ]
 
 
 @runs.command()
 def ack(job: JobName, note: Note, run_id: RunId = None) -> None:
     """Acknowledge a run, which clears its alerts. It keeps its status."""
-    from etl_ledger.events.validity import cleaned
     from etl_ledger.store.admin import decisions
 
     with ledger() as db:
-        acknowledged = decisions.acknowledge(db, cleaned(job), cleaned(run_id), note, actor())
+        acknowledged = decisions.acknowledge(db, job, run_id, note, actor())
     print(plain(f"Acknowledged run {acknowledged} of {job}."))
 
 

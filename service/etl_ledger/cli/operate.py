@@ -1,7 +1,6 @@
 """replay, purge, erase and retire."""
 
 import sys
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
@@ -56,8 +55,6 @@ def purge(
     from etl_ledger.store.admin import purge as retention
 
     before = parse_time(older_than)
-    if before > datetime.now(UTC) + timedelta(seconds=1):
-        raise LedgerError("--older-than is in the future, so new events would be dropped as expired; give an age")
     when = f"from before {before.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     with ledger() as db:
         if yes:

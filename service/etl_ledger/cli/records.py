@@ -1,7 +1,5 @@
-"""records."""
+"""The `records` commands: list, export, resolve and ignore bad records."""
 
-from collections.abc import Iterator
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,28 +22,24 @@ from etl_ledger.cli.options import (
 from etl_ledger.cli.output import print_json, print_table, say, say_if_more, write
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import formatting
+from etl_ledger.reports.parsing import parse_record_id
+from etl_ledger.rules.record_states import RecordState
 
 if TYPE_CHECKING:
-    from etl_ledger.store.db.database import Database
     from etl_ledger.store.queries.find_records import RecordFilter
+    from etl_ledger.store.queries.results import BadRecord
 
 app = typer.Typer()
 
 _NARROWING = ("job", "owner", "dataset", "source", "key")
 
 
-class State(StrEnum):
-    open = "open"
-    resolved = "resolved"
-    ignored = "ignored"
-
-
-InState = Annotated[State, typer.Option(help="Which records.")]
+InState = Annotated[RecordState, typer.Option(help="Which records.")]
 Ids = Annotated[list[str] | None, typer.Argument(help="Ids, as listed. Or use the options.", show_default=False)]
 All = Annotated[bool, typer.Option("--all", help="Needed when the options match more than one record.")]
 
 
-def _wanted(context: typer.Context, state: str) -> "RecordFilter":
+def _wanted(context: typer.Context, state: RecordState = RecordState.OPEN) -> "RecordFilter":
     from etl_ledger.store.queries.find_records import RecordFilter
 
     return RecordFilter(**{name: value for name in _NARROWING if (value := context.params[name])}, state=state)
@@ -59,20 +53,19 @@ def list_records(
     dataset: Dataset = None,
     source: Source = None,
     key: Key = None,
-    state: InState = State.open,
+    state: InState = RecordState.OPEN,
     limit: Limit = 20,
     json: Json = False,
 ) -> None:
     """List the keys that are still wrong; or export, resolve or ignore them."""
     if not is_listing(context):
         return
-    from etl_ledger.reports.row_values import record_json
     from etl_ledger.store.queries import find_records
 
     with ledger() as db, db.read() as conn:
-        page = find_records.page(conn, _wanted(context, state.value), limit=limit, whole=True)
+        page = find_records.page(conn, _wanted(context, state), limit=limit, whole=True)
     if json:
-        print_json([record_json(row) for row in page.items])
+        print_json(page.items)
     elif page.items:
         print_table(["job", "dataset", "key", "times", "last seen", "errors", "id"], map(_line, page.items))
     else:
@@ -83,12 +76,12 @@ def list_records(
 app.command("list", help="List bad records, as `etl-ledger records` does.")(list_records)
 
 
-def _line(row: Any) -> list[Any]:
+def _line(row: "BadRecord") -> list[object]:
     key, errors = (
         formatting.brief(formatting.key_text(row.record_key), 80),
         formatting.brief(formatting.errors_text(row.errors), 60),
     )
-    return [row.job, row.dataset, key, formatting.number(row.times_seen), row.last_seen_at, errors, row.id.hex()]
+    return [row.job, row.dataset, key, formatting.number(row.times_seen), row.last_seen_at, errors, row.id]
 
 
 @app.command()
@@ -99,7 +92,7 @@ def export(
     dataset: Dataset = None,
     source: Source = None,
     key: Key = None,
-    state: InState = State.open,
+    state: InState = RecordState.OPEN,
     output: Output = None,
     format: Format = None,
 ) -> None:
@@ -108,7 +101,7 @@ def export(
 
     form = export_format(format, output)
     with ledger() as db:
-        write(of_records(db, _wanted(context, state.value), form), output)
+        write(of_records(db, _wanted(context, state), form), output)
 
 
 def decide(
@@ -123,39 +116,17 @@ def decide(
     every: All = False,
 ) -> None:
     """The command's own name is the verdict."""
-    from etl_ledger.reports.row_values import record_id
     from etl_ledger.store.admin import decisions
 
     verdict: Any = context.info_name
     if bool(ids) == bool(every or any(context.params[name] for name in _NARROWING)):
         raise LedgerError("name the records either by their ids, or with options such as --job and --key")
     with ledger() as db:
-        wanted = _wanted(context, "ignored" if verdict == "unignore" else "open")
-        chosen = [_existing(db, list(map(record_id, ids)))] if ids else _matching(db, wanted, every)
-        count = sum(decisions.decide_records(db, part, verdict, note, actor()) for part in chosen)
+        if ids:
+            count = decisions.decide_records(db, list(map(parse_record_id, ids)), verdict, note, actor())
+        else:
+            count = decisions.decide_matching(db, _wanted(context), verdict, note, actor(), several=every)
     print(f"{verdict.removesuffix('e').capitalize()}ed {formatting.counted(count, 'record')}.")
-
-
-def _existing(db: "Database", ids: list[bytes]) -> list[bytes]:
-    from etl_ledger.store.queries import find_records
-
-    with db.read() as conn:
-        if unknown := next((id_ for id_ in ids if not find_records.get(conn, id_)), None):
-            raise LedgerError(f"there is no bad record {unknown.hex()}; nothing was changed")
-    return ids
-
-
-def _matching(db: "Database", wanted: "RecordFilter", every: bool) -> Iterator[list[bytes]]:
-    from etl_ledger.store.queries import find_records
-
-    with db.read() as conn:
-        first = find_records.page(conn, wanted, limit=1)
-    if not first.items:
-        raise LedgerError(f"no {wanted.state} bad record matches; `etl-ledger records` lists them")
-    if first.next and not every:
-        raise LedgerError("more than one record matches; add --all to change them all, or narrow the options")
-    for page in find_records.pages(db, wanted):
-        yield [row.id for row in page]
 
 
 app.command("resolve", help="Say that open records are fine now. One reopens if it is rejected again.")(decide)

@@ -1,4 +1,4 @@
-"""rejects."""
+"""The `rejects` commands: list and export rejected and flagged rows."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -82,18 +82,18 @@ def list_rejects(
     wanted = _wanted(context)
     with ledger() as db, db.read() as conn:
         page = find_rejects.page(conn, wanted, limit=limit, whole=True)
-    found = [row_values.reject_json(row) for row in page.items]
+    found = page.items
     if json:
         print_json(found)
     elif found:
         lines = (
             [
-                row["occurred_at"],
-                row["job"],
-                row["step"],
+                row.occurred_at,
+                row.job,
+                row.step,
                 row_values.label(row),
-                ("(flagged) " if row["disposition"] == "FLAGGED" else "")
-                + formatting.brief(formatting.errors_text(row["errors"])),
+                ("(flagged) " if row.disposition == "FLAGGED" else "")
+                + formatting.brief(formatting.errors_text(row.errors)),
             ]
             for row in found
         )

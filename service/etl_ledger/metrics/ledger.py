@@ -6,28 +6,27 @@ from datetime import UTC, datetime, timedelta
 
 from prometheus_client import Metric
 from prometheus_client.samples import Sample
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
+from etl_ledger.rules.attention import ProblemKind
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.counts import OTHER
-from etl_ledger.store.queries import find_jobs
-from etl_ledger.store.queries.find_jobs import JobHealth
-from etl_ledger.store.tables import datasets, dead_letter_totals, job_codes, jobs, kafka_offsets, reject_series
+from etl_ledger.store.queries import find_jobs, metric_totals
+from etl_ledger.store.queries.find_jobs import RUN_ENDS, JobHealth, LastRun
+from etl_ledger.store.queries.metric_totals import JobCounters
 
 NEW_CODE_FOR = timedelta(days=1)
 MAX_NEW_CODES_A_JOB = 10
 MAX_DATASETS_A_JOB = 50
-
-_STATUSES = ("succeeded", "failed", "aborted", "skipped", "lost")
 
 
 def _seconds(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
 
 
-def _of_last_run(measure: Callable[..., float | None]) -> Callable[[JobHealth], float | None]:
-    return lambda job: measure(job.row) if job.row.status else None
+def _of_last_run(measure: Callable[[LastRun], float | None]) -> Callable[[JobHealth], float | None]:
+    return lambda job: measure(job.last_run) if job.last_run else None
 
 
 # A gauge whose value is None has no series for that job.
@@ -40,29 +39,35 @@ _JOB_GAUGES: dict[str, tuple[str, Callable[[JobHealth], float | None]]] = {
     "overdue": ("1 if a scheduled start has passed with no run.", lambda job: job.overdue),
     "schedule_invalid": (
         "1 if the declared schedule cannot be read; else absent.",
-        lambda job: bool(job.row.schedule_error) or None,
+        lambda job: bool(job.schedule_error) or None,
     ),
-    "last_run_failed": ("1 if the last run is FAILED or ABORTED, and not acknowledged.", lambda job: job.failed),
-    "last_run_lost": ("1 if the last run is LOST, and not acknowledged.", lambda job: job.lost),
-    "last_run_acknowledged": ("1 if the last run is acknowledged; else absent.", lambda job: job.acknowledged or None),
+    "last_run_failed": (
+        "1 if the last run is FAILED or ABORTED, and not acknowledged.",
+        lambda job: ProblemKind.FAILED in job.problems,
+    ),
+    "last_run_lost": ("1 if the last run is LOST, and not acknowledged.", lambda job: ProblemKind.LOST in job.problems),
+    "last_run_acknowledged": (
+        "1 if the last run is acknowledged; else absent.",
+        _of_last_run(lambda run: run.outcome.acknowledged or None),
+    ),
     "last_run_covered_by_parent": (
         "1 if the last run's parent is running, lost or failed; else absent.",
-        lambda job: job.covered_by_parent or None,
+        _of_last_run(lambda run: run.covered_by_parent or None),
     ),
-    "last_success_timestamp_seconds": ("When it last succeeded.", lambda job: _seconds(job.row.last_success_at)),
-    "last_failure_timestamp_seconds": ("When it last failed.", lambda job: _seconds(job.row.last_failure_at)),
-    "last_run_duration_seconds": ("How long the last run took.", _of_last_run(find_jobs.duration)),
-    "last_run_reject_ratio": ("The last run's rejected / read.", _of_last_run(find_jobs.reject_ratio)),
+    "last_success_timestamp_seconds": ("When it last succeeded.", lambda job: _seconds(job.last_success_at)),
+    "last_failure_timestamp_seconds": ("When it last failed.", lambda job: _seconds(job.last_failure_at)),
+    "last_run_duration_seconds": ("How long the last run took.", _of_last_run(lambda run: run.duration_seconds)),
+    "last_run_reject_ratio": ("The last run's rejected / read.", _of_last_run(lambda run: run.outcome.reject_ratio)),
     "max_reject_ratio": ("The job's own limit on that ratio.", lambda job: job.max_reject_ratio),
-    "last_run_rejects": ("Rows that the last run rejected.", _of_last_run(find_jobs.rejected)),
-    "max_rejects": ("The job's own limit on that count.", lambda job: job.row.max_rejects),
+    "last_run_rejects": ("Rows that the last run rejected.", _of_last_run(lambda run: run.outcome.rejected)),
+    "max_rejects": ("The job's own limit on that count.", lambda job: job.max_rejects),
     "last_run_unaccounted_rows": (
         "Read - written - rejected - filtered, where a successful last run gave all four.",
-        _of_last_run(find_jobs.unaccounted_rows),
+        _of_last_run(lambda run: run.outcome.unaccounted_rows),
     ),
     "last_run_missing_rejects": (
         "Rejects that the last run declared and that are not stored, once the service has caught up.",
-        lambda job: job.missing_rejects,
+        _of_last_run(lambda run: run.outcome.missing_rejects),
     ),
 }
 
@@ -85,42 +90,37 @@ def read(conn: Connection, settings: Settings) -> list[Metric]:
 
 
 def _jobs(everyone: Sequence[JobHealth], cap: int) -> Iterator[Metric]:
-    # Past the cap a job has no gauges, except while something is wrong with it or where room has been made since.
-    ranked = sorted(everyone, key=lambda job: job.row.overflow)
-    shown = [job for rank, job in enumerate(ranked) if rank < cap or not job.row.overflow or job.troubled]
+    # A job past the cap has gauges only while it needs attention, or once retired jobs have made room for it.
+    ranked = sorted(everyone, key=lambda job: job.overflow)
+    shown = [job for rank, job in enumerate(ranked) if rank < cap or not job.overflow or job.problems]
     yield _family("etl_ledger_jobs", "Jobs that are not retired.", (), [[len(everyone)]])
-    past_cap = sum(job.row.overflow for job in ranked[cap:])
+    past_cap = sum(job.overflow for job in ranked[cap:])
     yield _family("etl_ledger_jobs_past_cap", "Jobs that have gauges only while in trouble.", (), [[past_cap]])
-    owners = ((job.row.job, job.row.owner or "", 1) for job in shown)
+    owners = ((job.job, job.owner or "", 1) for job in shown)
     yield _family("etl_job_info", "1 for each job.", ("job_name", "owner"), owners)
-    names = [job.row.job for job in shown]
+    names = [job.job for job in shown]
     for name, (help_, value) in _JOB_GAUGES.items():
         yield _family(f"etl_job_{name}", help_, ("job_name",), zip(names, map(value, shown), strict=True))
 
 
 def _totals(conn: Connection, everyone: Sequence[JobHealth]) -> Iterator[Metric]:
-    named = {job.row.job: job.row for job in everyone if not job.row.overflow}
-    counters = {
-        name: (row.rows_read_total, *(getattr(row, f"runs_{s}") for s in _STATUSES)) for name, row in named.items()
-    }
-    # Retired jobs stay in this sum, or it would fall.
-    columns = (jobs.c.rows_read, *(jobs.c[f"runs_{status}"] for status in _STATUSES))
-    rest = conn.execute(select(*(func.sum(column * 1.0) for column in columns)).where(jobs.c.overflow)).one()
-    if rest[0] is not None:
-        counters[OTHER] = tuple(map(float, rest))
-    read_ = ((name, values[0]) for name, values in counters.items())
+    named = {job.job: job for job in everyone if not job.overflow}
+    counters = {name: JobCounters(job.rows_read_total, job.runs_ended) for name, job in named.items()}
+    if rest := metric_totals.of_jobs_past_cap(conn):
+        counters[OTHER] = rest
+    read_ = ((name, own.rows_read) for name, own in counters.items())
     yield _family("etl_rows_read_total", "Rows that the job's runs have read.", ("job_name",), read_)
     runs = (
         (name, status, count)
-        for name, values in counters.items()
-        for status, count in zip(_STATUSES, values[1:], strict=True)
+        for name, own in counters.items()
+        for status, count in zip(RUN_ENDS, own.runs_ended, strict=True)
         if count or status in ("succeeded", "failed")
     )
     yield _family("etl_job_runs_total", "Runs, once for each end that they have shown.", ("job_name", "status"), runs)
 
     rejects = (
         (job, step, code, disposition.lower(), count)
-        for job, step, code, disposition, count in conn.execute(select(reject_series))
+        for job, step, code, disposition, count in metric_totals.rejects(conn)
         if job in counters
     )
     labels = ("job_name", "step", "code", "disposition")
@@ -128,9 +128,8 @@ def _totals(conn: Connection, everyone: Sequence[JobHealth]) -> Iterator[Metric]
 
     open_: Counter[tuple[str, str]] = Counter()
     of_job: Counter[str] = Counter()
-    active = {job.row.job for job in everyone}
-    c = datasets.c
-    for job, dataset, count in conn.execute(select(c.job, func.coalesce(c.dataset, ""), c.open).order_by(c.id)):
+    active = {job.job for job in everyone}
+    for job, dataset, count in metric_totals.open_records(conn):
         of_job[job] += 1
         if job in named:
             open_[job, dataset if of_job[job] <= MAX_DATASETS_A_JOB else OTHER] += count
@@ -139,33 +138,24 @@ def _totals(conn: Connection, everyone: Sequence[JobHealth]) -> Iterator[Metric]
     records = ((*key, count) for key, count in open_.items())
     yield _family("etl_bad_records_open", "Keys that are still wrong.", ("job_name", "dataset"), records)
 
-    first_seen = job_codes.c.first_seen_at
-    rank = func.row_number().over(partition_by=job_codes.c.job, order_by=(first_seen, job_codes.c.code))
-    recent = (
-        select(job_codes, rank.label("rank"))
-        .join(jobs, jobs.c.job == job_codes.c.job)
-        .where(first_seen > datetime.now(UTC) - NEW_CODE_FOR, first_seen > jobs.c.first_ended_at)
-        .subquery()
-    )
-    new_codes = conn.execute(select(recent).where(recent.c.rank <= MAX_NEW_CODES_A_JOB))
+    new_codes = metric_totals.new_codes(conn, datetime.now(UTC) - NEW_CODE_FOR, MAX_NEW_CODES_A_JOB)
     yield _family(
         "etl_job_new_code_timestamp_seconds",
         "When a code was first seen, for a day, in a job that had ended a run before.",
         ("job_name", "code"),
-        ((job, code, moment.timestamp()) for job, code, moment, _ in new_codes if job in named),
+        ((job, code, moment.timestamp()) for job, code, moment in new_codes if job in named),
     )
 
 
 def _service(conn: Connection, settings: Settings) -> Iterator[Metric]:
-    letters = conn.execute(select(dead_letter_totals)).all()
-    seen = ((row.reason, row.seen) for row in letters)
+    dead_letters = metric_totals.dead_letters(conn)
+    seen = ((reason, count) for reason, count, _ in dead_letters)
     yield _family("etl_ledger_dead_letters_total", "Messages that could not be read.", ("reason",), seen)
-    waiting = ((row.reason, row.waiting) for row in letters)
+    waiting = ((reason, count) for reason, _, count in dead_letters)
     yield _family("etl_ledger_dead_letters_waiting", "Dead letters not yet retried or discarded.", ("reason",), waiting)
 
-    c = kafka_offsets.c
-    topics = conn.execute(select(c.topic, func.sum(c.expired), func.max(c.expired_at)).group_by(c.topic)).all()
-    counts = ((topic, int(count)) for topic, count, _ in topics)
+    topics = metric_totals.expired_unread(conn)
+    counts = ((topic, count) for topic, count, _ in topics)
     yield _family("etl_ledger_expired_unread_total", "Messages that Kafka expired unread.", ("topic",), counts)
     times = ((topic, _seconds(moment)) for topic, _, moment in topics)
     yield _family("etl_ledger_expired_unread_timestamp_seconds", "When that was last found.", ("topic",), times)

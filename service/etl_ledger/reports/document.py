@@ -1,8 +1,7 @@
-"""A document of a few kinds of block, as text, Markdown or one HTML file. Its words are only ever text."""
+"""Headings, tables and facts, rendered as text, Markdown or one HTML file. Users' text is escaped in each."""
 
 import re
 from collections.abc import Iterator, Sequence
-from html import escape
 from typing import Any, Literal, NamedTuple
 
 from etl_ledger.reports.terminal import is_numeric, plain, table_lines
@@ -69,55 +68,31 @@ def _text(document: Document) -> Iterator[str]:
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~!#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", plain(text))
 
 
 def _markdown(document: Document) -> Iterator[str]:
-    yield f"# {_inert(document.title)}"
+    yield f"# {_escaped(document.title)}"
     for block in document.blocks:
         yield ""
         if isinstance(block, Heading):
-            yield f"## {_inert(block.text)}"
+            yield f"## {_escaped(block.text)}"
         elif isinstance(block, Table):
             yield f"| {' | '.join(block.headers)} |"
             yield f"|{'|'.join('--:' if right else '---' for right in block.numeric())}|"
-            yield from (f"| {' | '.join(map(_inert, row))} |" for row in block.cells())
+            yield from (f"| {' | '.join(map(_escaped, row))} |" for row in block.cells())
         elif isinstance(block, Facts):
-            yield from (f"- **{name}:** {_inert(value)}" for name, value in block.given())
+            yield from (f"- **{name}:** {_escaped(value)}" for name, value in block.given())
         else:
-            yield _inert(block)
-
-
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-:root { color-scheme: light dark; font: 14px/1.5 system-ui, sans-serif }
-body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem } h2 { font-size: 1.1rem; margin-top: 2rem }
-div { overflow-x: auto } table { border-collapse: collapse; width: 100% }
-th, td { padding: .35rem .7rem; border-bottom: 1px solid #8884; text-align: left; vertical-align: top }
-th, dt { opacity: .7; font-weight: 500 } .n { text-align: right; font-variant-numeric: tabular-nums }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1.5rem } dd { margin: 0 }
-</style>"""
+            yield _escaped(block)
 
 
 def _html(document: Document) -> Iterator[str]:
-    title = escape(plain(document.title))
-    yield f"{_HEAD}\n<title>{title}</title>\n<h1>{title}</h1>"
-    for block in document.blocks:
-        if isinstance(block, Heading):
-            yield f"<h2>{escape(plain(block.text))}</h2>"
-        elif isinstance(block, Table):
-            kinds = [' class="n"' if right else "" for right in block.numeric()]
-            yield "<div><table>"
-            for tag, row in [("th", block.headers), *(("td", row) for row in block.cells())]:
-                cells = (f"<{tag}{kind}>{escape(cell)}</{tag}>" for kind, cell in zip(kinds, row, strict=True))
-                yield f"<tr>{''.join(cells)}</tr>"
-            yield "</table></div>"
-        elif isinstance(block, Facts):
-            yield f"<dl>{''.join(f'<dt>{n}</dt><dd>{escape(plain(value))}</dd>' for n, value in block.given())}</dl>"
-        else:
-            yield f"<p>{escape(plain(block))}</p>"
-    yield "</html>"
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # here, so that a job's commands start fast
+
+    templates = Environment(
+        loader=PackageLoader("etl_ledger.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters["plain"], templates.tests["instance"] = plain, isinstance
+    yield templates.get_template("document.html").render(document._asdict(), Heading=Heading, Table=Table, Facts=Facts)

@@ -1,78 +1,134 @@
 """Why a run ended as it did."""
 
-from typing import Any
+from collections import Counter
+from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from etl_ledger.reports import formatting, row_values
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.problems import problems
-from etl_ledger.rules.statuses import FAILURES
+from etl_ledger.rules.attention import ProblemKind
+from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.settings import Settings
-from etl_ledger.store.queries import find_jobs, find_rejects, find_runs
+from etl_ledger.store.queries import find_jobs, find_rejects, find_runs, run_totals
 from etl_ledger.store.queries.find_runs import RunFilter
-from etl_ledger.store.tables import reject_causes
+from etl_ledger.store.queries.results import (
+    Cause,
+    Run,
+    RunWithTrace,
+    Step,
+    StoredReject,
+    balance_of,
+)
 
 MAX_CAUSES = 20
 MAX_PARTS = 200  # steps, and child runs
 SAMPLES = 3
-
-_CAUSE = ("step", "code", "field")
-
-
-def run_json(run: Any) -> dict[str, Any]:
-    return {
-        **run._asdict(),
-        "duration_seconds": find_jobs.duration(run),
-        "rejected": find_jobs.rejected(run),
-        "reject_ratio": find_jobs.reject_ratio(run),
-        "unaccounted_rows": find_jobs.unaccounted_rows(run),
-    }
+_CAUSES_COMPARED = 10_000
 
 
-def explain(conn: Connection, settings: Settings, job: str, run_id: str | None) -> dict[str, Any]:
+class RunBalance(Struct, frozen=True):
+    """`difference` is read - written - rejected - filtered. `balanced` is null where the run has not said enough."""
+
+    balanced: bool | None
+    difference: int | None
+    missing_rejects: int
+    text: str
+
+    @property
+    def is_wrong(self) -> bool:
+        return bool(self.missing_rejects) or self.balanced is False
+
+
+class ExplainedCause(Cause, frozen=True):
+    """`in_last_good_run` is null if the job had not succeeded before."""
+
+    in_last_good_run: int | None
+    new: bool
+    samples: list[StoredReject]
+
+
+class More(Struct, frozen=True):
+    """Which lists of an explanation were cut short."""
+
+    steps: bool
+    children: bool
+    causes: bool
+
+
+class Explanation(Struct, frozen=True):
+    run: RunWithTrace
+    over_limit: str | None
+    balance: RunBalance
+    steps: list[Step]
+    children: list[Run]
+    causes: list[ExplainedCause]
+    last_good_run_id: str | None
+    more: More
+
+    @property
+    def worth_acknowledging(self) -> bool:
+        run = self.run
+        lost_rejects = run.status == RunStatus.SUCCEEDED and self.balance.missing_rejects
+        return bool(run.status in FAILURES or self.over_limit or run.unaccounted_rows or lost_rejects)
+
+    def shown_status(self, step: Step) -> RunStatus:
+        """A step that was running when its run went silent is lost too."""
+        return RunStatus.LOST if (self.run.status, step.status) == (RunStatus.LOST, RunStatus.RUNNING) else step.status
+
+
+class Evidence(NamedTuple):
+    """What a sample shows of its cause: the field's value, and the error's message."""
+
+    value: str | None
+    message: str
+
+
+def explain(conn: Connection, settings: Settings, job: str, run_id: str | None) -> Explanation:
     run = find_runs.get(conn, job, run_id)
-    good = find_runs.last_good_before(conn, run)
-    causes = _causes(conn, run, good)
+    good_run_id = find_runs.last_good_before(conn, run)
+    causes = run_totals.causes_of_run(conn, run.job, run.run_id, _CAUSES_COMPARED)
     steps = find_runs.steps(conn, run.job, run.run_id, MAX_PARTS + 1)
     own = RunFilter(parent_job=run.job, parent_run_id=run.run_id)
     children = find_runs.page(conn, own, limit=MAX_PARTS, in_order=True)
-    (standing,) = find_jobs.job_health(conn, settings, run.job)
-    alerts = dict(problems(standing)) if standing.row.last_run == run.id else {}
-    return {
-        "run": run_json(run),
-        "over_limit": alerts.get("rejects"),
-        "balance": _balance(run),
-        "steps": [step._asdict() | {"duration_seconds": find_jobs.duration(step)} for step in steps[:MAX_PARTS]],
-        "children": [run_json(child) for child in children.items],
-        "causes": causes[:MAX_CAUSES],
-        "last_good_run_id": good and good.run_id,
-        "more": {"steps": len(steps) > MAX_PARTS, "children": bool(children.next), "causes": len(causes) > MAX_CAUSES},
-    }
+    (health,) = find_jobs.job_health(conn, settings, run.job)
+    own_problems = problems(health) if health.last_run and health.last_run.id == run.id else []
+    return Explanation(
+        run=run,
+        over_limit=next((problem.text for problem in own_problems if problem.kind is ProblemKind.REJECTS), None),
+        balance=_balance(run),
+        steps=steps[:MAX_PARTS],
+        children=children.items,
+        causes=_explained(conn, run, causes, good_run_id),
+        last_good_run_id=good_run_id,
+        more=More(steps=len(steps) > MAX_PARTS, children=bool(children.next), causes=len(causes) > MAX_CAUSES),
+    )
 
 
-def _causes(conn: Connection, run: Any, good: Any) -> list[dict[str, Any]]:
-    g = reject_causes.c
-    of_run = (g.job == run.job, g.run_id == run.run_id)
-    causes = find_rejects.causes(conn, *of_run, by=(*_CAUSE, "disposition"), limit=10_000)
-    before: dict[tuple[Any, ...], int] = {}
-    if good and causes:
-        earlier = find_rejects.causes(conn, g.job == run.job, g.run_id == good.run_id, by=_CAUSE, limit=10_000)
-        before = {tuple(cause[name] for name in _CAUSE): cause["rejects"] for cause in earlier}
-    for cause in causes:
-        cause["in_last_good_run"] = before.get(tuple(cause[name] for name in _CAUSE), 0) if good else None
-        cause["new"] = cause["in_last_good_run"] == 0
-    causes.sort(key=lambda cause: not cause["new"])
-    for cause in causes[:MAX_CAUSES]:
-        cause["samples"] = list(
-            map(row_values.reject_json, find_rejects.samples(conn, run.job, run.run_id, cause, SAMPLES))
+def _explained(conn: Connection, run: Run, causes: list[Cause], good_run_id: str | None) -> list[ExplainedCause]:
+    """The first MAX_CAUSES, new ones first, each with its count in the last good run and with samples."""
+    before: Counter[tuple[str | None, ...]] = Counter()
+    if good_run_id and causes:
+        for cause in run_totals.causes_of_run(conn, run.job, good_run_id, _CAUSES_COMPARED):
+            before[cause.step, cause.code, cause.field] += cause.rejects
+    compared = [(cause, before[cause.step, cause.code, cause.field] if good_run_id else None) for cause in causes]
+    compared.sort(key=lambda pair: pair[1] != 0)
+    return [
+        ExplainedCause(
+            **asdict(cause),
+            in_last_good_run=earlier,
+            new=earlier == 0,
+            samples=find_rejects.samples(conn, run.job, run.run_id, cause, SAMPLES),
         )
-    return causes
+        for cause, earlier in compared[:MAX_CAUSES]
+    ]
 
 
-def _balance(run: Any) -> dict[str, Any]:
-    """`balanced` is null where the run has not said enough. A failed run has its sum too, though no alert."""
-    rejected, missing, left, balanced, _ = find_jobs.balance_of(run)
+def _balance(run: Run) -> RunBalance:
+    rejected, missing, left, balanced, _ = balance_of(run)
     if left is None:
         text = "The run did not say how many rows it both read and wrote."
     else:
@@ -91,74 +147,81 @@ def _balance(run: Any) -> dict[str, Any]:
             text = f"{run.rows_read:,} read, and {parts}. The run did not say whether it {unsaid} the other {left:,}."
     if missing:
         text += f" {missing:,} of the rejects that it declared {'is' if missing == 1 else 'are'} not stored."
-    return {"balanced": balanced, "difference": left, "missing_rejects": missing, "text": text}
+    return RunBalance(balanced, left, missing, text)
 
 
-def evidence(reject: dict[str, Any], cause: dict[str, Any]) -> dict[str, str | None]:
-    """What a sample shows of its cause: the field's value, and the error's message."""
-    own = (e for e in reject["errors"] if all((e[part] or "").startswith(cause[part] or "") for part in _CAUSE[1:]))
-    values = row_values.columns(reject["record"]) if reject["record"] else {}
+def evidence(reject: StoredReject, cause: Cause) -> Evidence:
+    # A cause may have only the start of a very long code or field.
+    messages = (
+        error["message"]
+        for error in reject.errors
+        if (error["code"] or "").startswith(cause.code or "") and (error["field"] or "").startswith(cause.field or "")
+    )
+    values = row_values.columns(reject.record) if reject.record else {}
     value = None
-    if cause["field"] in values:
-        value = "null" if (given := values[cause["field"]]) is None else formatting.brief(given, 60) or '""'
-    return {"value": value, "message": formatting.brief(next((error["message"] for error in own), None))}
+    if cause.field in values:
+        value = "null" if (given := values[cause.field]) is None else formatting.brief(given, 60) or '""'
+    return Evidence(value, formatting.brief(next(messages, None)))
 
 
-def as_document(explained: dict[str, Any], *, trace: bool = False) -> Document:
-    run, more = explained["run"], explained["more"]
-    silent = f"Nothing has been heard from it since {formatting.clock(run['last_event_at'])}."
-    facts = [
-        ("Run", run["run_id"] + (f" (attempt {run['attempts']})" if run["attempts"] > 1 else "")),
+def as_document(explained: Explanation, *, trace: bool = False) -> Document:
+    run, more = explained.run, explained.more
+    silent = f"Nothing has been heard from it since {formatting.clock(run.last_event_at)}."
+    facts: list[tuple[str, object]] = [
+        ("Run", run.run_id + (f" (attempt {run.attempts})" if run.attempts > 1 else "")),
         (
-            "Failed step" if run["status"] in FAILURES else "Last step",
-            run["status"] != "SUCCEEDED" and run["last_step"],
+            "Failed step" if run.status in FAILURES else "Last step",
+            run.status != "SUCCEEDED" and run.last_step,
         ),
-        ("Message", silent if run["status"] == "LOST" else run["message"]),
-        ("SQLSTATE", run["sql_state"]),
-        ("Exit code", run["status_code"]),
-        ("Log", run["log_url"]),
-        ("Started", formatting.clock(run["started_at"])),
-        ("Took", formatting.duration(run["duration_seconds"])),
-        ("Batch", run["batch_id"]),
-        ("Owner", run["owner"]),
-        ("Parent", run["parent_job"] and f"{run['parent_job']} {run['parent_run_id'] or ''}"),
-        ("Rows", explained["balance"]["text"]),
-        ("Over limit", explained["over_limit"]),
-        ("Acknowledged", run["acknowledged_at"] and f"by {run['acknowledged_by']}: {run['acknowledged_note']}"),
-        ("Trace", run["stack_trace"] and (run["stack_trace"] if trace else "add --trace to see it")),
+        ("Message", silent if run.status == "LOST" else run.message),
+        ("SQLSTATE", run.sql_state),
+        ("Exit code", run.status_code),
+        ("Log", run.log_url),
+        ("Started", formatting.clock(run.started_at)),
+        ("Took", formatting.duration(run.duration_seconds)),
+        ("Batch", run.batch_id),
+        ("Owner", run.owner),
+        ("Parent", run.parent_job and f"{run.parent_job} {run.parent_run_id or ''}"),
+        ("Rows", explained.balance.text),
+        ("Over limit", explained.over_limit),
+        ("Acknowledged", run.acknowledged_at and f"by {run.acknowledged_by}: {run.acknowledged_note}"),
+        ("Trace", run.stack_trace and (run.stack_trace if trace else "add --trace to see it")),
     ]
     blocks: list[Block] = [Facts([(name, value) for name, value in facts if value is not False])]
-    for title, name, label in (("Steps", "steps", "step"), ("Child runs", "children", "job")):
-        if parts := explained[name]:
-            headers = [label, "status", "started", "took", "read", "written", "rejected"]
-            blocks += [Heading(title), Table(headers, [_part(part, label) for part in parts])]
-            blocks += [f"Only {MAX_PARTS} are shown."] if more[name] else []
-    if causes := explained["causes"]:
+    headers = ["status", "started", "took", "read", "written", "rejected"]
+    for title, label, lines, cut in (
+        ("Steps", "step", [_line(step.step, step) for step in explained.steps], more.steps),
+        ("Child runs", "job", [_line(child.job, child) for child in explained.children], more.children),
+    ):
+        if lines:
+            blocks += [Heading(title), Table([label, *headers], lines)]
+            blocks += [f"Only {MAX_PARTS} are shown."] if cut else []
+    if causes := explained.causes:
         headers = ["rows", "last good run", "step", "code", "field", "for example"]
-        title = f"Rejects by cause, in all {run['attempts']} attempts" if run["attempts"] > 1 else "Rejects by cause"
+        title = f"Rejects by cause, in all {run.attempts} attempts" if run.attempts > 1 else "Rejects by cause"
         blocks += [Heading(title), Table(headers, [line for cause in causes for line in _cause_lines(cause)])]
-        blocks += ["There are more causes; `etl-ledger rejects` lists every row."] if more["causes"] else []
-    return Document(f"{run['job']} {run['status']}", blocks)
+        blocks += ["There are more causes; `etl-ledger rejects` lists every row."] if more.causes else []
+    return Document(f"{run.job} {run.status}", blocks)
 
 
-def _part(part: dict[str, Any], label: str) -> list[str]:
-    counts = (formatting.number(part[name]) for name in ("rows_read", "rows_written", "rows_rejected"))
+def _line(name: str, part: Run | Step) -> list[str]:
+    counts = map(formatting.number, (part.rows_read, part.rows_written, part.rows_rejected))
     return [
-        part[label],
-        part["status"],
-        formatting.clock(part["started_at"]),
-        formatting.duration(part["duration_seconds"]),
+        name,
+        part.status,
+        formatting.clock(part.started_at),
+        formatting.duration(part.duration_seconds),
         *counts,
     ]
 
 
-def _cause_lines(cause: dict[str, Any]) -> list[list[str | None]]:
-    code = f"{cause['code'] or ''} (flagged)" if cause["disposition"] == "FLAGGED" else cause["code"]
-    before = "NEW" if cause["new"] else formatting.number(cause["in_last_good_run"])
-    first = [formatting.number(cause["rejects"]), before, cause["step"], code, cause["field"]]
+def _cause_lines(cause: ExplainedCause) -> list[list[str | None]]:
+    code = f"{cause.code or ''} (flagged)" if cause.disposition == "FLAGGED" else cause.code
+    before = "NEW" if cause.new else formatting.number(cause.in_last_good_run)
+    first = [formatting.number(cause.rejects), before, cause.step, code, cause.field]
     examples = []
-    for sample in cause["samples"][:2]:
+    for sample in cause.samples[:2]:
         shown = evidence(sample, cause)
-        value = shown["value"] and f"{cause['field']}={shown['value']}"
-        examples.append("  ".join(filter(None, [row_values.label(sample), value, shown["message"]])))
+        value = shown.value and f"{cause.field}={shown.value}"
+        examples.append("  ".join(filter(None, [row_values.label(sample), value, shown.message])))
     return [[*([None] * 5 if index else first), example] for index, example in enumerate(examples or ["(purged)"])]

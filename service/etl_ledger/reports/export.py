@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
@@ -16,9 +17,12 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_records, find_rejects
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
+from etl_ledger.store.queries.results import (
+    BadRecord,
+    StoredReject,
+)
 
 Format = Literal["csv", "csv-exact", "jsonl", "xlsx"]
-Item = dict[str, Any]
 Chunks = Generator[bytes, None, None]
 Cells = Sequence[str | None]
 
@@ -26,17 +30,49 @@ MAX_COLUMNS = 2000
 SHEET_ROWS = 1_048_575  # Excel's limit, less the header
 _CELL_LENGTH = 32_767
 
-_PLACE = ("job", "run_id", "batch_id", "step", "dataset", "source", "source_position", "disposition", "occurred_at")
-_LIFE = ("job", "dataset", "source", "source_position", "state", "times_seen", "first_seen_at", "last_seen_at", "id")
+_REJECT_COLUMNS = (
+    "job",
+    "run_id",
+    "batch_id",
+    "step",
+    "dataset",
+    "source",
+    "source_position",
+    "disposition",
+    "occurred_at",
+)
+_RECORD_COLUMNS = (
+    "job",
+    "dataset",
+    "source",
+    "source_position",
+    "state",
+    "times_seen",
+    "first_seen_at",
+    "last_seen_at",
+    "id",
+)
 _ERRORS = ("error_codes", "error_fields", "error_messages", "key")
+_ERROR_PARTS: tuple[Literal["code", "field", "message"], ...] = ("code", "field", "message")
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n']")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _READ_AS_NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
+class ExportedRecord(BadRecord, frozen=True):
+    """With the row as it was last rejected. These fields are null once that reject is purged."""
+
+    source_position: str | None = None
+    record: msgspec.Raw | None = None
+    raw: bytes | None = None
+
+
+Item = StoredReject | ExportedRecord
+
+
 def of_rejects(db: Database, wanted: RejectFilter, form: Format) -> Chunks:
-    return _file(lambda: map(row_values.reject_json, find_rejects.stream(db, wanted)), _PLACE, form)
+    return _file(lambda: find_rejects.stream(db, wanted), _REJECT_COLUMNS, form)
 
 
 def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
@@ -44,10 +80,10 @@ def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
 
     def items() -> Iterator[Item]:
         for record, latest in find_records.with_latest_rejects(db, wanted):
-            reject = row_values.reject_json(latest) if latest else {}
-            yield row_values.record_json(record) | {n: reject.get(n) for n in ("source_position", "record", "raw")}
+            row = (latest.source_position, latest.record, latest.raw) if latest else ()
+            yield ExportedRecord(*msgspec.structs.astuple(record), *row)
 
-    return _file(items, _LIFE, form)
+    return _file(items, _RECORD_COLUMNS, form)
 
 
 def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Format) -> Chunks:
@@ -57,7 +93,7 @@ def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Forma
     # The header comes first and names every row's columns, so the rows are read twice.
     names: dict[str, None] = {}
     for item in items():
-        own = row_values.column_names(item["record"]) if item["record"] else item["record_key"]
+        own = row_values.column_names(item.record) if item.record else item.record_key
         if len(names) + len(own) <= MAX_COLUMNS:
             names.update(dict.fromkeys(own))
     prefix, added = "_", (*_ERRORS, *about, "raw")
@@ -69,22 +105,22 @@ def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Forma
 
 
 def _cells(item: Item, names: dict[str, None], about: Sequence[str]) -> Cells:
-    own = row_values.columns(item["record"]) if item["record"] else item["record_key"]
-    # A row with a column that the header lacks, past the cap or new since, is given whole in the last cell.
-    fits = not item["record"] or own.keys() <= names.keys()
+    own = row_values.columns(item.record) if item.record else item.record_key
+    # The header lacks a column that is past MAX_COLUMNS, or arrived after the first pass. That row goes whole in _raw.
+    fits = not item.record or own.keys() <= names.keys()
     return [
         *map(own.get, names),
-        *("; ".join([error[part] or "" for error in item["errors"]]) or None for part in ("code", "field", "message")),
-        formatting.key_text(item["record_key"]) or None,
-        *(_as_text(item[name]) for name in about),
-        row_values.raw_text(item["raw"] if fits else bytes(item["record"])),
+        *("; ".join([error[part] or "" for error in item.errors]) or None for part in _ERROR_PARTS),
+        formatting.key_text(item.record_key) or None,
+        *(_as_text(getattr(item, name)) for name in about),
+        row_values.raw_text(item.raw if fits else bytes(item.record or b"")),
     ]
 
 
-def _as_text(value: Any) -> str | None:
+def _as_text(value: str | int | datetime | None) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    return Number(value) if isinstance(value, int) else str(value.isoformat())
+    return Number(value) if isinstance(value, int) else value.isoformat()
 
 
 def _in_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, tzinfo
-from typing import Any
+
+from etl_ledger.events.model import RowError
 
 
 def number(value: int | None) -> str:
@@ -61,6 +62,6 @@ def key_text(key: Mapping[str, str | None]) -> str:
     return ", ".join(key_parts(key))
 
 
-def errors_text(errors: Iterable[Mapping[str, Any]]) -> str:
+def errors_text(errors: Iterable[RowError]) -> str:
     named = ((" ".join(filter(None, [e["code"], e["field"] and f"({e['field']})"])), e["message"]) for e in errors)
     return "; ".join(": ".join(filter(None, parts)) for parts in named)

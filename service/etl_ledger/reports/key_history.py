@@ -1,55 +1,75 @@
 """A reject or a bad record, with all that jobs and people have said about its key."""
 
-from typing import Any
+from datetime import datetime
 
+from msgspec import UNSET, Struct, UnsetType
 from sqlalchemy import Connection
 
+from etl_ledger.events.model import RowError
 from etl_ledger.reports import formatting
-from etl_ledger.reports.row_values import record_id, record_json, reject_json
+from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store import keys
 from etl_ledger.store.queries import find_records, find_rejects
 from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
 from etl_ledger.store.queries.not_found import NotFound
+from etl_ledger.store.queries.results import BadRecord, StoredReject
 
-HISTORY = 30
+MAX_ENTRIES = 30
 
 
-def about_reject(conn: Connection, reject_id: int) -> dict[str, Any]:
+class HistoryEntry(Struct, frozen=True):
+    """`what` is rejected, flagged, resolved, ignored or unignored.
+
+    A job's entry has `run_id`, and a person's has `actor` and `note`. `checked` marks a run that checked the whole
+    dataset and no longer rejected the key.
+    """
+
+    at: datetime
+    what: str
+    run_id: str | UnsetType = UNSET
+    reject_id: int | UnsetType = UNSET
+    errors: list[RowError] | UnsetType = UNSET
+    checked: bool | UnsetType = UNSET
+    actor: str | UnsetType = UNSET
+    note: str | UnsetType | None = UNSET
+
+
+class KeyHistory(Struct, frozen=True):
+    """`reject` is null once it is purged, and `bad_record` for a row with no key. The history is newest first."""
+
+    reject: StoredReject | None
+    bad_record: BadRecord | None
+    history: list[HistoryEntry]
+
+
+def about_reject(conn: Connection, reject_id: int) -> KeyHistory:
     reject = find_rejects.get(conn, reject_id)
     if reject is None:
         raise NotFound(f"there is no reject {reject_id}; it may have been purged")
-    return _about(conn, reject, find_records.get(conn, keys.record_id(reject.job, reject.dataset, reject.record_key)))
+    record = find_records.get(conn, keys.record_id(reject.job, reject.dataset, reject.record_key))
+    return KeyHistory(reject, record, _history(conn, record) if record else [])
 
 
-def about_record(conn: Connection, id_: str) -> dict[str, Any]:
-    record = find_records.get(conn, record_id(id_))
+def about_record(conn: Connection, id_: str) -> KeyHistory:
+    record = find_records.get(conn, parse_record_id(id_))
     if record is None:
         raise NotFound("there is no such bad record; it may have been erased")
     reject_id = find_records.latest_reject_ids(conn, [record]).get(record.id)
-    return _about(conn, reject_id and find_rejects.get(conn, reject_id), record)
+    return KeyHistory(find_rejects.get(conn, reject_id) if reject_id else None, record, _history(conn, record))
 
 
-def _about(conn: Connection, reject: Any, record: Any) -> dict[str, Any]:
-    return {
-        "reject": reject and reject_json(reject),
-        "bad_record": record and record_json(record),
-        "history": _history(conn, record) if record else [],
-    }
-
-
-def _history(conn: Connection, record: Any) -> list[dict[str, Any]]:
-    """What jobs and people have said of the key, newest first."""
-    key = record.record_key
-    wanted = RejectFilter(job=record.job, dataset=record.dataset or NONE, key=formatting.key_parts(key))
+def _history(conn: Connection, record: BadRecord) -> list[HistoryEntry]:
+    wanted = RejectFilter(job=record.job, dataset=record.dataset or NONE, key=formatting.key_parts(record.record_key))
     entries = [
-        {"at": r.occurred_at, "what": r.disposition.lower(), "run_id": r.run_id, "reject_id": r.id, "errors": r.errors}
-        for r in find_rejects.newest_in_brief(conn, wanted, HISTORY)
+        HistoryEntry(r.occurred_at, r.disposition.lower(), run_id=r.run_id, reject_id=r.id, errors=r.errors)
+        for r in find_rejects.newest_in_brief(conn, wanted, MAX_ENTRIES)
     ]
-    for event in find_records.resolutions_of(conn, record.job, record.dataset, key, HISTORY):
-        entries.append({"at": event.occurred_at, "what": "resolved", "run_id": event.run_id})
+    for event in find_records.resolutions_of(conn, record, MAX_ENTRIES):
+        entries.append(HistoryEntry(event.at, "resolved", run_id=event.run_id))
     if check := find_records.check_that_resolved(conn, record):
-        entries.append({"at": check.checked_from, "what": "resolved", "run_id": check.run_id, "checked": True})
-    for entry in find_records.decisions_on(conn, record.id, HISTORY):
-        what = entry.action.removesuffix("e") + "ed"
-        entries.append({"at": entry.at, "what": what, "actor": entry.actor, "note": entry.note})
-    return sorted(entries, key=lambda entry: entry["at"], reverse=True)[:HISTORY]
+        entries.append(HistoryEntry(check.at, "resolved", run_id=check.run_id, checked=True))
+    for entry in find_records.decisions_on(conn, record.stored_id, MAX_ENTRIES):
+        entries.append(
+            HistoryEntry(entry.at, entry.action.removesuffix("e") + "ed", actor=entry.actor, note=entry.note)
+        )
+    return sorted(entries, key=lambda entry: entry.at, reverse=True)[:MAX_ENTRIES]

@@ -1,4 +1,4 @@
-"""Times and keys as people type them, on the command line or in the console."""
+"""Parse times, keys and ids as people type them, on the command line or in the console."""
 
 import re
 from collections.abc import Iterable
@@ -59,3 +59,12 @@ def parse_disposition(text: str | None) -> str | None:
     if text and text.upper() not in ("REJECTED", "FLAGGED", "UNKNOWN"):
         raise LedgerError(f"{text!r} is not a disposition; give rejected or flagged")
     return text and text.upper()
+
+
+def parse_record_id(text: str) -> bytes:
+    try:
+        if len(found := bytes.fromhex(text)) == 16:
+            return found
+    except ValueError:
+        pass
+    raise LedgerError("a bad record's id is 32 hexadecimal digits; `etl-ledger records` lists them")

@@ -1,26 +1,50 @@
 """The report of a day, a period or a batch."""
 
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import formatting
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
-from etl_ledger.reports.explain import run_json
 from etl_ledger.reports.parsing import parse_day, parse_time
 from etl_ledger.rules.statuses import FAILURES
-from etl_ledger.store.queries import find_rejects, find_runs, run_totals
+from etl_ledger.store.queries import find_runs, run_totals
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.queries.not_found import NotFound
+from etl_ledger.store.queries.results import (
+    JobCause,
+    Run,
+)
+from etl_ledger.store.queries.run_totals import JobTotals, Totals
 
 MAX_FAILURES = 100
 TOP_CAUSES = 15
 _TREND_DAYS = 7  # at least
 _TREND_ROWS = 31  # at most
 _FIGURES = ["runs", "failed", "read", "written", "rejected", "reject rate", "complete"]
+
+
+class TrendRow(Totals, frozen=True, rename={"first": "from", "last": "to"}):
+    """The totals of one whole day, or of several if the period is long."""
+
+    first: date
+    last: date
+
+
+class Report(Struct, frozen=True):
+    since: datetime | None
+    until: datetime | None
+    batch_id: str | None
+    owner: str | None
+    time_zone: str
+    totals: Totals
+    failures: list[Run]
+    jobs: list[JobTotals]
+    top_causes: list[JobCause]
+    trend: list[TrendRow]
 
 
 def _midnight(day: date, zone: tzinfo | None) -> datetime:
@@ -47,25 +71,27 @@ def scope(
     return RunFilter(since=start, until=end, owner=owner)
 
 
-def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> dict[str, Any]:
+def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> Report:
     latest = find_runs.page(conn, wanted, limit=1).items
     if wanted.batch_id and not latest:
         raise NotFound(f"no run {'of that owner ' if wanted.owner else ''}has the batch {wanted.batch_id!r}")
     end = wanted.until - timedelta(microseconds=1) if wanted.until else latest[0].last_event_at
     failures = find_runs.page(conn, replace(wanted, status=FAILURES), limit=MAX_FAILURES)
-    by = ("job", "step", "code", "field", "disposition")
-    return {
-        **{name: getattr(wanted, name) for name in ("since", "until", "batch_id", "owner")},
-        "time_zone": str(zone or end.astimezone().tzname()),
-        "totals": run_totals.sums(conn, wanted)[0],
-        "failures": [run_json(run) for run in failures.items],
-        "jobs": run_totals.sums(conn, wanted, by_job=True),
-        "top_causes": find_rejects.causes(conn, find_runs.causes_in(wanted), by=by, limit=TOP_CAUSES),
-        "trend": _trend(conn, wanted, end.astimezone(zone).date(), zone),
-    }
+    return Report(
+        since=wanted.since,
+        until=wanted.until,
+        batch_id=wanted.batch_id,
+        owner=wanted.owner,
+        time_zone=str(zone or end.astimezone().tzname()),
+        totals=run_totals.of_all(conn, wanted),
+        failures=failures.items,
+        jobs=run_totals.of_each_job(conn, wanted),
+        top_causes=run_totals.top_causes(conn, wanted, TOP_CAUSES),
+        trend=_trend(conn, wanted, end.astimezone(zone).date(), zone),
+    )
 
 
-def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None) -> list[dict[str, Any]]:
+def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None) -> list[TrendRow]:
     """Whole days up to the report's last, several to a row if the period is long."""
     days = max(_TREND_DAYS, (last - wanted.since.astimezone(zone).date()).days + 1 if wanted.since else 0)
     step = -(-days // _TREND_ROWS)
@@ -73,61 +99,59 @@ def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None)
     for back in range(0, days, step):
         first, final = last - timedelta(days=min(back + step, days) - 1), last - timedelta(days=back)
         part = RunFilter(owner=wanted.owner, since=_midnight(first, zone), until=_midnight(final + timedelta(1), zone))
-        trend.append({"from": first, "to": final, **run_totals.sums(conn, part)[0]})
+        trend.append(TrendRow(**asdict(run_totals.of_all(conn, part)), first=first, last=final))
     return trend[::-1]
 
 
-def title(data: dict[str, Any], zone: tzinfo | None) -> str:
-    if data["batch_id"]:
-        subject = f"batch {data['batch_id']}"
+def title(data: Report, zone: tzinfo | None) -> str:
+    if not (data.since and data.until):
+        subject = f"batch {data.batch_id}"
     else:
-        start, end = data["since"].astimezone(zone), data["until"].astimezone(zone)
+        start, end = data.since.astimezone(zone), data.until.astimezone(zone)
         one_day = start.time() == end.time() == time() and end.date() - start.date() == timedelta(days=1)
         subject = f"{start:%Y-%m-%d}" if one_day else f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
-    return f"ETL report: {subject}" + (f", for {data['owner']}" if data["owner"] else "")
+    return f"ETL report: {subject}" + (f", for {data.owner}" if data.owner else "")
 
 
-def _figures(sums: dict[str, Any]) -> list[str]:
-    counts = (formatting.number(sums[name]) for name in ("runs", "failures", "rows_read", "rows_written", "rejected"))
-    return [*counts, formatting.percent(sums["reject_ratio"]), formatting.percent(sums["completeness"])]
+def _figures(sums: Totals) -> list[str]:
+    counts = map(formatting.number, (sums.runs, sums.failures, sums.rows_read, sums.rows_written, sums.rejected))
+    return [*counts, formatting.percent(sums.reject_ratio), formatting.percent(sums.completeness)]
 
 
-def as_document(data: dict[str, Any], zone: tzinfo | None) -> Document:
-    totals = data["totals"]
-    ratio, complete = formatting.percent(totals["reject_ratio"]), formatting.percent(totals["completeness"])
+def as_document(data: Report, zone: tzinfo | None) -> Document:
+    totals = data.totals
+    ratio, complete = formatting.percent(totals.reject_ratio), formatting.percent(totals.completeness)
     summary = [
-        ("Runs", f"{totals['runs']:,}, in {formatting.counted(len(data['jobs']), 'job')}"),
-        ("Failed, aborted or lost", formatting.number(totals["failures"])),
-        ("Rows read", formatting.number(totals["rows_read"])),
-        ("Rows rejected", formatting.number(totals["rejected"]) + (ratio and f" ({ratio})")),
+        ("Runs", f"{totals.runs:,}, in {formatting.counted(len(data.jobs), 'job')}"),
+        ("Failed, aborted or lost", formatting.number(totals.failures)),
+        ("Rows read", formatting.number(totals.rows_read)),
+        ("Rows rejected", formatting.number(totals.rejected) + (ratio and f" ({ratio})")),
         ("Completeness", complete and f"{complete} of the rows read and not filtered were written"),
-        ("Rows unaccounted for", formatting.number(totals["unaccounted_rows"] or None)),
-        ("Rejects not stored", formatting.number(totals["missing_rejects"] or None)),
-        ("Time zone", data["time_zone"]),
+        ("Rows unaccounted for", formatting.number(totals.unaccounted_rows or None)),
+        ("Rejects not stored", formatting.number(totals.missing_rejects or None)),
+        ("Time zone", data.time_zone),
     ]
     blocks: list[Block] = [Facts(summary)]
-    if failures := data["failures"]:
+    if failures := data.failures:
         lines = [
             [
-                formatting.clock(run["last_event_at"], zone),
-                run["job"],
-                run["status"] + (" (acknowledged)" if run["acknowledged_at"] else ""),
-                run["last_step"],
-                formatting.brief(run["message"]),
+                formatting.clock(run.last_event_at, zone),
+                run.job,
+                run.status + (" (acknowledged)" if run.acknowledged_at else ""),
+                run.last_step,
+                formatting.brief(run.message),
             ]
             for run in failures
         ]
         blocks += [Heading("Failures"), Table(["when", "job", "status", "step", "message"], lines)]
-        if more := totals["failures"] - len(failures):
+        if more := totals.failures - len(failures):
             blocks.append(f"And {more:,} earlier.")
-    if data["jobs"]:
-        blocks += [Heading("Jobs"), Table(["job", *_FIGURES], [[job["job"], *_figures(job)] for job in data["jobs"]])]
-    if causes := data["top_causes"]:
+    if data.jobs:
+        blocks += [Heading("Jobs"), Table(["job", *_FIGURES], [[job.job, *_figures(job)] for job in data.jobs])]
+    if causes := data.top_causes:
         names = ("job", "step", "code", "field")
-        lines = [
-            [formatting.number(c["rejects"]), *(c[name] for name in names), c["disposition"].lower()] for c in causes
-        ]
+        lines = [[formatting.number(c.rejects), c.job, c.step, c.code, c.field, c.disposition.lower()] for c in causes]
         blocks += [Heading("Top causes"), Table(["rows", *names, "disposition"], lines)]
-    days = [[" to ".join(map(str, sorted({d["from"], d["to"]}))), *_figures(d)] for d in data["trend"]]
+    days = [[" to ".join(map(str, sorted({d.first, d.last}))), *_figures(d)] for d in data.trend]
     blocks += [Heading("Trend"), Table(["day", *_FIGURES], days)]
     return Document(title(data, zone), blocks)

@@ -1,36 +1,54 @@
-"""What is wrong with a job, in words. It follows the alerts' rules."""
+"""A job's problems in words. rules/attention.py decides which it has."""
 
-from collections.abc import Iterator
+from msgspec import Struct
 
-from etl_ledger.reports import formatting
-from etl_ledger.store.queries import find_jobs
+from etl_ledger.reports.formatting import ago, counted, percent
+from etl_ledger.rules.attention import Outcome, ProblemKind
+from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.queries.find_jobs import JobHealth
 
-# The most urgent first.
-KINDS = ("failed", "lost", "overdue", "rejects", "unbalanced", "missing", "schedule")
+
+class Problem(Struct, frozen=True):
+    kind: ProblemKind
+    text: str
+
+    @property
+    def is_failure(self) -> bool:
+        return self.kind in (ProblemKind.FAILED, ProblemKind.LOST)
+
+    @property
+    def is_about_run(self) -> bool:
+        """About the last run, and not about the job's schedule."""
+        return self.kind not in (ProblemKind.OVERDUE, ProblemKind.SCHEDULE)
 
 
-def problems(job: JobHealth) -> Iterator[tuple[str, str]]:
-    row = job.row
-    if job.failed:
-        yield "failed", f"Its last run {'failed' if row.status == 'FAILED' else 'was aborted'}."
-    if job.lost:
-        yield "lost", "It went silent and never ended."
-    if job.overdue:
-        yield "overdue", f"It was due to start {formatting.ago(row.due_at)}."
-    if row.status and not job.acknowledged:
-        rejected, ratio = find_jobs.rejected(row), find_jobs.reject_ratio(row)
-        if ratio is not None and ratio > job.max_reject_ratio:
-            limit = formatting.percent(job.max_reject_ratio)
-            yield (
-                "rejects",
-                f"It rejected {formatting.percent(ratio)} of its rows ({rejected:,}); its limit is {limit}.",
-            )
-        elif row.max_rejects is not None and rejected > row.max_rejects:
-            yield "rejects", f"It rejected {formatting.counted(rejected, 'row')}; its limit is {row.max_rejects:,}."
-        if left := find_jobs.unaccounted_rows(row):
-            yield "unbalanced", f"Its counts are out by {formatting.counted(abs(left), 'row')}."
-        if job.missing_rejects:
-            yield "missing", f"It declared {formatting.counted(job.missing_rejects, 'reject')} that did not arrive."
-    if row.schedule_error:
-        yield "schedule", f"It is not watched for lateness: {row.schedule_error}"
+def problems(job: JobHealth) -> list[Problem]:
+    return [Problem(kind, _text(kind, job)) for kind in job.problems]
+
+
+def _text(kind: ProblemKind, job: JobHealth) -> str:
+    if kind is ProblemKind.SCHEDULE:
+        return f"It is not watched for lateness: {job.schedule_error}"
+    if kind is ProblemKind.OVERDUE:
+        assert job.due_at
+        return f"It was due to start {ago(job.due_at)}."
+    assert job.last_run
+    last = job.last_run.outcome
+    match kind:
+        case ProblemKind.FAILED:
+            return f"Its last run {'failed' if last.status == RunStatus.FAILED else 'was aborted'}."
+        case ProblemKind.LOST:
+            return "It went silent and never ended."
+        case ProblemKind.REJECTS:
+            return _over_limit(job, last)
+        case ProblemKind.UNBALANCED:
+            return f"Its counts are out by {counted(abs(last.unaccounted_rows or 0), 'row')}."
+        case ProblemKind.MISSING:
+            return f"It declared {counted(last.missing_rejects or 0, 'reject')} that did not arrive."
+
+
+def _over_limit(job: JobHealth, last: Outcome) -> str:
+    if (last.reject_ratio or 0) > job.max_reject_ratio:
+        share, limit = percent(last.reject_ratio), percent(job.max_reject_ratio)
+        return f"It rejected {share} of its rows ({last.rejected:,}); its limit is {limit}."
+    return f"It rejected {counted(last.rejected, 'row')}; its limit is {job.max_rejects:,}."

@@ -1,36 +1,15 @@
-"""Rejects and bad records as the API gives them, and the history of a key."""
-
-from collections.abc import Mapping
-from typing import Any
+"""A rejected row's values as text, for pages, tables and exports."""
 
 import msgspec
 
-from etl_ledger.errors import LedgerError
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.reports import formatting
+from etl_ledger.store.queries.results import (
+    StoredReject,
+)
 
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _text = msgspec.json.Decoder(str).decode
-
-
-def reject_json(row: Any) -> dict[str, Any]:
-    """`record` is as it was sent, column order and number spelling included, but on one line."""
-    record = row.record and msgspec.Raw(row.record.replace("\n", " ").replace("\r", " "))
-    return {**row._asdict(), "record": record}
-
-
-def record_json(row: Any) -> dict[str, Any]:
-    shown = {name: value for name, value in row._asdict().items() if name not in ("dataset_id", "last_event_id")}
-    return shown | {"id": row.id.hex()}
-
-
-def record_id(text: str) -> bytes:
-    try:
-        if len(found := bytes.fromhex(text)) == 16:
-            return found
-    except ValueError:
-        pass
-    raise LedgerError("a bad record's id is 32 hexadecimal digits; `etl-ledger records` lists them")
 
 
 def column_names(record: str | msgspec.Raw) -> list[str]:
@@ -55,13 +34,13 @@ def raw_text(raw: bytes | None) -> str | None:
     return None if raw is None else raw.decode(errors="backslashreplace")
 
 
-def is_erased(reject: Mapping[str, Any]) -> bool:
-    return reject["attributes"].get("erased") == "true" and not reject["record_key"]
+def is_erased(reject: StoredReject) -> bool:
+    return reject.attributes.get("erased") == "true" and not reject.record_key
 
 
-def label(reject: Mapping[str, Any]) -> str:
+def label(reject: StoredReject) -> str:
     """What to call a reject: its key, or else the start of its row."""
     if is_erased(reject):
         return "(erased)"
-    row = bytes(reject["record"]) if reject["record"] else reject["raw"]
-    return formatting.brief(formatting.key_text(reject["record_key"]) or raw_text(row and row[:400]), 80) or "(no row)"
+    row = bytes(reject.record) if reject.record else reject.raw
+    return formatting.brief(formatting.key_text(reject.record_key) or raw_text(row and row[:400]), 80) or "(no row)"

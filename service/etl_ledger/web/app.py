@@ -15,7 +15,7 @@ from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
 from etl_ledger.store.queries.not_found import NotFound
-from etl_ledger.web.api import ingest, routes
+from etl_ledger.web.api import answers, ingest, routes
 from etl_ledger.web.auth import sign_in
 from etl_ledger.web.auth.access import Access
 from etl_ledger.web.auth.guard import Guard
@@ -41,6 +41,7 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
         app.add_exception_handler(kind, _expected)
     for router in (routes.router, ingest.router(db.settings, metrics), pages.router, forms.router, sign_in.router):
         app.include_router(router)
+    answers.add_schemas(app)
     app.mount("/static", StaticFiles(packages=[("etl_ledger.web.console", "static")]))
 
     # None of these is in the pages' pool of threads, which slow requests may have used up.

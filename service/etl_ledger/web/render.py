@@ -23,7 +23,7 @@ from etl_ledger.web.console import charts
 ZONE_COOKIE = "etl_ledger_zone"
 
 _TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "Unavailable just now"}
-_MEDIA = {
+MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",
     "jsonl": "application/x-ndjson",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
@@ -122,7 +122,7 @@ class Download(StreamingResponse):
             yield from chunks
 
         disposition = f'attachment; filename="{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}.{extension}"'
-        super().__init__(whole(), media_type=_MEDIA[extension], headers={"Content-Disposition": disposition})
+        super().__init__(whole(), media_type=MEDIA_TYPES[extension], headers={"Content-Disposition": disposition})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, Text, cast, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
+from etl_ledger.rules.record_states import RecordState
 from etl_ledger.rules.statuses import OUTCOMES
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.admin.outbox import Verdict as Verdict
@@ -16,10 +18,12 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import Row, save_rows
 from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.ingest.records.bad_records import lock_datasets, state_of
+from etl_ledger.store.queries import find_records
+from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.tables import audit_log, bad_records, datasets, job_control, jobs
 
 
-def _need(note: str) -> str:
+def _required_note(note: str) -> str:
     if not note.strip():
         raise LedgerError("give a note that says why, for whoever looks next")
     return clean_text(note.strip())
@@ -27,7 +31,7 @@ def _need(note: str) -> str:
 
 def acknowledge(db: Database, job: str, run_id: str | None, note: str, actor: str) -> str:
     """Clear the alerts of a run, by default the job's last, and keep its status. Gives the run's id."""
-    note = _need(note)
+    note, job, run_id = _required_note(note), clean_text(job), run_id and clean_text(run_id)
     c = job_control.c
     last_run = select(jobs.c.last_run).where(jobs.c.job == job).scalar_subquery()
     with db.write() as conn:
@@ -56,6 +60,7 @@ def mark_acknowledged(conn: Connection, decision: outbox.Acknowledged, note: str
 
 def retire(db: Database, job: str, note: str | None, actor: str) -> None:
     """Take a job out of the metrics until it reports again. Its rows stay."""
+    job = clean_text(job)
     with db.write() as conn:
         now = datetime.now(UTC)
         if not conn.execute(jobs.update().where(jobs.c.job == job).values(retired_at=now)).rowcount:
@@ -65,8 +70,36 @@ def retire(db: Database, job: str, note: str | None, actor: str) -> None:
 
 
 def decide_records(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, actor: str) -> int:
-    """Give one verdict on bad records, and say how many there were."""
-    note = _need(note)
+    """Give one verdict on bad records, and say how many there were. If an id is unknown, nothing changes."""
+    note = _required_note(note)
+    c = bad_records.c
+    with db.read() as conn:
+        for part in sql.chunks(ids):
+            if unknown := set(part) - set(conn.scalars(select(c.id).where(sql.one_of(conn, c.id, part)))):
+                raise LedgerError(f"there is no bad record {min(unknown).hex()}; nothing was changed")
+    return _decide(db, ids, verdict, note, actor)
+
+
+def decide_matching(
+    db: Database, wanted: RecordFilter, verdict: Verdict, note: str, actor: str, *, several: bool
+) -> int:
+    """Give one verdict on the open records that match, or on the ignored ones for `unignore`.
+
+    More than one must be asked for with `several`, since a filter may be wider than its author thinks.
+    """
+    wanted = replace(wanted, state=RecordState.IGNORED if verdict == "unignore" else RecordState.OPEN)
+    with db.read() as conn:
+        first = find_records.page(conn, wanted, limit=1)
+    if not first.items:
+        raise LedgerError(f"no {wanted.state} bad record matches; `etl-ledger records` lists them")
+    if first.next and not several:
+        raise LedgerError("more than one record matches; add --all to change them all, or narrow the options")
+    note = _required_note(note)
+    pages = ([record.stored_id for record in page] for page in find_records.pages(db, wanted))
+    return sum(_decide(db, ids, verdict, note, actor) for ids in pages)
+
+
+def _decide(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, actor: str) -> int:
     decided = 0
     for part in sql.chunks(sorted(set(ids)), outbox.MAX_ITEMS):
         with db.write() as conn:
@@ -97,7 +130,7 @@ def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Map
     """Those of the bad records that exist, and their datasets."""
     c = bad_records.c
     these = sql.one_of(conn, c.id, ids)
-    # A batch deletes and writes again the records that it changes, so read them under the lock.
+    # A write batch deletes and writes again the records that it changes, so read them under the lock.
     names = conn.execute(select(c.job, c.dataset).where(these).distinct())
     sets = lock_datasets(conn, [(job, dataset) for job, dataset in names])
     query = select(c.id, c.job, c.dataset, c.state, c.last_seen_at, c.resolved_at).where(these)

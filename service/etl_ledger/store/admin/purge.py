@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
 
+from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin import discard, outbox, removal_lock
@@ -29,7 +30,14 @@ def _old(before: datetime) -> dict[Table, ColumnElement[bool]]:
     }
 
 
+def _refuse_future(before: datetime) -> None:
+    if before > datetime.now(UTC) + timedelta(seconds=1):
+        raise LedgerError("--older-than is in the future, so new events would be dropped as expired; give an age")
+
+
 def count_old(db: Database, before: datetime) -> dict[str, int]:
+    """How many rows of each table `purge` would delete."""
+    _refuse_future(before)
     with db.read(timeout=0) as conn:
         return {
             table.name: conn.execute(select(func.count()).select_from(table).where(old)).scalar_one()
@@ -39,6 +47,11 @@ def count_old(db: Database, before: datetime) -> dict[str, int]:
 
 def purge(db: Database, before: datetime) -> dict[str, int]:
     """Delete what is older, in small transactions, and say how many rows each table lost."""
+    _refuse_future(before)
+    return _delete_older(db, before)
+
+
+def _delete_older(db: Database, before: datetime) -> dict[str, int]:
     with db.write() as conn:
         _note(conn, outbox.Purged(before))
     deleted: Counter[str] = Counter()
@@ -96,6 +109,6 @@ def finish_pending(db: Database) -> None:
     with db.read() as conn:
         before = conn.execute(select(func.max(c.cut_off)).where(c.pending)).scalar()
     if before:
-        purge(db, before)
+        _delete_older(db, before)  # not refused if it is a little ahead: the purging host's clock may have been
         with db.write() as conn:
             conn.execute(tables.purges.update().where(c.pending, c.cut_off <= before).values(pending=False))

@@ -1,36 +1,70 @@
 """Finding dead letters, and counting those that wait."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.store.db import sizes, sql
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.queries.paging import PAGE_SIZE, Id, Page, page_of, place_of
+from etl_ledger.store.queries.results import DeadLetterSummary, StoredDeadLetter
 from etl_ledger.store.tables import dead_letter_totals, dead_letters
 
+_c = dead_letters.c
 
-def listing(
-    conn: Connection, *, reason: str | None = None, before: int | None = None, limit: int = 50
-) -> Sequence[Any]:
-    """Newest first, each with its `size` in place of its bytes. `before` is the last id of the previous page."""
-    c = dead_letters.c
-    columns = [column for column in c if column.name not in ("key", "value", "headers")]
-    query = select(*columns, func.length(c.value).label("size")).order_by(c.id.desc()).limit(limit)
+
+def page(
+    conn: Connection, reason: str | None, cursor: str | None = None, limit: int = PAGE_SIZE
+) -> Page[DeadLetterSummary]:
+    """Newest first."""
+    columns = [_c[name] for name in DeadLetterSummary.__struct_fields__ if name in _c]
+    query = select(*columns, func.length(_c.value).label("size")).order_by(_c.id.desc()).limit(limit + 1)
     if reason:
-        query = query.where(c.reason == reason)
-    return conn.execute(query.where(c.id < before) if before else query).all()
+        query = query.where(_c.reason == reason)
+    if before := place_of(cursor, Id):
+        query = query.where(_c.id < before)
+    return page_of(list(map(DeadLetterSummary.from_row, conn.execute(query))), limit, lambda last: last.id)
 
 
-def get(conn: Connection, letter_id: int) -> Row[Any] | None:
-    return conn.execute(select(dead_letters).where(dead_letters.c.id == letter_id)).first()
+def pages_of_ids(db: Database, reason: str | None) -> Iterator[list[int]]:
+    """All of them, newest first. It holds no connection between pages, so the caller may delete as it goes."""
+    cursor = None
+    while True:
+        with db.read() as conn:
+            found = page(conn, reason, cursor, 1000)
+        if found.items:
+            yield [dead_letter.id for dead_letter in found.items]
+        if not (cursor := found.next):
+            return
 
 
-def require(conn: Connection, letter_id: int) -> Row[Any]:
-    if letter := get(conn, letter_id):
-        return letter
-    raise LedgerError(f"there is no dead letter {letter_id}; `etl-ledger dead-letters` lists them")
+def get(conn: Connection, id_: int) -> StoredDeadLetter | None:
+    row = sizes.row_by_id(conn, list(_c), id_)
+    return StoredDeadLetter.from_row(row) if row else None
+
+
+def require(conn: Connection, id_: int) -> StoredDeadLetter:
+    if found := get(conn, id_):
+        return found
+    raise _unknown(id_)
+
+
+def require_all(db: Database, ids: Iterable[int]) -> list[int]:
+    """These ids without repeats. It raises if one is unknown, so that a request with a typing error changes nothing."""
+    wanted = list(dict.fromkeys(ids))
+    with db.read() as conn:
+        for part in sql.chunks(wanted):
+            if unknown := set(part) - set(conn.scalars(select(_c.id).where(sql.one_of(conn, _c.id, part)))):
+                raise _unknown(min(unknown))
+    return wanted
+
+
+def _unknown(id_: int) -> LedgerError:
+    return LedgerError(f"there is no dead letter {id_}; `etl-ledger dead-letters` lists them")
 
 
 def waiting(conn: Connection) -> dict[str, int]:
+    """How many are neither retried nor discarded yet, by reason."""
     c = dead_letter_totals.c
     return {row.reason: row.waiting for row in conn.execute(select(c.reason, c.waiting).where(c.waiting > 0))}

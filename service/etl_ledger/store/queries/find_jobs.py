@@ -1,16 +1,25 @@
-"""How each job stands, read from totals alone. The metrics and the console judge by the same rules."""
+"""How each job stands, read from its own row and its last run's, for the metrics and the console."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from operator import attrgetter
+from typing import Self
 
+from msgspec import Struct
 from sqlalchemy import Connection, and_, func, select
 
-from etl_ledger.rules.balance import Balance, balance, rejected_rows
-from etl_ledger.rules.statuses import FAILURES, REPORTED_FAILURES, RunStatus
+from etl_ledger.rules import attention
+from etl_ledger.rules.attention import Outcome, ProblemKind
+from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.jobs import DEFAULT_MAX_REJECT_RATIO
+from etl_ledger.store.queries.results import (
+    AnyRow,
+    balance_of,
+    duration_of,
+    from_columns,
+    reject_ratio,
+)
 from etl_ledger.store.tables import job_control, jobs
 
 _RUN_COLUMNS = (
@@ -19,73 +28,57 @@ _RUN_COLUMNS = (
 )
 
 
-def balance_of(run: Any) -> Balance:
-    """Of a job_control row."""
-    counts = (run.rows_read, run.rows_written, run.rows_rejected, run.rows_filtered)
-    return balance(run.status, *counts, int(run.rejects_stored or 0))
+RUN_ENDS = ("succeeded", "failed", "aborted", "skipped", "lost")  # jobs has a counter runs_<end> for each
+
+_runs_ended = attrgetter(*(f"runs_{end}" for end in RUN_ENDS))
 
 
-def rejected(run: Any) -> int:
-    return rejected_rows(run.rows_rejected, int(run.rejects_stored))
+class LastRun(Struct, frozen=True):
+    """The run that a job's alerts are about: the last that ended or was lost, SKIPPED aside."""
+
+    id: int
+    run_id: str
+    last_event_at: datetime
+    duration_seconds: float | None
+    covered_by_parent: bool  # its parent may still retry it, or raises the alert itself
+    outcome: Outcome
+
+    @classmethod
+    def from_row(cls, row: AnyRow, rejects_read_through: datetime | None) -> Self:
+        counts = balance_of(row)
+        # Rejects have a topic of their own, so none is missing until that has been read past the run's end.
+        caught_up = rejects_read_through and row.status_received_at and rejects_read_through > row.status_received_at
+        outcome = Outcome(
+            status=RunStatus(row.status),
+            acknowledged=row.acknowledged_at is not None,
+            rejected=counts.rejected,
+            reject_ratio=reject_ratio(counts.rejected, row.rows_read),
+            unaccounted_rows=counts.unaccounted,
+            missing_rejects=counts.missing_rejects if caught_up and row.rows_rejected is not None else None,
+        )
+        covered = row.parent_status in (RunStatus.RUNNING, *FAILURES)
+        return cls(row.last_run, row.run_id, row.last_event_at, duration_of(row), covered, outcome)
 
 
-def reject_ratio(run: Any) -> float | None:
-    return rejected(run) / run.rows_read if run.rows_read else None
-
-
-def unaccounted_rows(run: Any) -> int | None:
-    return balance_of(run).unaccounted
-
-
-def duration(run: Any) -> float | None:
-    return max(0.0, (run.ended_at - run.started_at).total_seconds()) if run.ended_at and run.started_at else None
-
-
-@dataclass(frozen=True)
-class JobHealth:
-    """`row` has the job's own columns and its last run's, which are null if it has had none."""
-
-    row: Any
+class JobHealth(Struct, frozen=True):
+    job: str
+    owner: str | None
+    schedule: str | None
+    schedule_error: str | None
+    due_at: datetime | None
+    overdue: bool
+    max_reject_ratio: float
+    max_rejects: int | None
+    last_success_at: datetime | None
+    last_failure_at: datetime | None
+    retired_at: datetime | None
+    overflow: bool  # it first reported when the cap on jobs in /metrics had been reached
+    rows_read_total: int
+    runs_ended: tuple[int, ...]  # for each of RUN_ENDS
     running: int
     running_since: datetime | None
-    overdue: bool
-    missing_rejects: int | None
-
-    @property
-    def acknowledged(self) -> bool:
-        return self.row.acknowledged_at is not None
-
-    @property
-    def failed(self) -> bool:
-        return self.row.status in REPORTED_FAILURES and not self.acknowledged
-
-    @property
-    def lost(self) -> bool:
-        return self.row.status == "LOST" and not self.acknowledged
-
-    @property
-    def covered_by_parent(self) -> bool:
-        """Its last run's parent may still retry it, or raises the alert itself."""
-        return self.row.parent_status in (RunStatus.RUNNING, *FAILURES)
-
-    @property
-    def max_reject_ratio(self) -> float:
-        declared: float | None = self.row.max_reject_ratio
-        return DEFAULT_MAX_REJECT_RATIO if declared is None else declared
-
-    @property
-    def over_limit(self) -> bool:
-        row = self.row
-        if not row.status or self.acknowledged:
-            return False
-        too_many = row.max_rejects is not None and rejected(row) > row.max_rejects
-        return too_many or (reject_ratio(row) or 0) > self.max_reject_ratio
-
-    @property
-    def troubled(self) -> bool:
-        """Whether it is late, or its last run deserves an alert."""
-        unbalanced = bool(unaccounted_rows(self.row) or self.missing_rejects) and not self.acknowledged
-        return self.failed or self.lost or self.overdue or self.over_limit or unbalanced
+    last_run: LastRun | None
+    problems: list[ProblemKind]
 
 
 def job_health(conn: Connection, settings: Settings, job: str | None = None) -> list[JobHealth]:
@@ -118,11 +111,20 @@ def job_health(conn: Connection, settings: Settings, job: str | None = None) -> 
     found = []
     for row in conn.execute(query):
         overdue = bool(row.due_at and status_clock and status_clock > row.due_at + grace)
-        caught_up = rejects_clock and row.status_received_at and rejects_clock > row.status_received_at
-        judged = caught_up and row.rows_rejected is not None
-        missing = balance_of(row).missing_rejects if judged else None
+        last = LastRun.from_row(row, rejects_clock) if row.status else None
+        limit = DEFAULT_MAX_REJECT_RATIO if row.max_reject_ratio is None else row.max_reject_ratio
+        problems = attention.problems(
+            last.outcome if last else None,
+            max_reject_ratio=limit,
+            max_rejects=row.max_rejects,
+            overdue=overdue,
+            bad_schedule=bool(row.schedule_error),
+        )
         count, moment = running.get(row.job, (0, None))
-        found.append(JobHealth(row, count, moment, overdue, missing))
+        derived = {"overdue": overdue, "max_reject_ratio": limit, "last_run": last, "problems": problems}
+        found.append(
+            from_columns(JobHealth, row, **derived, running=count, running_since=moment, runs_ended=_runs_ended(row))
+        )
     return found
 
 

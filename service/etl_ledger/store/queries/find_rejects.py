@@ -10,7 +10,6 @@ from sqlalchemy import (
     Boolean,
     ColumnElement,
     Connection,
-    Row,
     Select,
     Table,
     case,
@@ -40,11 +39,15 @@ from etl_ledger.store.queries.paging import (
     sized_page,
     top_of_each,
 )
+from etl_ledger.store.queries.results import (
+    Cause,
+    StoredReject,
+)
 from etl_ledger.store.tables import job_control, jobs, reject_causes, rejects
 
 NONE = "(none)"  # as a filter: the rejects that have no step, or no code, and so on
 ROWS_A_READ = 2000
-SHOWN = [column for column in rejects.c if column.name not in ("original", "key_hash", "group_id")]
+SHOWN = [rejects.c[name] for name in StoredReject.__struct_fields__]
 
 _OF_GROUP = ("dataset", "source", "step", "code", "field", "disposition")
 _GROUPS_A_READ = 200
@@ -97,7 +100,7 @@ def equal(table: Table, wanted: Filter, *names: str) -> list[ColumnElement[bool]
 
 
 def owned_by(job: ColumnElement[Any], owner: str | None) -> list[ColumnElement[bool]]:
-    """By the job's present owner, who is the one to deal with its past too."""
+    """Match on who owns the job now, since a new owner takes over its old runs too."""
     return [job.in_(select(jobs.c.job).where(jobs.c.owner == owner))] if owner else []
 
 
@@ -122,17 +125,17 @@ def _in_time(wanted: RejectFilter) -> list[ColumnElement[bool]]:
 
 def page(
     conn: Connection, wanted: RejectFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
-) -> Page:
+) -> Page[StoredReject]:
     """Newest first. A page of large rows has fewer than `limit`, unless it must be `whole`."""
-    return sized_page(conn, SHOWN, _newest(conn, wanted, cursor, limit + 1), limit, whole)
+    return sized_page(conn, SHOWN, _newest(conn, wanted, cursor, limit + 1), limit, whole, StoredReject.from_row)
 
 
-def newest_in_brief(conn: Connection, wanted: RejectFilter, count: int) -> list[Row[Any]]:
+def newest_in_brief(conn: Connection, wanted: RejectFilter, count: int) -> list[StoredReject]:
     return _in_brief(conn, [id_ for _, id_ in _newest(conn, wanted, None, count)])
 
 
-def _in_brief(conn: Connection, ids: Sequence[int]) -> list[Row[Any]]:
-    """For a page that shows many rejects in passing: a very long value is left out, and its reject is `truncated`."""
+def _in_brief(conn: Connection, ids: Sequence[int]) -> list[StoredReject]:
+    """For samples and histories: a value over _BRIEF_BYTES is left out, and its reject is marked `truncated`."""
     c = rejects.c
     blanks = {"record_key": "'{}'", "attributes": "'{}'", "errors": "'[]'"}
     blanks |= dict.fromkeys(("record", "raw", "source", "source_position"), "NULL")
@@ -142,7 +145,8 @@ def _in_brief(conn: Connection, ids: Sequence[int]) -> list[Row[Any]]:
         for name, blank in blanks.items()
     }
     brief["truncated"] = type_coerce(or_(c.truncated, *long.values()), Boolean)
-    return sizes.rows_by_id(conn, c.id, (brief.get(column.name, column).label(column.name) for column in SHOWN), ids)
+    columns = (brief.get(column.name, column).label(column.name) for column in SHOWN)
+    return list(map(StoredReject.from_row, sizes.rows_by_id(conn, c.id, columns, ids)))
 
 
 def _newest(conn: Connection, wanted: RejectFilter, cursor: str | None, count: int) -> list[Place]:
@@ -195,7 +199,7 @@ def _newest_of_groups(
 
 
 def total(conn: Connection, wanted: RejectFilter) -> int | None:
-    """How many match, where the totals can say so exactly and cheaply."""
+    """How many match, from reject_causes. None where only counting the rejects themselves could tell."""
     if wanted.key or wanted.since or wanted.until or not (wanted.job or wanted.batch_id):
         return None
     g = reject_causes.c
@@ -205,7 +209,7 @@ def total(conn: Connection, wanted: RejectFilter) -> int | None:
     return None if first and cut_off and first < cut_off else int(count or 0)
 
 
-def stream(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
+def stream(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:
     """Every match, run by run, in the order of rejection. It holds no connection while its reader is slow."""
     if wanted.key:
         yield from _stream_of_key(db, wanted)
@@ -220,12 +224,12 @@ def stream(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
         query = query.where(c.job == job, c.run_id == run_id, c.occurred_at <= last, *_in_time(wanted))
         if any(getattr(wanted, name) for name in _OF_GROUP):
             own = select(g.group_id).where(g.job == job, g.run_id == run_id, *groups)
-            # As a plain test of each row, so that the walk stays on the index that gives the order.
+            # IS TRUE stops the planner from making this a join, which would leave the index that gives the order.
             query = query.where(c.group_id.in_(own).is_(True))
         yield from _walk(db, query, (first, ""))
 
 
-def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iterator[Row[Any]]:
+def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iterator[StoredReject]:
     order = [rejects.c.occurred_at, rejects.c.event_id]
     while True:
         with db.read() as conn:
@@ -233,39 +237,31 @@ def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iter
             rest = query.where(*past(order, place, descending=False))
             found = conn.execute(rest.order_by(*order).limit(ROWS_A_READ)).all()
         for rows in sizes.stream(db, SHOWN, [row.id for row in found]):
-            yield from rows
+            yield from map(StoredReject.from_row, rows)
         if len(found) < ROWS_A_READ:
             return
         place = found[-1].occurred_at, found[-1].event_id
 
 
-def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[Row[Any]]:
+def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:
     cursor = None
     while True:
         with db.read() as conn:
-            rows, cursor = page(conn, wanted, cursor, ROWS_A_READ)
-        yield from rows
-        if not cursor:
+            found = page(conn, wanted, cursor, ROWS_A_READ)
+        yield from found.items
+        if not (cursor := found.next):
             return
 
 
-def get(conn: Connection, reject_id: int) -> Row[Any] | None:
-    return sizes.row_by_id(conn, SHOWN, reject_id)
+def get(conn: Connection, reject_id: int) -> StoredReject | None:
+    row = sizes.row_by_id(conn, SHOWN, reject_id)
+    return StoredReject.from_row(row) if row else None
 
 
-def causes(conn: Connection, *conditions: ColumnElement[bool], by: Sequence[str], limit: int) -> list[dict[str, Any]]:
-    """The commonest first. A reject counts under each of its errors."""
-    names = [reject_causes.c[name] for name in by]
-    count = func.sum(reject_causes.c.rejects).label("rejects")
-    query = select(*names, count).where(*conditions).group_by(*names)
-    query = query.order_by(count.desc(), *(func.coalesce(name, "") for name in names))
-    return [row._asdict() | {"rejects": int(row.rejects)} for row in conn.execute(query.limit(limit))]
-
-
-def samples(conn: Connection, job: str, run_id: str, cause: dict[str, Any], count: int) -> list[Row[Any]]:
+def samples(conn: Connection, job: str, run_id: str, cause: Cause, count: int) -> list[StoredReject]:
     """A few of a run's latest rejects with this cause."""
     c, g = rejects.c, reject_causes.c
-    same = [g[name] == cause[name] for name in ("step", "code", "field", "disposition")]
+    same = [g[name] == getattr(cause, name) for name in ("step", "code", "field", "disposition")]
     groups = select(g.group_id).where(g.job == job, g.run_id == run_id, *same).order_by(g.last_at.desc(), g.group_id)
     parents = groups.limit(count).subquery()
     latest = (

@@ -1,11 +1,11 @@
-"""Finding runs, and summing them."""
+"""Finding runs and their steps."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, case, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.model import COUNTS
@@ -16,27 +16,24 @@ from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.queries.find_rejects import equal, owned_by
 from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
-from etl_ledger.store.tables import job_control, job_steps, jobs, reject_causes, reject_counts
+from etl_ledger.store.queries.results import (
+    Run,
+    RunSummary,
+    RunWithTrace,
+    Step,
+)
+from etl_ledger.store.tables import job_control, job_steps, jobs, reject_counts
 
-STATUSES = tuple(RunStatus)
 MAX_LISTED_LENGTH = 4100
 MAX_NAMES_A_RUN = 100
 
 _c = job_control.c
 _BRIEF = [_c[n] for n in ("id", "job", "run_id", "status", "last_event_at", "rows_rejected", "rejects_stored")]
-_WHOLE = [
-    _c[name]
-    for name in (
-        *("id", "job", "run_id", "batch_id", "owner", "parent_job", "parent_run_id", "status", "status_code"),
-        *("message", "sql_state", "log_url", "last_step", "attempts", "started_at", "ended_at", "first_event_at"),
-        *("last_event_at", *COUNTS, "rejects_stored", "flagged_stored"),
-        *("acknowledged_at", "acknowledged_by", "acknowledged_note"),
-    )
-]
+_WHOLE = [_c[name] for name in Run.__struct_fields__ if name in _c]
 
 
 def _cut(column: Any) -> Any:
-    """For a list. Another tool's message may be a megabyte; the library's own are shorter than this."""
+    """Shorten long text for a list. Another tool's message may be a megabyte; the library's own are never cut."""
     long = column.name in ("message", "log_url", "sql_state")
     return func.substr(column, 1, MAX_LISTED_LENGTH).label(column.name) if long else column
 
@@ -52,17 +49,17 @@ class RunFilter(Filter, kw_only=True):
     batch_id: str | None = None
     parent_job: str | None = None
     parent_run_id: str | None = None
-    status: Sequence[str] = ()
+    status: Sequence[RunStatus] = ()
     since: datetime | None = None
     until: datetime | None = None
 
 
-def statuses(given: Sequence[str]) -> list[str]:
+def statuses(given: Sequence[str]) -> list[RunStatus]:
     """In any letter case; each item may list several, with commas between."""
     words = [word.strip().upper() for item in given for word in item.split(",") if word.strip()]
-    if unknown := set(words) - set(STATUSES):
-        raise LedgerError(f"{min(unknown)!r} is not a status; use {', '.join(STATUSES).lower()}")
-    return words
+    if unknown := set(words) - set(RunStatus):
+        raise LedgerError(f"{min(unknown)!r} is not a status; use {', '.join(RunStatus).lower()}")
+    return list(map(RunStatus, words))
 
 
 def conditions_of(wanted: RunFilter) -> list[ColumnElement[bool]]:
@@ -77,17 +74,18 @@ def conditions_of(wanted: RunFilter) -> list[ColumnElement[bool]]:
 
 def page(
     conn: Connection, wanted: RunFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, in_order: bool = False
-) -> Page:
-    """The last heard from first, or else `in_order` of their starts."""
+) -> Page[Run]:
+    """By latest event, newest first; or, with `in_order`, by first event, oldest first."""
     order = [_c.first_event_at if in_order else _c.last_event_at, _c.id]
     rest = past(order, place_of(cursor, tuple[Moment, Id]), descending=not in_order)
     query = (
         select(*_LISTED).where(*conditions_of(wanted), *rest).order_by(*(c if in_order else c.desc() for c in order))
     )
-    return page_of(conn.execute(query.limit(limit + 1)).all(), limit, lambda run: (getattr(run, order[0].name), run.id))
+    runs = list(map(Run.from_row, conn.execute(query.limit(limit + 1))))
+    return page_of(runs, limit, lambda run: (getattr(run, order[0].name), run.id))
 
 
-def get(conn: Connection, job: str, run_id: str | None) -> Any:
+def get(conn: Connection, job: str, run_id: str | None) -> RunWithTrace:
     """With no `run_id`, the run that the job's alerts are about; or its newest, if none has ended yet."""
     job = clean_text(job)
     query = select(*_WHOLE, _c.stack_trace).where(_c.job == job)
@@ -99,51 +97,55 @@ def get(conn: Connection, job: str, run_id: str | None) -> Any:
     elif known.last_run:
         query = query.where(_c.id == known.last_run)
     if run := conn.execute(query.order_by(_c.last_event_at.desc()).limit(1)).first():
-        return run
+        return RunWithTrace.from_row(run)
     raise NotFound(f"job {job!r} has no run {run_id!r}; `etl-ledger runs` lists the runs")
 
 
-def messages(conn: Connection, ids: Sequence[int]) -> dict[int, Row[Any]]:
+class StepAndMessage(NamedTuple):
+    step: str | None
+    message: str | None
+
+
+def last_steps_and_messages(conn: Connection, ids: Sequence[int]) -> dict[int, StepAndMessage]:
     query = select(_c.id, _c.last_step, _cut(_c.message)).where(sql.one_of(conn, _c.id, ids))
-    return {row.id: row for row in conn.execute(query)}
+    return {row.id: StepAndMessage(row.last_step, row.message) for row in conn.execute(query)}
 
 
-def steps(conn: Connection, job: str, run_id: str, limit: int) -> list[Row[Any]]:
+def steps(conn: Connection, job: str, run_id: str, limit: int) -> list[Step]:
     """In order. Where there are too many, those that did not succeed are kept."""
     s = job_steps.c
     names = ("step", "status", "message", "attempts", "started_at", "ended_at", "last_event_at", *COUNTS)
     query = select(*(_cut(s[name]) for name in names)).where(s.job == job, s.run_id == run_id)
     found = conn.execute(query.order_by(s.status == "SUCCEEDED", s.last_event_at).limit(limit))
-    return sorted(found, key=lambda step: (step.started_at or step.last_event_at, step.step))
+    return sorted(map(Step.from_row, found), key=lambda step: (step.started_at or step.last_event_at, step.step))
 
 
-def last_good_before(conn: Connection, run: Row[Any]) -> Row[Any] | None:
-    query = select(*_BRIEF).where(_c.job == run.job, _c.status == "SUCCEEDED", _c.last_event_at < run.last_event_at)
-    return conn.execute(query.order_by(_c.last_event_at.desc()).limit(1)).first()
+def last_good_before(conn: Connection, run: Run) -> str | None:
+    """The id of the job's last run that succeeded before this one."""
+    query = select(_c.run_id).where(_c.job == run.job, _c.status == "SUCCEEDED", _c.last_event_at < run.last_event_at)
+    run_id: str | None = conn.scalar(query.order_by(_c.last_event_at.desc()).limit(1))
+    return run_id
 
 
-def recent_of_each(conn: Connection, names: Sequence[str], count: int) -> dict[str, list[Row[Any]]]:
-    """Oldest first."""
+def recent_of_each(conn: Connection, names: Sequence[str], count: int) -> dict[str, list[RunSummary]]:
+    """The latest `count` runs of each of these jobs, oldest first."""
     parents = select(jobs.c.job).where(sql.one_of(conn, jobs.c.job, names)).subquery()
     newest = select(*_BRIEF).where(_c.job == parents.c.job).order_by(_c.last_event_at.desc()).limit(count)
     tops = top_of_each(conn, parents, job_control, newest)
     found = defaultdict(list)
     for row in conn.execute(select(tops).order_by(tops.c.last_event_at, tops.c.id)):
-        found[row.job].append(row)
+        found[row.job].append(RunSummary.from_row(row))
     return found
 
 
-def rejects_by(conn: Connection, name: str, job: str, run_ids: Sequence[str]) -> Sequence[Any]:
-    """Each run's withheld rows, by step or by their first error's code. The rarest of very many go under one name."""
+def rejects_by(
+    conn: Connection, name: Literal["step", "code"], job: str, run_ids: Sequence[str]
+) -> list[tuple[str, str | None, int]]:
+    """(run id, step or first error's code, rejected rows). Past MAX_NAMES_A_RUN, the rarest are summed as OTHER."""
     c, count = reject_counts.c, func.sum(reject_counts.c.rejects)
     rank = func.row_number().over(partition_by=c.run_id, order_by=(count.desc(), c[name]))
     ranked = select(c.run_id, case((rank <= MAX_NAMES_A_RUN, c[name]), else_=OTHER).label("name"), count.label("count"))
     ranked = ranked.where(c.job == job, c.run_id.in_(run_ids), c.disposition == "REJECTED")
     r = ranked.group_by(c.run_id, c[name]).subquery().c
-    return conn.execute(select(r["run_id"], r["name"], func.sum(r["count"])).group_by(r["run_id"], r["name"])).all()
-
-
-def causes_in(wanted: RunFilter) -> ColumnElement[bool]:
-    return tuple_(reject_causes.c.job, reject_causes.c.run_id).in_(
-        select(_c.job, _c.run_id).where(*conditions_of(wanted))
-    )
+    summed = select(r["run_id"], r["name"], func.sum(r["count"])).group_by(r["run_id"], r["name"])
+    return [(run_id, value, int(total)) for run_id, value, total in conn.execute(summed)]

@@ -1,9 +1,9 @@
-"""Pages and their cursors. A cursor is a place in an order, so rows that arrive meanwhile shift nothing."""
+"""Pages and their cursors. A cursor is the sort key of a page's last row, so new rows do not shift later pages."""
 
 import base64
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, Table, literal, select, true, tuple_
@@ -11,6 +11,7 @@ from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, Ta
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
 from etl_ledger.store.db import sizes, sql
+from etl_ledger.store.queries.results import AnyRow
 
 PAGE_SIZE = 50
 MAX_ID = 2**63 - 1
@@ -19,21 +20,26 @@ Id = Annotated[int, msgspec.Meta(ge=0, le=MAX_ID)]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-class Page(NamedTuple):
-    items: list[Any]
+Item = TypeVar("Item")
+
+
+class Page(msgspec.Struct, Generic[Item], frozen=True):
+    """Pass `next` back as `cursor` for the following page. It is null on the last."""
+
+    items: list[Item]
     next: str | None
 
 
 class Filter(msgspec.Struct, kw_only=True):
-    """Empty text is no condition. Other text is spelt as the store spells it."""
+    """Empty text means no condition. Other text is cleaned as stored text was, so that the two compare equal."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
-            if isinstance(value := getattr(self, name), str):
+            if type(value := getattr(self, name)) is str:  # an enum stays one
                 setattr(self, name, clean_text(value) or None)
 
 
-def page_of(rows: Sequence[Any], limit: int, place: Callable[[Any], Any]) -> Page:
+def page_of(rows: Sequence[Item], limit: int, place: Callable[[Item], object]) -> Page[Item]:
     """`rows` has one more than `limit` if another page follows."""
     if len(rows) <= limit:
         return Page(list(rows), None)
@@ -42,13 +48,21 @@ def page_of(rows: Sequence[Any], limit: int, place: Callable[[Any], Any]) -> Pag
 
 
 def sized_page(
-    conn: Connection, columns: Sequence[Column[Any]], places: Sequence[Any], limit: int, whole: bool
-) -> Page:
-    """`places` are as `page_of`'s rows, and end in their ids. Large rows make it shorter, unless it must be `whole`."""
+    conn: Connection,
+    columns: Sequence[Column[Any]],
+    places: Sequence[Any],
+    limit: int,
+    whole: bool,
+    from_row: Callable[[AnyRow], Item],
+) -> Page[Item]:
+    """Read the rows whose sort keys are `places`; each key ends in the row's id.
+
+    Large rows make the page shorter than `limit`, unless it must be `whole`.
+    """
     ids = [place[-1] for place in places[:limit]]
     ids = ids if whole else list(sizes.fitting(conn, columns, ids))
     following = page_of(places, len(ids), tuple).next
-    return Page(sizes.rows_by_id(conn, columns[0].table.c.id, columns, ids), following)
+    return Page(list(map(from_row, sizes.rows_by_id(conn, columns[0].table.c.id, columns, ids))), following)
 
 
 def place_of(cursor: str | None, kind: Any) -> Any:
@@ -80,6 +94,6 @@ def top_of_each(conn: Connection, parents: FromClause, table: Table, top: Select
 
 
 def keep_index_order(conn: Connection) -> None:
-    """For this transaction. A planner that has no figures yet for a big load would sort all of it for each page."""
+    """Forbid sorting in this transaction. Until a big load is analysed, PostgreSQL would sort it all for each page."""
     if sql.is_postgres(conn):
         conn.exec_driver_sql("SET LOCAL enable_sort = off")

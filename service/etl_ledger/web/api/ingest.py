@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import IO, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
@@ -27,7 +27,8 @@ from etl_ledger.events.validity import check
 from etl_ledger.kafka.producer import EventProducer
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
-from etl_ledger.web.api.ingest_openapi import describe
+from etl_ledger.web.api.ingest_openapi import Published, describe
+from etl_ledger.web.render import as_json
 
 PATHS = ("/api/v1/rejects", "/api/v1/job-status", "/api/v1/lineage")
 
@@ -107,7 +108,7 @@ class _Publisher:
             (MAX_BODY_BYTES, ThreadPoolExecutor(1, thread_name_prefix="large-upload")),
         ]
 
-    async def publish(self, read: Reader, request: Request) -> dict[str, int]:
+    async def publish(self, read: Reader, request: Request) -> Published:
         """All of the items or, if one is invalid, none."""
         encoding = request.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip"):
@@ -121,7 +122,7 @@ class _Publisher:
                     return answer
         raise _too_large()
 
-    def _publish(self, read: Reader, get_body: Callable[[], bytes | None], arrived_at: float) -> dict[str, int] | None:
+    def _publish(self, read: Reader, get_body: Callable[[], bytes | None], arrived_at: float) -> Published | None:
         if self._failed_at > arrived_at:  # or each of a long queue would wait out the timeout in turn
             raise _not_acknowledged()
         if (body := get_body()) is None:
@@ -136,7 +137,7 @@ class _Publisher:
             self._producer = EventProducer(self._settings)
             raise _not_acknowledged() from None
         self._metrics.events.labels("skipped").inc(items - len(values))
-        return {"accepted": len(values), "skipped": items - len(values)}
+        return Published(accepted=len(values), skipped=items - len(values))
 
     def _encode(self, read: Reader, body: bytes) -> tuple[list[bytes], int]:
         if not body or body.isspace():
@@ -169,9 +170,9 @@ def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
     publisher = _Publisher(settings, metrics)
 
     def endpoint(read: Reader) -> Callable[[Request], Any]:
-        async def post(request: Request) -> JSONResponse:
+        async def post(request: Request) -> Response:
             try:
-                return JSONResponse(await publisher.publish(read, request))
+                return as_json(await publisher.publish(read, request))
             except _Refusal as refusal:
                 return refusal.response
 

@@ -1,20 +1,30 @@
-"""The OpenAPI description of the ways in, made from the Avro schemas so that the two cannot differ."""
+"""The OpenAPI description of the publishing calls, made from the Avro schemas so that the two cannot differ."""
 
 import json
 from typing import Any
 
+from msgspec import Struct
+
 from etl_ledger.events.codec.avro import SCHEMA_TEXT
 from etl_ledger.events.model import Kind, Reject
+from etl_ledger.web.api.answers import json_content
 
 _TYPES = {"int": "integer", "long": "integer", "double": "number", "bytes": "string"}
 _ANSWERS = {
-    200: "Kafka has acknowledged every event. The answer counts them: {accepted, skipped}.",
+    200: "Kafka has acknowledged every event.",
     400: "The body is not JSON.",
     401: "The token is missing or wrong.",
     413: "The body is too large, as sent or after gzip.",
     422: "An item is invalid, and nothing was published. The answer names the item and its field.",
     503: "Kafka has not acknowledged, or too many uploads are in progress. Send again.",
 }
+
+
+class Published(Struct, frozen=True):
+    """How many items were published as events, and how many were skipped."""
+
+    accepted: int
+    skipped: int
 
 
 def _json_schema(avro: Any) -> dict[str, Any]:
@@ -50,9 +60,11 @@ def describe(kind: Kind | None) -> dict[str, Any]:
     if kind:
         content["application/x-ndjson"] = {"schema": item}
     name = kind.__name__ if kind else "OpenLineage"
+    responses: dict[int, dict[str, Any]] = {status: {"description": text} for status, text in _ANSWERS.items()}
+    responses[200]["content"] = json_content(Published)
     return {
         "summary": f"Publish {name} events",
         "operation_id": f"publish{name}",
-        "responses": {status: {"description": text} for status, text in _ANSWERS.items()},
+        "responses": responses,
         "openapi_extra": {"requestBody": {"required": True, "content": content}},
     }

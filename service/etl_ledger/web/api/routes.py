@@ -1,35 +1,39 @@
 """The JSON API. Each page of the console has a call here that gives the same data."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Query
+from msgspec import Struct
 from pydantic import AfterValidator, BaseModel, Field
 
 from etl_ledger.consumer.dead_letters import retry_letters
 from etl_ledger.events.validity import clean_text
-from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period, row_values
+from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
+from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store.admin import decisions
-from etl_ledger.store.queries import find_records, find_rejects, find_runs
-from etl_ledger.store.queries.paging import MAX_ID, PAGE_SIZE
+from etl_ledger.store.queries import find_dead_letters, find_records, find_rejects, find_runs
+from etl_ledger.store.queries.paging import MAX_ID, Page
+from etl_ledger.store.queries.results import (
+    BadRecord,
+    Dataset,
+    Run,
+    StoredDeadLetter,
+    StoredReject,
+)
+from etl_ledger.web.api import parameters
+from etl_ledger.web.api.answers import route
 from etl_ledger.web.params import (
     Actor,
-    Cursor,
     Db,
-    Limit,
-    Period,
-    Records,
-    Rejects,
-    RowId,
-    Runs,
-    Text,
     Zone,
-    only_known,
 )
-from etl_ledger.web.render import Download, as_json
+from etl_ledger.web.render import MEDIA_TYPES, Download
 
-router = APIRouter(prefix="/api/v1", dependencies=[Depends(only_known)])
+router = APIRouter(prefix="/api/v1")
 
 Clean = Annotated[str, Field(max_length=2000), AfterValidator(clean_text)]
+_EXPORTS = [MEDIA_TYPES[extension] for extension in ("csv", "jsonl", "xlsx")]
+_REPORTS = [MEDIA_TYPES[extension] for extension in ("txt", "md", "html")]
 
 
 class Acknowledgement(BaseModel):
@@ -48,134 +52,165 @@ class Retry(BaseModel):
     ids: list[Annotated[int, Field(ge=1, le=MAX_ID)]] = Field(min_length=1, max_length=1000)
 
 
-@router.get("/overview", tags=["runs"])
-def get_overview(db: Db, owner: Text = None, search: Text = None, cursor: Cursor = None) -> Response:
+class AcknowledgedRun(Struct, frozen=True):
+    job: str
+    run_id: str
+
+
+class RejectPage(Page[StoredReject], frozen=True):
+    total: int | None
+
+
+class Decided(Struct, frozen=True):
+    decided: int
+
+
+class Datasets(Struct, frozen=True):
+    items: list[Dataset]
+
+
+class Retried(Struct, frozen=True):
+    """`detail` says why it still cannot be stored."""
+
+    id: int
+    stored: bool
+    detail: str | None
+
+
+class Retries(Struct, frozen=True):
+    items: list[Retried]
+
+
+@route(router, "GET", "/overview", "runs")
+def get_overview(db: Db, given: Annotated[parameters.Overview, Query()]) -> overview.Overview:
     """What needs attention, and each job with its recent runs."""
     with db.read() as conn:
-        return as_json(overview.overview(conn, db.settings, owner, search, cursor))
+        return overview.overview(conn, db.settings, given.owner, given.search, given.cursor)
 
 
-@router.get("/job", tags=["runs"])
-def get_job(db: Db, name: str, cursor: Cursor = None) -> Response:
+@route(router, "GET", "/job", "runs")
+def get_job(db: Db, given: Annotated[parameters.Job, Query()]) -> overview.JobDetails:
     """A job's runs, and its rejects for each batch by step and by code."""
     with db.read() as conn:
-        return as_json(overview.job_details(conn, db.settings, name, cursor))
+        return overview.job_details(conn, db.settings, given.name, given.cursor)
 
 
-@router.get("/batch", tags=["runs"])
-def get_batch(db: Db, id: str, cursor: Cursor = None) -> Response:
+@route(router, "GET", "/batch", "runs")
+def get_batch(db: Db, given: Annotated[parameters.Batch, Query()]) -> overview.BatchDetails:
     """A batch's totals, and its runs in order."""
     with db.read() as conn:
-        return as_json(overview.batch_details(conn, id, cursor))
+        return overview.batch_details(conn, given.id, given.cursor)
 
 
-@router.get("/runs", tags=["runs"])
-def list_runs(db: Db, wanted: Runs, cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Response:
+@route(router, "GET", "/runs", "runs")
+def list_runs(db: Db, zone: Zone, given: Annotated[parameters.Runs, Query()]) -> Page[Run]:
     """Runs, the last heard from first."""
     with db.read() as conn:
-        found = find_runs.page(conn, wanted, cursor, limit)
-    return as_json({"items": [explain.run_json(run) for run in found.items], "next": found.next})
+        return find_runs.page(conn, given.as_filter(zone), given.cursor, given.limit)
 
 
-@router.get("/run", tags=["runs"])
-def explain_run(db: Db, job: str, run_id: Text = None) -> Response:
+@route(router, "GET", "/run", "runs")
+def explain_run(db: Db, given: Annotated[parameters.Run, Query()]) -> explain.Explanation:
     """Why a run ended as it did. With no run_id, the job's last run."""
     with db.read() as conn:
-        return as_json(explain.explain(conn, db.settings, job, run_id))
+        return explain.explain(conn, db.settings, given.job, given.run_id)
 
 
-@router.post("/run/acknowledge", tags=["runs"])
-def acknowledge_run(db: Db, actor: Actor, body: Acknowledgement) -> Response:
+@route(router, "POST", "/run/acknowledge", "runs")
+def acknowledge_run(
+    db: Db, actor: Actor, body: Acknowledgement, _: Annotated[parameters.Strict, Query()]
+) -> AcknowledgedRun:
     """Clear a run's alerts. It keeps its status."""
-    return as_json({"job": body.job, "run_id": decisions.acknowledge(db, body.job, body.run_id, body.note, actor)})
+    return AcknowledgedRun(body.job, decisions.acknowledge(db, body.job, body.run_id, body.note, actor))
 
 
-@router.get("/report", tags=["runs"])
-def get_report(db: Db, wanted: Period, zone: Zone, format: Literal["json", document.Format] = "json") -> Response:
+@route(router, "GET", "/report", "runs", files=_REPORTS)
+def get_report(db: Db, zone: Zone, given: Annotated[parameters.Report, Query()]) -> period.Report | Download:
     """The report of a day (by default today), a period or a batch."""
     with db.read() as conn:
-        data = period.report(conn, wanted, zone)
-    if format == "json":
-        return as_json(data)
-    text = document.render(period.as_document(data, zone), format)
-    return Download((part.encode() for part in [text]), "report", {"text": "txt", "markdown": "md"}.get(format, format))
+        report = period.report(conn, given.as_filter(zone), zone)
+    if given.format == "json":
+        return report
+    text = document.render(period.as_document(report, zone), given.format)
+    extension = {"text": "txt", "markdown": "md", "html": "html"}[given.format]
+    return Download((part.encode() for part in [text]), "report", extension)
 
 
-@router.get("/rejects", tags=["rejects"])
-def list_rejects(db: Db, wanted: Rejects, cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Response:
+@route(router, "GET", "/rejects", "rejects")
+def list_rejects(db: Db, zone: Zone, given: Annotated[parameters.Rejects, Query()]) -> RejectPage:
     """Rejects, newest first. `total` is null where it would take counting them."""
+    wanted = given.as_filter(zone)
     with db.read() as conn:
-        found, total = find_rejects.page(conn, wanted, cursor, limit), find_rejects.total(conn, wanted)
-    return as_json({"items": [row_values.reject_json(row) for row in found.items], "next": found.next, "total": total})
+        found = find_rejects.page(conn, wanted, given.cursor, given.limit)
+        return RejectPage(found.items, found.next, find_rejects.total(conn, wanted))
 
 
-@router.get("/rejects/export", tags=["rejects"])
-def export_rejects(db: Db, wanted: Rejects, format: export.Format = "csv") -> Response:
+@route(router, "GET", "/rejects/export", "rejects", files=_EXPORTS)
+def export_rejects(db: Db, zone: Zone, given: Annotated[parameters.RejectExport, Query()]) -> Download:
     """Every matching reject, as a file."""
-    return Download(export.of_rejects(db, wanted, format), "rejects", format.removesuffix("-exact"))
+    chunks = export.of_rejects(db, given.as_filter(zone), given.format)
+    return Download(chunks, "rejects", given.format.removesuffix("-exact"))
 
 
-@router.get("/reject", tags=["rejects"])
-def get_reject(db: Db, id: RowId) -> Response:
+@route(router, "GET", "/reject", "rejects")
+def get_reject(db: Db, given: Annotated[parameters.ById, Query()]) -> key_history.KeyHistory:
     """A reject, with its key's bad record and history."""
     with db.read() as conn:
-        return as_json(key_history.about_reject(conn, id))
+        return key_history.about_reject(conn, given.id)
 
 
-@router.get("/records", tags=["bad records"])
-def list_records(db: Db, wanted: Records, cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Response:
+@route(router, "GET", "/records", "bad records")
+def list_records(db: Db, given: Annotated[parameters.Records, Query()]) -> Page[BadRecord]:
     """Bad records by job and dataset, the last seen first."""
     with db.read() as conn:
-        found = find_records.page(conn, wanted, cursor, limit)
-    return as_json({"items": [row_values.record_json(row) for row in found.items], "next": found.next})
+        return find_records.page(conn, given.as_filter(), given.cursor, given.limit)
 
 
-@router.get("/records/export", tags=["bad records"])
-def export_records(db: Db, wanted: Records, format: export.Format = "csv") -> Response:
+@route(router, "GET", "/records/export", "bad records", files=_EXPORTS)
+def export_records(db: Db, given: Annotated[parameters.RecordExport, Query()]) -> Download:
     """Every matching bad record with its latest row, as a file."""
-    return Download(export.of_records(db, wanted, format), "bad-records", format.removesuffix("-exact"))
+    chunks = export.of_records(db, given.as_filter(), given.format)
+    return Download(chunks, "bad-records", given.format.removesuffix("-exact"))
 
 
-@router.post("/records/decide", tags=["bad records"])
-def decide_records(db: Db, actor: Actor, body: Decision) -> Response:
-    """Resolve or ignore bad records, or stop ignoring them. `decided` counts those that exist."""
-    ids = [row_values.record_id(id_) for id_ in body.ids]
-    return as_json({"decided": decisions.decide_records(db, ids, body.verdict, body.note, actor)})
+@route(router, "POST", "/records/decide", "bad records")
+def decide_records(db: Db, actor: Actor, body: Decision, _: Annotated[parameters.Strict, Query()]) -> Decided:
+    """Resolve or ignore bad records, or stop ignoring them. If an id is unknown, nothing changes."""
+    ids = list(map(parse_record_id, body.ids))
+    return Decided(decisions.decide_records(db, ids, body.verdict, body.note, actor))
 
 
-@router.get("/record", tags=["bad records"])
-def get_record(db: Db, id: str) -> Response:
+@route(router, "GET", "/record", "bad records")
+def get_record(db: Db, given: Annotated[parameters.Record, Query()]) -> key_history.KeyHistory:
     """A bad record, with its latest reject and its history."""
     with db.read() as conn:
-        return as_json(key_history.about_record(conn, id))
+        return key_history.about_record(conn, given.id)
 
 
-@router.get("/datasets", tags=["bad records"])
-def list_datasets(db: Db, job: Text = None, owner: Text = None, dataset: Text = None) -> Response:
+@route(router, "GET", "/datasets", "bad records")
+def list_datasets(db: Db, given: Annotated[parameters.Datasets, Query()]) -> Datasets:
     """Each dataset's bad records, counted by state."""
+    wanted = find_records.RecordFilter(job=given.job, owner=given.owner, dataset=given.dataset)
     with db.read() as conn:
-        found = find_records.totals(conn, find_records.RecordFilter(job=job, owner=owner, dataset=dataset))
-    return as_json({"items": [{name: value for name, value in row._asdict().items() if name != "id"} for row in found]})
+        return Datasets(find_records.totals(conn, wanted))
 
 
-@router.get("/dead-letters", tags=["dead letters"])
-def list_dead_letters(db: Db, reason: Text = None, cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Response:
+@route(router, "GET", "/dead-letters", "dead letters")
+def list_dead_letters(db: Db, given: Annotated[parameters.DeadLetters, Query()]) -> dead_letters.DeadLetterPage:
     """Messages that could not be read, newest first."""
     with db.read() as conn:
-        return as_json(dead_letters.listing(conn, reason, cursor, limit))
+        return dead_letters.listing(conn, given.reason, given.cursor, given.limit)
 
 
-@router.get("/dead-letter", tags=["dead letters"])
-def get_dead_letter(db: Db, id: RowId) -> Response:
+@route(router, "GET", "/dead-letter", "dead letters")
+def get_dead_letter(db: Db, given: Annotated[parameters.ById, Query()]) -> StoredDeadLetter:
     """One message, with its bytes in base64."""
     with db.read() as conn:
-        return as_json(dead_letters.one(conn, id))
+        return dead_letters.one(conn, given.id)
 
 
-@router.post("/dead-letters/retry", tags=["dead letters"])
-def retry_dead_letters(db: Db, actor: Actor, body: Retry) -> Response:
-    """Read messages again. Each that is stored now is removed."""
-    tried = retry_letters(db, dict.fromkeys(body.ids), actor)
-    return as_json(
-        {"items": [{"id": id_, "stored": not fault, "detail": fault and str(fault)} for id_, fault in tried]}
-    )
+@route(router, "POST", "/dead-letters/retry", "dead letters")
+def retry_dead_letters(db: Db, actor: Actor, body: Retry, _: Annotated[parameters.Strict, Query()]) -> Retries:
+    """Read messages again. Each that is stored now is removed. If an id is unknown, none is tried."""
+    tried = retry_letters(db, find_dead_letters.require_all(db, body.ids), actor)
+    return Retries([Retried(id_, not fault, str(fault) if fault else None) for id_, fault in tried])

@@ -4,7 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from etl_ledger.store.queries.results import (
+    Run,
+    Step,
+)
 
 MAX_SERIES = 6
 OTHERS = "others"
@@ -62,14 +67,14 @@ def stacked(columns: Sequence[Mapping[str, float]], seconds: bool = False) -> Ch
     return Chart(bars, series, top)
 
 
-def durations(runs: Sequence[Mapping[str, Any]]) -> Chart:
-    return stacked([{run["status"]: run["duration_seconds"] or 0} for run in runs], seconds=True)
+def durations(runs: Sequence[Run]) -> Chart:
+    return stacked([{run.status: run.duration_seconds or 0} for run in runs], seconds=True)
 
 
-def timeline(parts: Sequence[Mapping[str, Any]]) -> list[tuple[float, float]]:
+def timeline(parts: Sequence[Run | Step]) -> list[tuple[float, float]]:
     """Where each run or step starts within the time of all, and how long it lasts."""
     spans: list[tuple[datetime, datetime]] = [
-        (part["started_at"] or part["last_event_at"], part["ended_at"] or part["last_event_at"]) for part in parts
+        (part.started_at or part.last_event_at, part.ended_at or part.last_event_at) for part in parts
     ]
     if not spans:
         return []

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from etl_ledger.consumer.dead_letters import retry_letters
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.validity import clean_text
-from etl_ledger.reports import row_values
+from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store.admin import decisions
+from etl_ledger.store.queries import find_dead_letters
 from etl_ledger.store.queries.paging import MAX_ID
 from etl_ledger.web.params import Actor, Db
 from etl_ledger.web.render import link, redirect_back
@@ -23,7 +23,7 @@ Note = Annotated[str, Form(max_length=2000)]
 
 @router.post("/run/acknowledge")
 def acknowledge(db: Db, actor: Actor, job: str, run_id: str, note: Note = "") -> Response:
-    decisions.acknowledge(db, clean_text(job), clean_text(run_id), note, actor)
+    decisions.acknowledge(db, job, run_id, note, actor)
     return redirect_back(link("/run", job=job, run_id=run_id), "acknowledge")
 
 
@@ -39,7 +39,7 @@ def decide(
     if not id:
         raise LedgerError("tick at least one record")
     return redirect_back(
-        back, verdict, decisions.decide_records(db, list(map(row_values.record_id, id)), verdict, note, actor)
+        back, verdict, decisions.decide_records(db, list(map(parse_record_id, id)), verdict, note, actor)
     )
 
 
@@ -49,7 +49,7 @@ def retry(
 ) -> Response:
     if not id:
         raise LedgerError("tick at least one dead letter")
-    failed = [letter_id for letter_id, fault in retry_letters(db, dict.fromkeys(id), actor) if fault]
+    failed = [id_ for id_, fault in retry_letters(db, find_dead_letters.require_all(db, id), actor) if fault]
     if not failed:
         return redirect_back("/dead-letters", "stored", len(id))
     return redirect_back(

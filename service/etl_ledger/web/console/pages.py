@@ -1,21 +1,52 @@
 """The console's pages."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
 
-from etl_ledger.reports import dead_letters, explain, key_history, overview, period, row_values
-from etl_ledger.store.ingest.records.bad_records import STATES
+from fastapi import APIRouter, Depends, Query, Request, Response
+from msgspec.structs import asdict
+
+from etl_ledger.reports import dead_letters, explain, key_history, overview, period
+from etl_ledger.rules.record_states import RecordState
+from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.queries import find_jobs, find_records, find_rejects, find_runs
-from etl_ledger.web.params import Cursor, Db, Period, Records, Rejects, RowId, Runs, Text, Zone
+from etl_ledger.store.queries.find_records import RecordFilter
+from etl_ledger.store.queries.find_rejects import RejectFilter
+from etl_ledger.store.queries.find_runs import RunFilter
+from etl_ledger.web.params import Cursor, Db, PeriodParams, RecordParams, RejectParams, RowId, RunParams, Text, Zone
 from etl_ledger.web.render import page
 
 router = APIRouter(include_in_schema=False)
+
+
+# FastAPI takes a model only as a function's one query parameter, so each filter is a dependency beside `cursor`.
+# Unlike the API, a page ignores parameters that it does not know, such as `done` and `count` after a form.
+async def _runs(given: Annotated[RunParams, Query()], zone: Zone) -> RunFilter:
+    return given.as_filter(zone)
+
+
+async def _rejects(given: Annotated[RejectParams, Query()], zone: Zone) -> RejectFilter:
+    return given.as_filter(zone)
+
+
+async def _records(given: Annotated[RecordParams, Query()]) -> RecordFilter:
+    return given.as_filter()
+
+
+async def _period(given: Annotated[PeriodParams, Query()], zone: Zone) -> RunFilter:
+    return given.as_filter(zone)
+
+
+Runs = Annotated[RunFilter, Depends(_runs)]
+Rejects = Annotated[RejectFilter, Depends(_rejects)]
+Records = Annotated[RecordFilter, Depends(_records)]
+Period = Annotated[RunFilter, Depends(_period)]
 
 
 @router.get("/")
 def overview_page(request: Request, db: Db, owner: Text = None, search: Text = None, cursor: Cursor = None) -> Response:
     with db.read() as conn:
         data, owners = overview.overview(conn, db.settings, owner, search, cursor), find_jobs.owners(conn)
-    return page(request, "overview", owners=owners, **data)
+    return page(request, "overview", RECENT_RUNS=overview.RECENT_RUNS, owners=owners, **asdict(data))
 
 
 @router.get("/job")
@@ -29,22 +60,21 @@ def job_page(request: Request, db: Db, name: str, cursor: Cursor = None) -> Resp
 def batch_page(request: Request, db: Db, id: str, cursor: Cursor = None) -> Response:
     with db.read() as conn:
         data = overview.batch_details(conn, id, cursor)
-    return page(request, "batch", **data)
+    return page(request, "batch", **asdict(data))
 
 
 @router.get("/runs")
 def runs_page(request: Request, db: Db, wanted: Runs, cursor: Cursor = None) -> Response:
     with db.read() as conn:
         found, owners = find_runs.page(conn, wanted, cursor), find_jobs.owners(conn)
-    runs = [explain.run_json(run) for run in found.items]
-    return page(request, "runs", runs=runs, next=found.next, owners=owners, statuses=find_runs.STATUSES)
+    return page(request, "runs", runs=found.items, next=found.next, owners=owners, statuses=list(RunStatus))
 
 
 @router.get("/run")
 def run_page(request: Request, db: Db, job: str, run_id: Text = None) -> Response:
     with db.read() as conn:
         data = explain.explain(conn, db.settings, job, run_id)
-    return page(request, "run", **data)
+    return page(request, "run", explanation=data, **asdict(data))
 
 
 @router.get("/rejects")
@@ -52,15 +82,14 @@ def rejects_page(request: Request, db: Db, wanted: Rejects, cursor: Cursor = Non
     with db.read() as conn:
         found, total = find_rejects.page(conn, wanted, cursor), find_rejects.total(conn, wanted)
         owners = find_jobs.owners(conn)
-    rejects = [row_values.reject_json(row) for row in found.items]
-    return page(request, "rejects", rejects=rejects, next=found.next, total=total, owners=owners)
+    return page(request, "rejects", rejects=found.items, next=found.next, total=total, owners=owners)
 
 
 @router.get("/reject")
 def reject_page(request: Request, db: Db, id: RowId) -> Response:
     with db.read() as conn:
         data = key_history.about_reject(conn, id)
-    return page(request, "row", **data)
+    return page(request, "row", **asdict(data))
 
 
 @router.get("/records")
@@ -68,15 +97,15 @@ def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = Non
     with db.read() as conn:
         datasets, owners = find_records.totals(conn, wanted), find_jobs.owners(conn)
         found = find_records.page(conn, wanted, cursor)
-    counted = not (wanted.key or wanted.source)  # the totals know nothing of either
+    counted = not (wanted.key or wanted.source)  # the totals are not kept by key or by source
     return page(
         request,
         "records",
-        records=[row_values.record_json(row) for row in found.items],
+        records=found.items,
         next=found.next,
         state=wanted.state,
-        counts={state: sum(getattr(one, state) for one in datasets) if counted else None for state in STATES},
-        datasets=[one for one in datasets if counted and getattr(one, wanted.state)],
+        counts={state: sum(one.count(state) for one in datasets) if counted else None for state in RecordState},
+        datasets=[one for one in datasets if counted and one.count(wanted.state)],
         owners=owners,
     )
 
@@ -85,7 +114,7 @@ def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = Non
 def record_page(request: Request, db: Db, id: str) -> Response:
     with db.read() as conn:
         data = key_history.about_record(conn, id)
-    return page(request, "row", **data)
+    return page(request, "row", **asdict(data))
 
 
 @router.get("/report")
@@ -99,7 +128,7 @@ def report_page(request: Request, db: Db, wanted: Period, zone: Zone) -> Respons
 def dead_letters_page(request: Request, db: Db, reason: Text = None, cursor: Cursor = None) -> Response:
     with db.read() as conn:
         data = dead_letters.listing(conn, reason, cursor)
-    return page(request, "dead_letters", **data)
+    return page(request, "dead_letters", **asdict(data))
 
 
 @router.get("/dead-letter")

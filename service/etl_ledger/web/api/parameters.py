@@ -1,0 +1,99 @@
+"""The query parameters of each API call."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.reports import document, export
+from etl_ledger.store.queries.paging import PAGE_SIZE
+from etl_ledger.web.params import Cursor, Limit, PeriodParams, RecordParams, RejectParams, RowId, RunParams, Text
+
+
+class Strict(BaseModel):
+    """Refuses an unknown parameter: a filter that was ignored would put other people's rows into an export."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    tz: Annotated[Text, Field(description="The time zone, for times with no offset.")] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_known(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Pydantic's own refusal would not say which parameters there are."""
+        if unknown := given.keys() - cls.model_fields.keys():
+            known = ", ".join(sorted(cls.model_fields))
+            raise LedgerError(f"{min(unknown)[:100]!r} is not a parameter here; these are: {known}")
+        return given
+
+
+class Continued(Strict):
+    cursor: Cursor = None
+
+
+class Paged(Continued):
+    limit: Limit = PAGE_SIZE
+
+
+class Exported(Strict):
+    format: export.Format = "csv"
+
+
+class Overview(Continued):
+    owner: Text = None
+    search: Text = None
+
+
+class Job(Continued):
+    name: str
+
+
+class Batch(Continued):
+    id: str
+
+
+class Run(Strict):
+    job: str
+    run_id: Text = None
+
+
+class Runs(RunParams, Paged):
+    pass
+
+
+class Report(PeriodParams, Strict):
+    format: Literal["json", document.Format] = "json"
+
+
+class Rejects(RejectParams, Paged):
+    pass
+
+
+class RejectExport(RejectParams, Exported):
+    pass
+
+
+class Records(RecordParams, Paged):
+    pass
+
+
+class RecordExport(RecordParams, Exported):
+    pass
+
+
+class Record(Strict):
+    id: str
+
+
+class Datasets(Strict):
+    job: Text = None
+    owner: Text = None
+    dataset: Text = None
+
+
+class DeadLetters(Paged):
+    reason: Text = None
+
+
+class ById(Strict):
+    id: RowId
