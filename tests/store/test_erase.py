@@ -157,7 +157,7 @@ def test_a_dead_letter_that_is_too_large_to_search_goes_too(db, monkeypatch, com
 
 
 def test_a_late_dead_letter_that_takes_long_to_search_is_searched_beside_the_storing(db, monkeypatch):
-    monkeypatch.setattr("etl_ledger.store.admin.erase.incoming._SEARCH_STEPS_A_BATCH", 100)
+    monkeypatch.setattr("etl_ledger.store.admin.erase.incoming._SEARCH_STEPS_A_WRITE_BATCH", 100)
     monkeypatch.setattr("etl_ledger.store.admin.erase.mentions._WINDOW_BYTES", 202)
     erased(db)
     values = [gzip.compress(b" " * 200 + key) for key in (b"C7", b"C1042")]

@@ -135,9 +135,10 @@ def test_the_host_is_checked_but_never_for_probes(client_for, settings, host, co
 )
 def test_another_site_cannot_post(client_for, headers, allowed):
     client = client_for()
-    assert client.post("/api/v1/records/decide", json=DECISION, headers=headers).status_code == (
-        200 if allowed else 403
-    )
+    store(client.app.state.db, reject(key={"id": "1"}))
+    decision = DECISION | {"ids": [client.get("/api/v1/records").json()["items"][0]["id"]]}
+    answer = client.post("/api/v1/records/decide", json=decision, headers=headers)
+    assert answer.status_code == (200 if allowed else 403)
     assert may_publish(client, headers=headers) == allowed
 
 

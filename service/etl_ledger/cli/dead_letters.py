@@ -36,12 +36,12 @@ def list_(reason: Reason = None, limit: int = 50, as_json: Json = False) -> None
     from etl_ledger.store.queries import find_dead_letters
 
     with ledger() as db, db.read() as conn:
-        letters = find_dead_letters.page(conn, reason, limit=max(limit, 1)).items
+        found = find_dead_letters.page(conn, reason, limit=max(limit, 1)).items
     if as_json:
-        print_json(letters)
-    elif letters:
-        places = (f"{m.topic} [{m.kafka_partition}] {m.kafka_offset}" for m in letters)
-        cells = ((m.id, m.received_at, at, m.reason, m.detail) for m, at in zip(letters, places, strict=True))
+        print_json(found)
+    elif found:
+        places = (f"{m.topic} [{m.kafka_partition}] {m.kafka_offset}" for m in found)
+        cells = ((m.id, m.received_at, at, m.reason, m.detail) for m, at in zip(found, places, strict=True))
         print_table(["id", "received", "message", "reason", "detail"], cells)
     else:
         print("No dead letters. A message that cannot be read would be listed here.")
@@ -49,7 +49,7 @@ def list_(reason: Reason = None, limit: int = 50, as_json: Json = False) -> None
 
 @app.command()
 def show(
-    letter_id: Annotated[int, Argument(metavar="ID", min=0, max=2**63 - 1)],
+    id_: Annotated[int, Argument(metavar="ID", min=0, max=2**63 - 1)],
     raw: Annotated[bool, Option("--raw", help="Write only the value's bytes, for a file or a pipe.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -57,13 +57,13 @@ def show(
     from etl_ledger.store.queries import find_dead_letters
 
     with ledger() as db, db.read() as conn:
-        letter = find_dead_letters.require(conn, letter_id)
+        dead_letter = find_dead_letters.require(conn, id_)
     if raw:
-        sys.stdout.buffer.write(letter.value or b"")
+        sys.stdout.buffer.write(dead_letter.value or b"")
     elif as_json:
-        print_json(letter)
+        print_json(dead_letter)
     else:
-        for name, value in asdict(letter).items():
+        for name, value in asdict(dead_letter).items():
             print(f"{name:<16} {plain(repr(value) if isinstance(value, bytes) else str(value))}")
 
 
@@ -82,12 +82,12 @@ def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> No
 
     stored = failed = 0
     with ledger() as db:
-        chosen = (letter_id for page in _chosen(db, ids, everything, reason) for letter_id in page)
-        for letter_id, fault in retry_letters(db, chosen, actor()):
+        chosen = (id_ for page in _chosen(db, ids, everything, reason) for id_ in page)
+        for id_, fault in retry_letters(db, chosen, actor()):
             stored += fault is None
             failed += fault is not None
             if fault:
-                print(f"{letter_id}: {fault.reason}: {plain(str(fault))}")
+                print(f"{id_}: {fault.reason}: {plain(str(fault))}")
     print(f"{stored:,} stored; {failed:,} still cannot be read.")
     raise typer.Exit(int(failed > 0))
 

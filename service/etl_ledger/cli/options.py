@@ -22,7 +22,7 @@ class ExportFormat(StrEnum):
 
 
 def _not_empty(value: Any) -> Any:
-    """An unset shell variable must not widen what is exported or changed."""
+    """An unset shell variable gives an empty option, which as no filter would export or change everything."""
     if "" in (value if isinstance(value, list | tuple) else [value]):
         raise LedgerError("an option is empty; give it a value, or leave it out")
     return value

@@ -151,7 +151,7 @@ def _csv(header: Cells, table: Iterable[Cells], *, exact: bool) -> Iterator[byte
         safe = cells if exact else map(_kept_as_text, cells)
         return (",".join(["" if c is None else '"' + c.replace('"', '""') + '"' for c in safe]) + "\r\n").encode()
 
-    # Without the mark, Excel reads UTF-8 as the local code page.
+    # Without the byte order mark, Excel reads UTF-8 as the local code page.
     return _in_chunks(chain([b"" if exact else b"\xef\xbb\xbf"], map(line, chain([header], table))))
 
 

@@ -32,7 +32,7 @@ _BYTES_A_SEND = 2**16
 class _Kind:
     name: str
     most: int
-    turns: asyncio.Semaphore | None = None  # for those of them that may be making their answer
+    turns: asyncio.Semaphore | None = None  # limits how many of them are worked on at once
     taken: int = 0
 
 
@@ -65,7 +65,7 @@ class Limits:
                 with self._large_rows_in_turn():
                     await self._serve(kind, scope, receive, send)
                     if kind is self._reads and not scope["path"].startswith("/api/"):
-                        gc.collect()  # a template's macros hold its rows in cycles, and the service collects seldom
+                        gc.collect()  # Jinja's macros keep the rows in reference cycles, and gc runs seldom
             finally:
                 kind.taken -= 1
 
@@ -99,7 +99,7 @@ class Limits:
                     return
 
             async def answer(message: Message) -> None:
-                await turn.aclose()  # a slow reader keeps its place, but not its turn
+                await turn.aclose()  # the work is done; a slow client still counts in `taken`
                 await client.send(message)
 
             try:

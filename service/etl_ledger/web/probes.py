@@ -5,7 +5,7 @@ import time
 from etl_ledger.consumer.loop import Loop
 from etl_ledger.settings import Settings
 
-# One turn of the loop may wait out two transactions, and this much for Kafka.
+# One iteration of the consumer's loop may wait out two transactions, and this much for Kafka.
 SLACK_SECONDS = 30
 
 

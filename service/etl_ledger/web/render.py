@@ -1,4 +1,4 @@
-"""Responses: pages from templates, JSON, downloads, and a problem as whichever the asker reads."""
+"""Responses: pages from templates, JSON, downloads, and errors as JSON or as a page."""
 
 import re
 from collections.abc import Generator
@@ -132,6 +132,6 @@ class Download(StreamingResponse):
 
 
 def redirect_back(address: str, done: str | None = None, count: int = 1) -> Response:
-    """Only ever to a page of the console."""
+    """Only ever to a page of the console. `done` and `count` pick the notice that it shows."""
     own = address if re.fullmatch(r"/[a-z-]*(\?[!-~]*)?", address) else "/"
     return RedirectResponse(f"{own}{'&' if '?' in own else '?'}done={done}&count={count}" if done else own, 303)

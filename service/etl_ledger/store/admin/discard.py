@@ -1,4 +1,4 @@
-"""Delete dead letters for good: on a person's word, after a retry that worked, or in a purge or an erasure."""
+"""Delete dead letters for good: when a person discards them, after a retry that worked, or in a purge or an erasure."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,6 +27,7 @@ def remove(conn: Connection, which: ColumnElement[bool]) -> int:
 
 
 def restore_removal(conn: Connection, removal: outbox.DeadLettersRemoved) -> None:
+    """Repeat a removal that was read from the decisions topic."""
     marks = set(removal.marks)
     sql.upsert(conn, dead_letter_marks, ({"digest": mark} for mark in marks))
     near = _marks_of(conn, sql.one_of(conn, dead_letters.c.kafka_offset, removal.offsets))
@@ -36,8 +37,8 @@ def restore_removal(conn: Connection, removal: outbox.DeadLettersRemoved) -> Non
 def _marks_of(conn: Connection, which: ColumnElement[bool]) -> dict[int, tuple[bytes, int]]:
     c = dead_letters.c
     query = select(c.id, c.topic, c.kafka_partition, c.kafka_offset, c.value).where(which)
-    letters = conn.execute(query, execution_options={"yield_per": 20})
-    return {letter.id: (mark_of("removed", letter), letter.kafka_offset) for letter in letters}
+    rows = conn.execute(query, execution_options={"yield_per": 20})
+    return {dead_letter.id: (mark_of("removed", dead_letter), dead_letter.kafka_offset) for dead_letter in rows}
 
 
 def _delete(conn: Connection, which: ColumnElement[bool]) -> int:

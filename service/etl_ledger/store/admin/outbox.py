@@ -73,7 +73,7 @@ class DeadLettersRemoved(_Decision, tag="discard"):
 
 
 class RecordsJoined(_Decision, tag="respell"):
-    """Records that joined their number's, though their own rows do not show one. See spellings.py."""
+    """Records such as "42.0" that were merged into "42", where their own rows do not show that it is a number."""
 
     joins: Items[Digest]  # keys.join_id
 
@@ -85,7 +85,7 @@ decode = msgspec.json.Decoder(Decision).decode
 
 
 def read(message: bytes) -> Decision | None:
-    """None for a message that no command could have written. The topic keeps it for ever, so it must stop nothing."""
+    """None for an invalid message. The topic keeps it for ever, so raising would block every later restore."""
     try:
         decision: Decision = decode(message)
         _check_times(decision)
@@ -121,7 +121,7 @@ def add(conn: Connection, decision: Decision) -> None:
 
 
 def receive(conn: Connection, messages: Sequence[bytes]) -> list[bytes]:
-    """Those that this database had not heard of."""
+    """Record messages that were read from the topic, and give those that are new to this database."""
     return _add_new(conn, messages, sent=True)
 
 
@@ -143,14 +143,14 @@ def mark_sent(conn: Connection, digests: Sequence[bytes]) -> None:
 
 
 def next_offset(conn: Connection, state: TopicState) -> int | None:
-    """None if this is not the log that was read: it is new, was made again, or has lost messages."""
+    """Where to go on reading. None if the topic is new, was recreated or has lost messages since it was read."""
     row = conn.execute(select(outbox_offsets).filter_by(topic=state.topic)).first()
     same = row and row.topic_id == state.topic_id and row.first_offset == state.low and row.next_offset <= state.high
     return row.next_offset if row and same else None
 
 
 def start_over(conn: Connection, state: TopicState) -> None:
-    """Read this log from its start, and send it whatever does not turn up there."""
+    """Read the topic from its start, and send again each decision that is not found there."""
     conn.execute(outbox.update().where(outbox.c.sent).values(sent=False))
     conn.execute(outbox_offsets.delete())
     row = {"topic": state.topic, "topic_id": state.topic_id, "first_offset": state.low, "next_offset": state.low}
@@ -158,6 +158,6 @@ def start_over(conn: Connection, state: TopicState) -> None:
 
 
 def advance(conn: Connection, state: TopicState, start: int, end: int) -> bool:
-    """False if the database no longer stands at `start`: another replica was quicker, or it was restored."""
+    """False if the stored offset is no longer `start`: another replica was quicker, or it was restored."""
     moving = outbox_offsets.update().filter_by(topic=state.topic, next_offset=start).values(next_offset=end)
     return bool(conn.execute(moving).rowcount)

@@ -1,4 +1,8 @@
-"""Retention. Runs and counts stay, and so does a note of what each run lost, so that a replay counts nothing twice."""
+"""Delete events and dead letters by age.
+
+Runs and counts stay. The span of time that each run lost is recorded, so that purge_filter.py can keep a replay
+from counting those events twice.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +19,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 
 ROWS_A_TRANSACTION = 5000
-_LETTERS_A_TRANSACTION = 100  # each is read for its digest, and may be a megabyte
+_DEAD_LETTERS_A_TRANSACTION = 100  # each is read for its digest, and may be a megabyte
 
 
 def _old(before: datetime) -> dict[Table, ColumnElement[bool]]:
@@ -53,21 +57,21 @@ def purge(db: Database, before: datetime) -> dict[str, int]:
 
 def _delete_older(db: Database, before: datetime) -> dict[str, int]:
     with db.write() as conn:
-        _note(conn, outbox.Purged(before))
+        _record_purge(conn, outbox.Purged(before))
     deleted: Counter[str] = Counter()
     for table, old in _old(before).items():
         age = table.c.get("occurred_at", table.c.received_at)
         run = [table.c[name] for name in ("job", "run_id") if name in table.c]
-        most = _LETTERS_A_TRANSACTION if table is tables.dead_letters else ROWS_A_TRANSACTION
+        most = _DEAD_LETTERS_A_TRANSACTION if table is tables.dead_letters else ROWS_A_TRANSACTION
         oldest_first = select(table.c.id, age, *run).where(old).order_by(age).limit(most)
         deleted[table.name] = 0
         query = oldest_first
         while True:
-            # The note is committed first, so that storing does not wait while the rows are deleted.
+            # The spans are committed first, so that storing does not wait while the rows are deleted.
             with db.write() as conn:
                 found = conn.execute(query).all()
                 for part in sql.chunks(_runs_of(table, found) if run else [], outbox.MAX_ITEMS):
-                    _note(conn, outbox.Purged(before, list(part)))
+                    _record_purge(conn, outbox.Purged(before, list(part)))
             if not found:
                 break
             with db.write() as conn:
@@ -76,7 +80,7 @@ def _delete_older(db: Database, before: datetime) -> dict[str, int]:
                     deleted[table.name] += discard.remove(conn, these)
                 else:
                     deleted[table.name] += conn.execute(table.delete().where(these)).rowcount
-            # Or each round would walk again over the index entries of all that has been deleted.
+            # Start where this round ended. Otherwise each round rescans the index entries of the deleted rows.
             query = oldest_first.where(age >= found[-1][1])
     return dict(deleted)
 
@@ -90,7 +94,7 @@ def _runs_of(table: Table, oldest_first: Sequence[Any]) -> list[tuple[bytes, dat
     return [(keys.purged_id("rejects", *run), own[0], own[-1]) for run, own in times.items()]
 
 
-def _note(conn: Connection, purged: outbox.Purged) -> None:
+def _record_purge(conn: Connection, purged: outbox.Purged) -> None:
     removal_lock.wait_for_writers(conn)
     mark(conn, purged, pending=False)
     outbox.add(conn, purged)
@@ -104,7 +108,7 @@ def mark(conn: Connection, purged: outbox.Purged, *, pending: bool) -> None:
 
 
 def finish_pending(db: Database) -> None:
-    """Repeat the purges that this database has only heard of."""
+    """Carry out the purges that were read from the decisions topic, as after a restore."""
     c = tables.purges.c
     with db.read() as conn:
         before = conn.execute(select(func.max(c.cut_off)).where(c.pending)).scalar()

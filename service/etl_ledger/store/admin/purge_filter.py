@@ -37,7 +37,7 @@ def without_expired(conn: Connection, batch: Batch) -> Batch:
         batch,
         rejects=[keyed for keyed in batch.rejects if stays("rejects", keyed[0])],
         resolutions=[event for event in batch.resolutions if stays("rejects", event)],
-        # Heartbeats are never stored, so no purge notes them. Alone, an old one would make its run LOST.
+        # Heartbeats are not in job_events, so no purged span covers them. An old one alone would make its run LOST.
         statuses=[
             e for e in batch.statuses if stays("statuses", e) and (e.status != "RUNNING" or e.occurred_at >= oldest)
         ],

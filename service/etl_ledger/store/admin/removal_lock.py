@@ -13,5 +13,5 @@ def block_removals(conn: Connection) -> None:
 
 
 def wait_for_writers(conn: Connection) -> None:
-    """Once this transaction commits, every batch has either ended before it or sees what it wrote."""
+    """Once this transaction commits, every write batch has either ended before it or sees what it wrote."""
     sql.lock(conn, _LOCK)

@@ -1,4 +1,7 @@
-"""Carry out decisions that were read from Kafka, whether before or after the events that they are about."""
+"""Apply the decisions that are read back from Kafka after a restore.
+
+A decision may be read before the events that it is about. It then waits in the table waiting_decisions.
+"""
 
 import logging
 from collections import defaultdict
@@ -38,7 +41,7 @@ NOTE = "(restored from Kafka, which keeps no notes)"
 
 
 def store(db: Database, topic: outbox.TopicState, start: int, end: int, messages: Sequence[bytes]) -> bool:
-    """Take in the topic's messages from `start` up to `end`. False if the database no longer stands at `start`."""
+    """Store and apply the messages from offset `start` to `end`. False if the stored offset is no longer `start`."""
     readable = {message: decision for message in messages if (decision := outbox.read(message))}
     if others := sum(message not in readable for message in messages):
         log.warning("passing over %d messages of %s that are no decisions of this release", others, topic.topic)
@@ -47,7 +50,7 @@ def store(db: Database, topic: outbox.TopicState, start: int, end: int, messages
             return False
         outbox.mark_sent(conn, [keys.digest(message) for message in readable])
         if new := outbox.receive(conn, list(readable)):
-            removal_lock.wait_for_writers(conn)  # or a batch and a decision about it might each miss the other
+            removal_lock.wait_for_writers(conn)  # or a write batch and a decision on its run might miss each other
         for message in new:
             _carry_out(conn, readable[message])
     return True
@@ -89,7 +92,10 @@ def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
 
 
 def apply_waiting(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
-    """Apply what was waiting for this batch's runs, jobs and records. `respelt` gives records' new ids by their old."""
+    """Apply the decisions that wait for this write batch's runs, jobs and records.
+
+    `respelt` maps the old id of a record whose key is now spelt otherwise to its new id.
+    """
     c = waiting_decisions.c
     kinds = [exists().where(c.kind == kind) for kind in ("run", "job", "record", "spelling")]
     any_runs, any_jobs, any_records, any_spellings = list(conn.execute(select(*kinds)).one())
@@ -135,7 +141,7 @@ def _stop_waiting(conn: Connection, record_ids: Sequence[bytes]) -> None:
 
 
 def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
-    """It goes on waiting, since a run that is being refilled passes through states that clear an acknowledgement."""
+    """The decision stays in waiting_decisions: as a run's events are read again, some clear its acknowledgement."""
     name = (decision.job, decision.run_id)
     run = conn.execute(select(job_control).filter_by(job=name[0], run_id=name[1]).with_for_update()).first()
     if not run or (run.acknowledged_at and run.acknowledged_at > decision.at):
@@ -144,7 +150,7 @@ def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
         return  # it has been tried again
     if not decision.silent_since:
         holds = run.status != "RUNNING"
-    elif run.status in ("RUNNING", "LOST"):  # it will be LOST again as soon as the clock is looked at
+    elif run.status in ("RUNNING", "LOST"):  # the next check for silent runs makes it LOST again
         holds = run.last_event_at <= decision.silent_since
     else:  # a lost run that turns out to have failed is still that failure, unless it came back to life between
         beat = steps.last_heartbeat_at(conn, name) or EARLIEST
@@ -172,7 +178,7 @@ def _retire(conn: Connection, decision: Retired) -> None:
 
 
 def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> None:
-    """A record keeps its verdicts, so these wait only until it exists."""
+    """Unlike an acknowledgement, a verdict is never cleared, so it stops waiting once its record exists."""
     verdicts: defaultdict[bytes, list[RecordsDecided]] = defaultdict(list)
     for id_, decision in _waiting(conn, record_ids):
         verdicts[id_].append(decision)

@@ -1,4 +1,4 @@
-"""Messages that could not be read, kept whole."""
+"""Store the messages that could not be read, whole."""
 
 import base64
 from collections import Counter
@@ -21,13 +21,13 @@ def _detail(text: str) -> str:
     return clean_text(text[:MAX_DETAIL_LENGTH])
 
 
-def sent_at(letter: DeadLetter) -> datetime:
+def sent_at(message: DeadLetter) -> datetime:
     """Kafka's timestamp is the sender's to choose, so it may be any number."""
-    return datetime.fromtimestamp(min(max(letter.timestamp / 1000, 0), 2**33), UTC)
+    return datetime.fromtimestamp(min(max(message.timestamp / 1000, 0), 2**33), UTC)
 
 
 def _digest(m: DeadLetter) -> bytes:
-    """Time and bytes tell apart two messages at one offset, in a topic that was made again."""
+    """A topic that is recreated reuses its offsets, so the time and the bytes are part of the digest."""
     return keys.digest(m.topic, m.kafka_partition, m.kafka_offset, m.timestamp, m.value)
 
 
@@ -35,9 +35,9 @@ def mark_of(word: Literal["removed", "kept"], m: Any) -> bytes:
     return keys.letter_mark(word, m.topic, m.kafka_partition, m.kafka_offset, m.value)
 
 
-def was_removed(conn: Connection, letters: Sequence[DeadLetter]) -> list[bool]:
-    """The first release noted only that it had seen a letter, so it removed those that it saw and had not kept."""
-    marks = [(mark_of("removed", letter), _digest(letter), mark_of("kept", letter)) for letter in letters]
+def was_removed(conn: Connection, messages: Sequence[DeadLetter]) -> list[bool]:
+    """Whether each was deleted for good. The first release marked no removals: there it means seen and not kept."""
+    marks = [(mark_of("removed", message), _digest(message), mark_of("kept", message)) for message in messages]
     column, known = dead_letter_marks.c.digest, set[bytes]()
     for part in sql.chunks([mark for own in marks for mark in own]):
         known.update(conn.scalars(select(column).where(sql.one_of(conn, column, part))))
@@ -45,28 +45,28 @@ def was_removed(conn: Connection, letters: Sequence[DeadLetter]) -> list[bool]:
 
 
 def add(
-    conn: Connection, letters: Sequence[DeadLetter], received_at: datetime, erased: Callable[[DeadLetter], bool]
+    conn: Connection, messages: Sequence[DeadLetter], received_at: datetime, erased: Callable[[DeadLetter], bool]
 ) -> int:
     """Store those that have not been seen, removed or erased before, and say how many they were."""
-    digests = [[_digest(letter)] for letter in letters]
-    new = [letters[i] for i in sql.append_new(conn, dead_letters_seen, ["digest"], digests, ["digest"])]
-    kept = [letter for letter, gone in zip(new, was_removed(conn, new), strict=True) if not (gone or erased(letter))]
+    digests = [[_digest(message)] for message in messages]
+    new = [messages[i] for i in sql.append_new(conn, dead_letters_seen, ["digest"], digests, ["digest"])]
+    kept = [message for message, gone in zip(new, was_removed(conn, new), strict=True) if not (gone or erased(message))]
     rows = [
         {
-            **{name: getattr(letter, name) for name in ("topic", "kafka_partition", "kafka_offset")},
-            "key": letter.key,
-            "value": letter.value,
-            "headers": [(clean_text(n), v and base64.b64encode(v).decode()) for n, v in letter.headers],
-            "reason": letter.reason,
-            "detail": _detail(letter.detail),
+            **{name: getattr(message, name) for name in ("topic", "kafka_partition", "kafka_offset")},
+            "key": message.key,
+            "value": message.value,
+            "headers": [(clean_text(n), v and base64.b64encode(v).decode()) for n, v in message.headers],
+            "reason": message.reason,
+            "detail": _detail(message.detail),
             "received_at": received_at,
-            "sent_at": sent_at(letter),
+            "sent_at": sent_at(message),
         }
-        for letter in kept
+        for message in kept
     ]
     if rows:
         conn.execute(dead_letters.insert(), rows)
-    reasons = Counter(letter.reason for letter in kept)
+    reasons = Counter(message.reason for message in kept)
     add_to_totals(conn, seen=reasons, waiting=reasons)
     return len(kept)
 

@@ -1,4 +1,4 @@
-"""The HTTP ways in. They publish to Kafka, and answer only once Kafka has acknowledged."""
+"""The calls that take events over HTTP. They publish to Kafka, and answer only once Kafka has acknowledged."""
 
 import asyncio
 import codecs

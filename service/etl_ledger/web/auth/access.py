@@ -65,7 +65,7 @@ class Access:
         return self._lacks_token(request)
 
     def _knows_host(self, name: str) -> bool:
-        """On loopback it stops a site that points its own name at 127.0.0.1. Elsewhere the token does that."""
+        """On loopback this stops a site that points its name at 127.0.0.1 (DNS rebinding). Elsewhere the token does."""
         if is_loopback(name) or not (self._local or self._hosts):
             return True
         return any(fnmatchcase(name, pattern) for pattern in self._hosts)
@@ -106,7 +106,7 @@ class Access:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """RecordsDecided by what browsers add. Other clients send neither header, and no site can make them ask."""
+    """By the headers that browsers add. Other clients send neither, and no web site can make them send a request."""
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         follows_link = request.method == "GET" and headers.get("sec-fetch-mode") == "navigate"

@@ -1,4 +1,4 @@
-"""What surrounds every request: the access rules, the headers that bind a browser, and errors that leak nothing."""
+"""Middleware for every request: it checks access, adds security headers, and keeps rows out of error answers."""
 
 import logging
 

@@ -134,5 +134,5 @@ def dead_letters_page(request: Request, db: Db, reason: Text = None, cursor: Cur
 @router.get("/dead-letter")
 def dead_letter_page(request: Request, db: Db, id: RowId) -> Response:
     with db.read() as conn:
-        letter = dead_letters.one(conn, id)
-    return page(request, "dead_letter", letter=letter, readable=dead_letters.readable)
+        dead_letter = dead_letters.one(conn, id)
+    return page(request, "dead_letter", dead_letter=dead_letter, readable=dead_letters.readable)

@@ -18,7 +18,7 @@ def without_messages(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def own_search(key: Key, job: str, run_id: str) -> Search:
-    """For the text of an event that has this key, where any of its values is the key."""
+    """A search for the text of an event that has this key. There, any one of its values counts as a mention."""
     return Search([Erasure(b"", datetime.now(UTC), Words.of(key, job), {keys.run_digest(job, run_id)})])
 
 
@@ -27,7 +27,7 @@ def origin_without(search: Search, reject: Any) -> dict[str, Any]:
 
 
 def event_id_without(search: Search, event: Any) -> str:
-    """A job may make an event's id from the key. The digest keeps the event apart from others, and its repeats not."""
+    """A job may make an event's id from the key. A digest hides it, and a repeated event still gets the same id."""
     quoted = search.scrubbed(event.event_id, event.job, event.run_id, None) != event.event_id
     return digested_event_id(event.event_id) if quoted else str(event.event_id)
 
@@ -36,5 +36,5 @@ def digested_event_id(event_id: str) -> str:
     return f"erased-{keys.digest(event_id).hex()}"
 
 
-def around_value(letter: Any, headers: Iterable[bytes]) -> bytes:
-    return b"\n".join([letter.key or b"", *headers, letter.detail.encode(errors="replace")])
+def around_value(dead_letter: Any, headers: Iterable[bytes]) -> bytes:
+    return b"\n".join([dead_letter.key or b"", *headers, dead_letter.detail.encode(errors="replace")])

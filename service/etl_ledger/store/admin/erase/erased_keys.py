@@ -33,7 +33,7 @@ def mark(conn: Connection, decision: outbox.Erased, *, pending: bool) -> None:
 
 
 def search_for(conn: Connection, rows: Iterable[Any], runs: Iterable[RunKey] = ()) -> Search:
-    """For these rows of erasures, and for whatever was erased of these runs."""
+    """A search for these rows of erasures, and for every erased key that one of `runs` had rejected."""
     of_erasure = defaultdict(set)
     by_id = {row.id: row for row in rows}
     for part in sql.chunks([keys.run_digest(*run) for run in runs]):

@@ -46,7 +46,7 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
         search = Search(erasures)
         hints = {text for form in forms for value in form.values() for text in written_forms(value or "")}
         texts = scrub.find(conn, search, hints, job=job)
-        letters = find.dead_letters_with(conn, search)
+        dead_letter_ids = find.dead_letters_with(conn, search)
 
     # 3. Remove it.
     with db.write() as conn:
@@ -54,7 +54,7 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
             conn, find.rows_with_key(conn, forms, job, record_ids)
         )
         spellings.forget(conn, forms, job)
-        found["dead_letters"] = remove.dead_letters(conn, letters)
+        found["dead_letters"] = remove.dead_letters(conn, dead_letter_ids)
         counts = {name: found[name] for name in _COUNTED}
         audit.record(conn, actor, "erase", job=job, note=", ".join(f"{n} {name}" for name, n in counts.items()))
         if dry_run:

@@ -28,7 +28,7 @@ class KeyRows(NamedTuple):
 
 
 def bad_record_ids(conn: Connection, forms: Sequence[Key], job: str | None) -> set[bytes]:
-    """A bad record outlives its rejects, and its id depends on null parts that nobody types, so this is a search."""
+    """By a text search: the rejects may be purged, and a record's id includes null key parts that nobody types."""
     c = tables.bad_records.c
     text = cast(c.record_key, Text)
     has_values = (
@@ -83,17 +83,17 @@ def runs_that_rejected(conn: Connection, held: KeyRows) -> set[RunKey]:
 def dead_letters_with(conn: Connection, search: Search, *, timed: bool = False) -> list[int]:
     """`timed` spares those that were sent after the erasure."""
 
-    def holds(letter: Any) -> bool:
-        sent_at = letter.sent_at if timed else None
+    def holds(dead_letter: Any) -> bool:
+        sent_at = dead_letter.sent_at if timed else None
         if sent_at and not search.covers(sent_at):
             return False
-        around = blanking.around_value(letter, (base64.b64decode(value or "") for _, value in letter.headers))
+        around = blanking.around_value(dead_letter, (base64.b64decode(value or "") for _, value in dead_letter.headers))
         try:
-            return any(search.is_in([around, data], sent_at) for data in unpack.contents(letter.value or b""))
+            return any(search.is_in([around, data], sent_at) for data in unpack.contents(dead_letter.value or b""))
         except unpack.TooLargeToSearch:
             return True
 
     if not search.erasures:
         return []
-    letters = conn.execute(select(tables.dead_letters), execution_options={"yield_per": 20})
-    return [letter.id for letter in letters if holds(letter)]
+    unreadable = conn.execute(select(tables.dead_letters), execution_options={"yield_per": 20})
+    return [dead_letter.id for dead_letter in unreadable if holds(dead_letter)]

@@ -31,22 +31,25 @@ from etl_ledger.store.ingest.batch import Batch, DeadLetter, Keyed, RejectRow, R
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
 
-_SEARCH_STEPS_A_BATCH = 5_000_000
+_SEARCH_STEPS_A_WRITE_BATCH = 5_000_000
 _MOST_EXPANDED_BYTES = 2**20  # a buffer of this size is filled for each zstandard, lz4 or snappy dead letter
 
 
-def _letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter], bool]:
-    """Storing must not wait for a long search, so that is left to repeat.finish_pending."""
-    room = _SEARCH_STEPS_A_BATCH
+def _dead_letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter], bool]:
+    """A test of whether a dead letter holds an erased key, with one budget of work for the write batch.
 
-    def holds(letter: DeadLetter) -> bool:
+    Past the budget it says no and marks the erasures pending, so that repeat.finish_pending searches later.
+    """
+    room = _SEARCH_STEPS_A_WRITE_BATCH
+
+    def holds(dead_letter: DeadLetter) -> bool:
         nonlocal room
-        sent_at = dead_letters.sent_at(letter)
+        sent_at = dead_letters.sent_at(dead_letter)
         if room < 0 or not search.covers(sent_at):
             return False
-        around = around_value(letter, (value or b"" for _, value in letter.headers))
+        around = around_value(dead_letter, (value or b"" for _, value in dead_letter.headers))
         with suppress(unpack.TooLargeToSearch):
-            for data in unpack.contents(letter.value or b"", _MOST_EXPANDED_BYTES):
+            for data in unpack.contents(dead_letter.value or b"", _MOST_EXPANDED_BYTES):
                 if (room := room - search.cost(around) - search.cost(data)) < 0:
                     break
                 if search.is_in([around, data], sent_at):
@@ -63,7 +66,7 @@ def _letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter], boo
 
 
 def without_erased_keys(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[DeadLetter], bool]]:
-    """The batch without the keys that were erased after its events, and a test of whether a dead letter holds one."""
+    """The write batch without keys erased after its events, and a test of whether a dead letter holds one."""
     if conn.execute(select(func.max(erasures.c.erased_at))).scalar() is None:
         return batch, lambda _: False
     events: list[Any] = [*(row for row, _ in batch.rejects), *batch.resolutions, *batch.statuses]
@@ -77,7 +80,7 @@ def without_erased_keys(conn: Connection, batch: Batch) -> tuple[Batch, Callable
         return batch, lambda _: False
 
     statuses = [_status_without(search, event) for event in batch.statuses]
-    return replace(_without_sources(batch, search), statuses=statuses), _letter_test(conn, search)
+    return replace(_without_sources(batch, search), statuses=statuses), _dead_letter_test(conn, search)
 
 
 def _status_without(search: Search, event: JobStatus) -> JobStatus:

@@ -49,7 +49,7 @@ def _is_distinctive(value: str) -> bool:
 
 
 class Words(Struct):
-    """What is kept of an erased key to know it by."""
+    """What is kept of an erased key to recognise it in text: its columns' names, and digests of its values."""
 
     job: str | None
     columns: list[str]

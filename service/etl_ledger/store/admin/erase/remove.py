@@ -45,7 +45,7 @@ def key_rows(conn: Connection, held: KeyRows) -> Counter[str]:
 
 
 def _scrub_own_sources(conn: Connection, held: KeyRows) -> None:
-    """A group's source, unless other rejects still have it: then a plain value in it is not about this key."""
+    """Take the key out of sources in reject_causes. A source that other rejects still have is not about this key."""
     c, r = tables.reject_causes.c, tables.rejects.c
     rows = [*held.rejects, *held.records]
     whole = {keys.short_source(row.source): row.source for row in rows}

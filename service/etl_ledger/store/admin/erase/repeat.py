@@ -15,7 +15,7 @@ from etl_ledger.store.keys import Key
 
 
 def finish_pending(db: Database) -> None:
-    """Repeat the erasures that this database has only heard of. The events that came after each are left alone."""
+    """Carry out the erasures that are marked pending. Events that came after an erasure are left alone."""
     with db.read(timeout=0) as conn:
         pending = {row.id: row for row in conn.execute(select(tables.erasures).where(tables.erasures.c.pending > 0))}
         if not pending:
@@ -30,7 +30,7 @@ def finish_pending(db: Database) -> None:
             runs = find.run_digests(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
             erasures.append(Erasure(keys.erasure_id(key, job), moment, Words.of(key, job), runs))
         search = Search(erasures)
-        texts, letters = scrub.find(conn, search, timed=True), find.dead_letters_with(conn, search, timed=True)
+        texts, dead_letter_ids = scrub.find(conn, search, timed=True), find.dead_letters_with(conn, search, timed=True)
     # The text first: if this is interrupted, the keys are still there to find it by.
     for part in sql.chunks(texts, 500):
         with db.write() as conn:
@@ -40,13 +40,13 @@ def finish_pending(db: Database) -> None:
             remove.key_rows(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
             spellings.forget(conn, [key], job)
     with db.write() as conn:
-        remove.dead_letters(conn, letters)
+        remove.dead_letters(conn, dead_letter_ids)
         for row in pending.values():
             conn.execute(tables.erasures.update().filter_by(id=row.id, pending=row.pending).values(pending=0))
 
 
 def _keys_behind(conn: Connection, erasures: dict[bytes, Any]) -> list[tuple[Key, str, set[bytes], datetime]]:
-    """Each stored key that these erasures are for, with its job, records and time. A digest can only be tried."""
+    """(key, job, record ids, time of erasure). Only digests are known, so every stored key is hashed and compared."""
     found: dict[bytes, tuple[Key, str, set[bytes], datetime]] = {}
     for table in (tables.bad_records, tables.resolutions):  # every reject with a key has a bad record
         query = select(table.c.job, table.c.dataset, table.c.record_key)
