@@ -1,4 +1,4 @@
-"""Whatever a job passes, reporting goes on, and keeps what can be kept. RecordsDecided by what reaches real Kafka."""
+"""Whatever a job passes, reporting goes on, and keeps what can be kept. Judged by what reaches real Kafka."""
 
 import asyncio
 import inspect
