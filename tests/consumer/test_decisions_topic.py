@@ -59,7 +59,7 @@ def known_elsewhere(db, **settings):
 def test_a_decision_waits_while_kafka_is_down_and_storing_does_not(topics, db, monkeypatch):
     retired(db, "a")
     with socket.socket() as closed, monkeypatch.context() as patch:
-        patch.setattr(decisions_topic, "GATE_SECONDS", 0.2)
+        patch.setattr(decisions_topic, "MAX_STALL_SECONDS", 0.2)
         patch.setattr("etl_ledger.kafka.cluster.TIMEOUT", 0.5)
         closed.bind(("127.0.0.1", 0))
         with running(db, kafka=f"127.0.0.1:{closed.getsockname()[1]}"):

@@ -26,7 +26,7 @@ UNPARSED = "UNPARSED_LINE"
 
 
 @dataclass(frozen=True)
-class Reading:
+class RejectColumns:
     """What the user has said of the file."""
 
     named: tuple[tuple[str, str], ...] = ()  # a role (code, field, message, count, raw, position) and its column
@@ -68,27 +68,27 @@ def find(name: str, names: Sequence[str]) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _roles(names: tuple[str, ...], reading: Reading) -> _Roles:
+def _roles(names: tuple[str, ...], layout: RejectColumns) -> _Roles:
     folded = {fold(name): name for name in reversed(names)}
     kettle, talend = (
         {role: folded[name] for role, known in tool.items() for name in reversed(known) if name in folded}
         for tool in (KETTLE, TALEND)
     )
-    named = {role: column for role, name in reading.named if (column := find(name, names))}
+    named = {role: column for role, name in layout.named if (column := find(name, names))}
     # SSIS's ErrorDescription has a name of Kettle's, but SSIS writes each row once.
     is_kettle = bool(kettle.keys() - {"message"}) or "errordescriptions" in folded
-    row_per_error = is_kettle if reading.row_per_error is None else reading.row_per_error
-    return _Roles(talend | kettle | named, {key: find(key, names) for key in reading.keys}, row_per_error)
+    row_per_error = is_kettle if layout.row_per_error is None else layout.row_per_error
+    return _Roles(talend | kettle | named, {key: find(key, names) for key in layout.keys}, row_per_error)
 
 
-def _errors(given: Mapping[str, str | None], reading: Reading) -> list[RowError]:
+def _errors(given: Mapping[str, str | None], layout: RejectColumns) -> list[RowError]:
     parts = [given.get(role) or "" for role in ("code", "field", "message")]
-    lists = [part.split(reading.separator) if reading.separator and part else [part] for part in parts]
+    lists = [part.split(layout.separator) if layout.separator and part else [part] for part in parts]
     if len({len(items) for items in lists if items != [""]}) > 1:  # a message holds the separator: no guessing
         count = len(lists[0])
         lists = [items if len(items) == count else [part] * count for items, part in zip(lists, parts, strict=True)]
     errors: list[RowError] = [
-        {"code": code.strip() or reading.code, "field": name.strip() or None, "message": message.strip() or None}
+        {"code": code.strip() or layout.code, "field": name.strip() or None, "message": message.strip() or None}
         for code, name, message in itertools.zip_longest(*lists, fillvalue="")
     ]
     return [error for error in errors if any(error.values())]
@@ -108,7 +108,7 @@ def _key(line: Line, columns: dict[str, Any], roles: _Roles) -> dict[str, str | 
     return key if len(key) == len(roles.keys) else {}  # what is left of it would lump different rows together
 
 
-def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, reading: Reading) -> BadRow:
+def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, layout: RejectColumns) -> BadRow:
     given = {role: as_text(columns[name]) for role, name in roles.columns.items()}
     count = _count(given.get("count"))
     # What stands in the count's place and is no count stays among the row's own columns.
@@ -119,12 +119,12 @@ def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, reading: Readin
         columns={name: value for name, value in columns.items() if name not in taken},
         raw=given.get("raw"),
         key=_key(line, columns, roles),
-        errors=_errors(given, reading),
+        errors=_errors(given, layout),
         error_count=count,
     )
 
 
-def bad_rows(lines: Iterable[Line], reading: Reading) -> Iterator[BadRow]:
+def bad_rows(lines: Iterable[Line], layout: RejectColumns) -> Iterator[BadRow]:
     held: BadRow | None = None
     seen: set[tuple[object, ...]] = set()
     for line in lines:
@@ -132,8 +132,8 @@ def bad_rows(lines: Iterable[Line], reading: Reading) -> Iterator[BadRow]:
             error: RowError = {"code": UNPARSED, "field": None, "message": line.fault}
             row, again = BadRow(str(line.number), line.number, None, line.text, errors=[error]), False
         else:
-            roles = _roles(tuple(line.columns), reading)
-            row = _bad_row(line, line.columns, roles, reading)
+            roles = _roles(tuple(line.columns), layout)
+            row = _bad_row(line, line.columns, roles, layout)
             if "position" in roles.columns:  # DuckDB writes a line's number with each of its errors
                 again = held is not None and (held.position, held.raw) == (row.position, row.raw)
             else:

@@ -140,7 +140,7 @@ def read_csv(
     return columns, rows()
 
 
-class _Spelt(Decimal):
+class _VerbatimNumber(Decimal):
     """A number that is written out again as it was read."""
 
     def __init__(self, text: str) -> None:
@@ -151,7 +151,7 @@ class _Spelt(Decimal):
 
 
 def read_json_lines(lines: Iterable[str]) -> Iterator[Line]:
-    decoder = json.JSONDecoder(parse_float=_Spelt, parse_int=_Spelt, strict=False)
+    decoder = json.JSONDecoder(parse_float=_VerbatimNumber, parse_int=_VerbatimNumber, strict=False)
     for number, line in enumerate(lines, 1):
         if not (text := line.strip().lstrip("\ufeff")):
             continue

@@ -86,12 +86,12 @@ def _chosen(db: "Database", ids: list[int] | None, everything: bool, reason: str
 @app.command()
 def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> None:
     """Read them again, once the cause is mended. Those that are stored now leave the list."""
-    from etl_ledger.consumer.dead_letters import retry_letters
+    from etl_ledger.consumer.dead_letters import retry_each
 
     stored = failed = 0
     with ledger() as db:
         chosen = (letter_id for page in _chosen(db, ids, everything, reason) for letter_id in page)
-        for letter_id, fault in retry_letters(db, chosen, common.actor()):
+        for letter_id, fault in retry_each(db, chosen, common.actor()):
             stored += fault is None
             failed += fault is not None
             if fault:

@@ -10,14 +10,14 @@ import typer
 from typer import Argument, Option
 
 from etl_ledger.adapters import submitted
-from etl_ledger.adapters.reject_file import Reading
+from etl_ledger.adapters.reject_file import RejectColumns
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.events.parts import Part
 from etl_ledger.producer.commands import run_command as wrapped
-from etl_ledger.producer.commands.importing import RejectImport, Source, Target, dbt_events
+from etl_ledger.producer.commands.import_events import RejectImport, Source, Target, dbt_events
+from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.delivery.publisher import publisher_for
-from etl_ledger.producer.delivery.sending import sending
 from etl_ledger.producer.ledger import Ledger, Placement, check_schedule, place, redactor_for
 from etl_ledger.producer.roster import Roster
 from etl_ledger.producer.run import new_run_id
@@ -127,7 +127,7 @@ def emit(
                     refuse(f"line {number}" if len(items) == 1 else f"item {index}", fault)
     if settings.job and settings.run_id and not dry_run and (refused or not publisher_for(settings).healthy):
         # Rejects may be missing and nothing declares how many. With a part that never ends, the run resolves no key.
-        Roster(settings, settings.job, settings.run_id).sign(Part(new_run_id()))
+        Roster(settings, settings.job, settings.run_id).record(Part(new_run_id()))
     if refused:
         raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
 
@@ -206,7 +206,7 @@ def import_(
     roles |= {"raw": raw_column, "position": position_column}
     row_per_error = {Format.kettle: True, Format.hop: True, Format.talend: False}.get(format_)
     named = tuple((role, name) for role, name in roles.items() if name)
-    reading = Reading(named, tuple(_listed(key or [])), separator, code, row_per_error)
+    reading = RejectColumns(named, tuple(_listed(key or [])), separator, code, row_per_error)
     details = {"step": step, "dataset": dataset, "source": source or file.name, "transformation": transformation}
     work = RejectImport(origin, reading, target, redactor_for(settings, _listed(redact or [])), details, rows_read)
     work.enclosed = (placement.job, placement.joined_run_id) == (settings.job, settings.run_id)
@@ -225,9 +225,9 @@ def _import_rejects(work: RejectImport, settings: ProducerSettings, *, dry_run: 
     quiet = dry_run or not sys.stderr.isatty()
     with Progress(console=Console(stderr=True), transient=True, disable=quiet, redirect_stdout=False) as bar:
         task = bar.add_task("Checking", total=path.stat().st_size if path.is_file() else None)
-        work.survey(lambda done: bar.update(task, completed=done))
+        work.validate(lambda done: bar.update(task, completed=done))
         if work.enclosed and not dry_run:
-            Roster(settings, work.target.placement.job, work.run_id).sign(work.part)
+            Roster(settings, work.target.placement.job, work.run_id).record(work.part)
         bar.reset(task, description="Sending")
         with sending(settings, dry_run=dry_run) as send:
             for event in work.events(lambda done: bar.update(task, completed=done)):

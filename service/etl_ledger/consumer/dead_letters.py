@@ -14,27 +14,29 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest import dead_letters
 
 
-def retry_letters(db: Database, ids: Iterable[int], actor: str) -> Iterator[tuple[int, InvalidEvent | None]]:
+def retry_each(db: Database, ids: Iterable[int], actor: str) -> Iterator[tuple[int, InvalidEvent | None]]:
     """Read each dead letter again. One that is stored now is removed; the others come with their fault."""
     decoder = Decoder(db.settings)
-    for letter_id in ids:
+    for dead_letter_id in ids:
         with db.read() as conn:
-            letter = dead_letters.require(conn, letter_id)
-        if letter.topic not in db.settings.topics:
-            raise LedgerError(f"dead letter {letter_id} is from {letter.topic}; use the service's topic settings")
-        fault = _store(db, decoder, letter)
+            dead_letter = dead_letters.require(conn, dead_letter_id)
+        if dead_letter.topic not in db.settings.topics:
+            raise LedgerError(
+                f"dead letter {dead_letter_id} is from {dead_letter.topic}; use the service's topic settings"
+            )
+        fault = _store(db, decoder, dead_letter)
         with db.write() as conn:
             if fault:
-                dead_letters.reword(conn, letter_id, fault.reason, str(fault))
+                dead_letters.reword(conn, dead_letter_id, fault.reason, str(fault))
             else:
-                dead_letters.remove(conn, tables.dead_letters.c.id == letter_id)
-                audit.record(conn, actor, "retry", f"dead letter {letter_id}")
-        yield letter_id, fault
+                dead_letters.remove(conn, tables.dead_letters.c.id == dead_letter_id)
+                audit.record(conn, actor, "retry", f"dead letter {dead_letter_id}")
+        yield dead_letter_id, fault
 
 
-def _store(db: Database, decoder: Decoder, letter: Any) -> InvalidEvent | None:
-    message = Message(topic=letter.topic, partition=letter.kafka_partition, offset=0, value=letter.value)
-    items = decoder.read(letter.topic, letter.value)
+def _store(db: Database, decoder: Decoder, dead_letter: Any) -> InvalidEvent | None:
+    message = Message(topic=dead_letter.topic, partition=dead_letter.kafka_partition, offset=0, value=dead_letter.value)
+    items = decoder.read(dead_letter.topic, dead_letter.value)
     fault: InvalidEvent | None = None
     finished, expired = False, 0
     while not finished:
@@ -43,6 +45,6 @@ def _store(db: Database, decoder: Decoder, letter: Any) -> InvalidEvent | None:
         for outcomes, refusal in store_each(db, intake.events):
             expired += outcomes["expired"]
             fault = fault or (refusal[1] if refusal else None)
-        for again in intake.batch.letters:
-            fault = InvalidEvent(again.reason, again.detail)
+        for still_invalid in intake.batch.letters:
+            fault = InvalidEvent(still_invalid.reason, still_invalid.detail)
     return fault or (InvalidEvent("expired", "its event has been purged") if expired else None)

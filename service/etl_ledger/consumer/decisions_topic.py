@@ -29,16 +29,16 @@ log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 1.0
 RETRY_SECONDS = 3.0
-GATE_SECONDS = 10.0  # how long storing waits for a thread that makes no progress
+MAX_STALL_SECONDS = 10.0  # how long storing waits for a thread that makes no progress
 # Each message has a key of its own, so compaction removes only repeats.
 _RETENTION = {"retention.ms": "-1", "retention.bytes": "-1"}
 _CONFIG = {"cleanup.policy": "compact", **_RETENTION}
 
 # Storing waits for each of these transactions, and one message may be a verdict on thousands of records.
-_BYTES_A_TRANSACTION = 100_000
-_BYTES_A_MESSAGE = 2000  # beside its own, for the statements that it takes
+_BYTES_PER_TRANSACTION = 100_000
+_BYTES_PER_MESSAGE = 2000  # beside its own, for the statements that it takes
 _SENT_AT_A_TIME = 50
-_WRITING = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
+_PRODUCER_CONFIG = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
 
 
 class TopicRefused(LedgerError):
@@ -75,7 +75,7 @@ class _Messages:
 
     def add(self, message: Any, items: Iterator[bytes]) -> bool:
         value = self.values[message.offset()] = next(items)
-        self.room -= _BYTES_A_MESSAGE + len(value)
+        self.room -= _BYTES_PER_MESSAGE + len(value)
         return True
 
 
@@ -96,7 +96,7 @@ class DecisionsTopic:
         asked_at = time.monotonic()
         self._wake.set()
         while self._read_at <= asked_at and not self._stopped:
-            if time.monotonic() > max(asked_at, self._progress_at) + GATE_SECONDS:
+            if time.monotonic() > max(asked_at, self._progress_at) + MAX_STALL_SECONDS:
                 log.warning("storing events without waiting any longer for the topic %s", self._topic)
                 return
             time.sleep(0.01)
@@ -191,7 +191,7 @@ class DecisionsTopic:
             reader.start(partition, start, None)
             moved_at = time.monotonic()
             while start < high:
-                taken.room = _BYTES_A_TRANSACTION
+                taken.room = _BYTES_PER_TRANSACTION
                 reader.fill(taken, 0.05)
                 if reader.has_moved:
                     end = reader.take_ranges()[partition].end
@@ -204,7 +204,7 @@ class DecisionsTopic:
                     raise Unavailable(f"the topic {self._topic} cannot be read: Kafka does not answer")
 
     def _producer(self) -> Any:
-        return connect(Producer, client_config(self._settings, fixed=_WRITING | {"message.timeout.ms": 10_000}))
+        return connect(Producer, client_config(self._settings, fixed=_PRODUCER_CONFIG | {"message.timeout.ms": 10_000}))
 
     def send(self) -> None:
         """Send what waits in the outbox. Two replicas may both send a message, which does no harm."""

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_ROWS = 5000
 MAX_BYTES = 6 * 2**20
 STATUS_ROWS = 10  # a status may cost several statements
-_BYTES_AN_ENTRY = 250  # of Python's objects, for an error, an attribute or a key's column
+_BYTES_PER_ENTRY = 250  # of Python's objects, for an error, an attribute or a key's column
 _LONG_BYTES = 10_000
 _NO_UNIQUE_INDEX = "42P10"  # someone has dropped one that ON CONFLICT needs
 
@@ -68,11 +68,11 @@ class Intake:
             batch.received_at = datetime.now(UTC)
         self._bytes += len(value) + len(message.key() or b"")
         for name, content in _headers(message):
-            self._bytes += _BYTES_AN_ENTRY + len(name) + len(content or b"")
+            self._bytes += _BYTES_PER_ENTRY + len(name) + len(content or b"")
         for item in items:
             empty = False
             if isinstance(item, InvalidEvent):
-                batch.letters.append(_letter(message, item))
+                batch.letters.append(_dead_letter(message, item))
                 self._rows += 1
                 break
             batch.add(item)
@@ -80,7 +80,7 @@ class Intake:
             self.messages.append(message)
             self._rows += STATUS_ROWS if isinstance(item, JobStatus) else 1
             entries = len(item.attributes) + (0 if isinstance(item, JobStatus) else len(item.errors) + len(item.key))
-            self._bytes += _BYTES_AN_ENTRY * entries
+            self._bytes += _BYTES_PER_ENTRY * entries
             if len(value) > _LONG_BYTES:  # one emoji has Python hold a whole text at four bytes a character
                 self._bytes += sum(map(sys.getsizeof, astuple(item)))
             if not value.startswith(SINGLE_OBJECT):  # other forms may decode to far more than their own size
@@ -115,7 +115,7 @@ class Intake:
         for outcomes, refusal in store_each(db, self.events):
             self.outcomes += outcomes
             if refusal:
-                self.batch.letters.append(_letter(self.messages[refusal[0]], refusal[1]))
+                self.batch.letters.append(_dead_letter(self.messages[refusal[0]], refusal[1]))
             yield
         # The offsets go in last, so a crash in between only reads again.
         self.outcomes += write(db, Batch(letters=self.batch.letters, ranges=self.batch.ranges))
@@ -162,6 +162,6 @@ def _headers(message: Any) -> list[tuple[str, bytes | None]]:
         return []
 
 
-def _letter(message: Any, fault: InvalidEvent) -> DeadLetter:
+def _dead_letter(message: Any, fault: InvalidEvent) -> DeadLetter:
     where = (message.topic(), message.partition(), message.offset(), message.timestamp()[1])
     return DeadLetter(*where, message.key(), message.value(), _headers(message), fault.reason, str(fault))

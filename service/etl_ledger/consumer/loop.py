@@ -9,9 +9,9 @@ from functools import partial
 
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import MAX_ROWS, Intake
-from etl_ledger.consumer.member import Member
-from etl_ledger.consumer.placement import Start, find_starts
+from etl_ledger.consumer.member import GroupMember
 from etl_ledger.consumer.reader import Reader
+from etl_ledger.consumer.start_offsets import Start, find_starts
 from etl_ledger.consumer.watcher import Watcher
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, KafkaUnavailable, Partition
@@ -29,7 +29,7 @@ POLL_SECONDS = 0.02
 LINGER_SECONDS = 0.05
 IDLE_CHECK_SECONDS = 2.0
 TURN_SECONDS = 0.3  # how long one lane may search a refused batch before the other has the writer
-PLACE_AGAIN_SECONDS = 0.5
+FIND_AGAIN_SECONDS = 0.5
 REGISTRY_WAIT_SECONDS = 0.2
 MAX_BACKOFF_SECONDS = 5.0
 # A failure that is no outage and no event's fault stops the service, after enough tries to outlast a restore.
@@ -60,27 +60,29 @@ class Lane:
 
 
 class Loop:
-    def __init__(self, db: Database, metrics: ServiceMetrics, gate: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, db: Database, metrics: ServiceMetrics, wait_for_decisions: Callable[[], None] = lambda: None
+    ) -> None:
         """`gate` is waited for, beside the loop, before any partition is read from a new place."""
-        self._db, self._metrics, self._gate = db, metrics, gate
+        self._db, self._metrics, self._wait_for_decisions = db, metrics, wait_for_decisions
         self._cluster = Cluster(db.settings)
         self.watcher = Watcher(db, self._cluster, metrics)
         self._decoder = Decoder(db.settings, REGISTRY_WAIT_SECONDS)
         self._connect()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
-        self._placer = ThreadPoolExecutor(1, thread_name_prefix="placer")
+        self._offset_finder = ThreadPoolExecutor(1, thread_name_prefix="offset-finder")
         self._writing: tuple[Future[bool], Lane, Intake] | None = None
-        self._placing: Future[dict[Partition, Start]] | None = None
+        self._finding: Future[dict[Partition, Start]] | None = None
         self._migrated = False
         self._failures = 0
-        self._backoff = self._place_at = self._failed_at = self._warned_at = 0.0
+        self._backoff = self._find_at = self._failed_at = self._warned_at = 0.0
         self.turned_at = time.monotonic()
         self.problem: str | None = None  # why it stores nothing just now
         self.started = False  # once it has migrated the database, or found it down
 
     def _connect(self) -> None:
         settings = self._db.settings
-        self._member = Member(settings)
+        self._member = GroupMember(settings)
         self._topic_ids: dict[str, str | None] = {}
         self._lanes = [
             Lane(topics, Reader(partial(Fetcher, settings), self._decoder.read))
@@ -99,7 +101,7 @@ class Loop:
             self._finish_write()
             # 2. Read the partitions that the group gives us, from where the database has got to.
             self._follow_group()
-            self._place()
+            self._start_partitions()
             # 3. Decode, while the last batch is still being written.
             waiting = self._fill()
             # 4. Hand a batch over, from the lane that has waited longer.
@@ -113,8 +115,8 @@ class Loop:
     def _fill(self) -> bool:
         """True if some lane can take no more until the write has ended."""
         # A batch that one huge event has swollen takes the room of its lane's next batch too.
-        swollen = self._writing[1] if self._writing and self._writing[2].oversized else None
-        open_ = [lane for lane in self._lanes if lane is not swollen and not lane.intake.full]
+        oversized = self._writing[1] if self._writing and self._writing[2].oversized else None
+        open_ = [lane for lane in self._lanes if lane is not oversized and not lane.intake.full]
         waiting = len(open_) < len(self._lanes)
         for lane in open_:
             lane.reader.fill(lane.intake, 0 if waiting or lane is not open_[-1] else POLL_SECONDS)
@@ -163,42 +165,42 @@ class Loop:
     def _follow_group(self) -> None:
         # Each answer is used once, or an old one would contradict what has been found out since.
         seen, self.watcher.topic_ids = self.watcher.topic_ids, {}
-        self._notice(seen)
+        self._rejoin_if_recreated(seen)
         self._member.subscribe(self.watcher.topics)
         self._member.poll()
         for lane in self._lanes:
             lane.reader.stop(lane.reader.progress.keys() - self._member.owned)
 
-    def _notice(self, topic_ids: dict[str, str | None]) -> None:
+    def _rejoin_if_recreated(self, topic_ids: dict[str, str | None]) -> None:
         """librdkafka may never read again from a partition that was deleted under it; a new client does."""
         if replaced := [topic for topic, known in self._topic_ids.items() if topic_ids.get(topic, known) != known]:
             log.warning("the topic %s was deleted and made again; joining the group anew", replaced[0])
-            self._placing = None
+            self._finding = None
             try:
                 self._drain()
             finally:
                 self._disconnect()
                 self._connect()
 
-    def _unplaced(self) -> set[Partition]:
+    def _not_started(self) -> set[Partition]:
         return self._member.owned.difference(*(lane.reader.progress for lane in self._lanes))
 
-    def _place(self) -> None:
-        if self._placing and self._placing.done():
-            placing, self._placing = self._placing, None
-            starts = placing.result()
+    def _start_partitions(self) -> None:
+        if self._finding and self._finding.done():
+            finding, self._finding = self._finding, None
+            starts = finding.result()
             self._migrated = self.started = True
             ids = {topic: start.topic_id for (topic, _), start in starts.items()}
-            self._notice(ids)
+            self._rejoin_if_recreated(ids)
             self._topic_ids |= ids
-            for partition in starts.keys() & self._unplaced():
+            for partition in starts.keys() & self._not_started():
                 lane = next(lane for lane in self._lanes if partition[0] in lane.topics)
                 lane.reader.start(partition, *starts[partition])
             if not self._member.owned:  # a replica with no partition has no write to prove itself by
                 self._recovered()
-        if not self._placing and self.turned_at >= self._place_at and (self._unplaced() or not self._migrated):
-            self._placing = self._placer.submit(self._find_starts, self._unplaced(), self._migrated)
-            self._place_at = self.turned_at + (PLACE_AGAIN_SECONDS if self._unplaced() else 0)
+        if not self._finding and self.turned_at >= self._find_at and (self._not_started() or not self._migrated):
+            self._finding = self._offset_finder.submit(self._find_starts, self._not_started(), self._migrated)
+            self._find_at = self.turned_at + (FIND_AGAIN_SECONDS if self._not_started() else 0)
 
     def _find_starts(self, partitions: set[Partition], migrated: bool) -> dict[Partition, Start]:
         if not migrated:
@@ -211,7 +213,7 @@ class Loop:
             log.debug("%s", problem)
             return {}
         if starts:  # in this order, a restore either comes before the gate or leaves the database behind these
-            self._gate()
+            self._wait_for_decisions()
         return starts
 
     def _recovered(self) -> None:
@@ -229,14 +231,14 @@ class Loop:
             raise LedgerError(f"{problem}. Mend that and start again; events wait in Kafka meanwhile")
         if self._writing:
             wait([self._writing[0]])
-        self._writing = self._placing = None
+        self._writing = self._finding = None
         for lane in self._lanes:
             lane.reader.stop(list(lane.reader.progress))
             lane.intake, lane.unfinished = Intake(lane.max_rows), None
         self._migrated = False  # it may be a new database
         now = self._failed_at = time.monotonic()
         self._backoff = min(self._backoff * 2 or 0.1, MAX_BACKOFF_SECONDS)
-        self._place_at = now + self._backoff
+        self._find_at = now + self._backoff
         if str(problem) != self.problem or now - self._warned_at > 60:
             log.warning("%s; %s", problem, "waiting" if isinstance(problem, Unavailable) else "reading again")
             self._warned_at = now
@@ -264,4 +266,4 @@ class Loop:
             log.warning("%s; the last messages will be read again", problem)
         self._disconnect()
         self._writer.shutdown()
-        self._placer.shutdown()
+        self._offset_finder.shutdown()

@@ -18,7 +18,7 @@ from etl_ledger.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Member:
+class GroupMember:
     def __init__(self, settings: Settings) -> None:
         self._topics: frozenset[str] = frozenset()
         self._consumer = group_consumer(settings, error_cb=self._on_error, on_commit=self._on_commit)
@@ -44,12 +44,12 @@ class Member:
             raise LedgerError(f"the Kafka consumer cannot go on: {self._fatal}")
 
     def _on_assign(self, consumer: Any, assigned: list[TopicPartition]) -> None:
-        parked = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in assigned]
+        paused = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in assigned]
         try:
-            consumer.incremental_assign(parked)
+            consumer.incremental_assign(paused)
         except KafkaException:  # the user has chosen an eager strategy
-            consumer.assign(parked)
-        consumer.pause(parked)
+            consumer.assign(paused)
+        consumer.pause(paused)
         self.joined = True
         self.owned.update((p.topic, p.partition) for p in assigned)
 

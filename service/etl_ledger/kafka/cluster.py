@@ -31,19 +31,19 @@ class KafkaUnavailable(Unavailable):
 
 class Cluster:
     def __init__(self, settings: ProducerSettings) -> None:
-        fixed = {"error_cb": self._note, "allow.auto.create.topics": False, "log_level": 0}
+        fixed = {"error_cb": self._on_error, "allow.auto.create.topics": False, "log_level": 0}
         self._config = client_config(settings, {"reconnect.backoff.max.ms": 2000}, fixed)
         self.address: str = self._config["bootstrap.servers"]
         self._admin = connect(AdminClient, self._config)
         self._last_fault: str | None = None
         self._embedded = False
 
-    def _note(self, fault: KafkaError) -> None:
+    def _on_error(self, fault: KafkaError) -> None:
         if fault.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_fault = fault.str()
 
     @contextmanager
-    def _asking(self) -> Iterator[Any]:
+    def _request(self) -> Iterator[Any]:
         admin = self._admin  # held, since the other thread may replace it while a request is in flight
         try:
             yield admin
@@ -59,7 +59,7 @@ class Cluster:
 
     def partitions(self, topics: Collection[str]) -> dict[str, int]:
         """How many partitions each topic has. One that is missing, or hidden from us, is left out."""
-        with self._asking() as admin:
+        with self._request() as admin:
             answers = {topic: admin.list_topics(topic, timeout=TIMEOUT) for topic in topics}
         # librdkafka's built-in cluster lets a request to describe or create a topic time out.
         self._embedded = any(map(is_embedded, answers.values()))
@@ -85,7 +85,7 @@ class Cluster:
             raise KafkaUnavailable(f"the topic {min(missing)} does not exist")
         if self._embedded or not topics:
             return dict.fromkeys(topics)
-        with self._asking() as admin:
+        with self._request() as admin:
             answers: Any = admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
             ids = {topic: str(answer.result().topic_id) for topic, answer in answers.items()}
         return {topic: None if id_ == _NO_ID else id_ for topic, id_ in ids.items()}
@@ -102,7 +102,7 @@ class Cluster:
 
     def _offsets(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, int]:
         """A partition whose leader is missing, or does not answer, is left out."""
-        with self._asking() as admin:
+        with self._request() as admin:
             # librdkafka would spend the whole timeout looking for a leader, and then ask for no partition at all.
             topics = {
                 name: admin.list_topics(name, timeout=TIMEOUT).topics[name] for name in {p[0] for p in partitions}

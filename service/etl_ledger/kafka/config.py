@@ -15,21 +15,21 @@ Client = TypeVar("Client")
 
 _ALIASES = {"metadata.broker.list": "bootstrap.servers", "sasl.mechanisms": "sasl.mechanism"}
 _REPEAT_SECONDS = 30
-_last_said: dict[str, float] = {}
+_last_logged: dict[str, float] = {}
 
 
-def _worth_saying(record: logging.LogRecord) -> bool:
+def _should_log(record: logging.LogRecord) -> bool:
     """In an outage librdkafka logs twenty refused connections a second. Each line starts with its kind."""
     kind = record.getMessage().partition(" ")[0]
     # It also warns of each producer property that a consumer is given, and one file serves both.
-    if kind == "CONFWARN" or record.created - _last_said.get(kind, 0) < _REPEAT_SECONDS:
+    if kind == "CONFWARN" or record.created - _last_logged.get(kind, 0) < _REPEAT_SECONDS:
         return False
-    _last_said[kind] = record.created
+    _last_logged[kind] = record.created
     return True
 
 
 _log = logging.getLogger("etl_ledger.librdkafka")
-_log.addFilter(_worth_saying)
+_log.addFilter(_should_log)
 
 
 def read_properties(settings: ProducerSettings) -> dict[str, str]:

@@ -40,8 +40,8 @@ _FIXED = {
     "message.max.bytes": 1000,
 }
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
-_MESSAGES_A_CALL = 200
-_BYTES_A_CALL = 2**20
+_MESSAGES_PER_CALL = 200
+_BYTES_PER_CALL = 2**20
 
 
 def group_consumer(settings: Settings, **callbacks: Any) -> Any:
@@ -118,8 +118,8 @@ class Fetcher:
         if not messages and wait and (first := self._consumer.poll(wait)) is not None:
             messages = [first]
         if messages:  # what is taken out of librdkafka's queue is no longer bounded by it
-            fitting = _BYTES_A_CALL // (max(map(len, messages)) + 1)
-            self._count = max(1, min(fitting, _MESSAGES_A_CALL))
+            fitting = _BYTES_PER_CALL // (max(map(len, messages)) + 1)
+            self._count = max(1, min(fitting, _MESSAGES_PER_CALL))
         self._fetched.extend(messages)
         return bool(messages)
 

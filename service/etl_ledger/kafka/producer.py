@@ -40,7 +40,9 @@ class EventProducer:
     """Values are given in single-object encoding. Repeats are harmless, so it needs no idempotent producer."""
 
     def __init__(self, settings: ProducerSettings, **fixed: Any) -> None:
-        config = client_config(settings, _DEFAULTS, {"acks": "all", "error_cb": self._note, "log_level": 0, **fixed})
+        config = client_config(
+            settings, _DEFAULTS, {"acks": "all", "error_cb": self._on_error, "log_level": 0, **fixed}
+        )
         self.client: Any = connect(Producer, config)
         self.address: str = config["bootstrap.servers"]
         self.max_bytes = min(MAX_MESSAGE_BYTES, int(config.get("message.max.bytes", 10**6)) * 98 // 100)
@@ -50,7 +52,7 @@ class EventProducer:
         self._registry = Registry.of(settings, timeout=2)
         self.headers: dict[Kind, bytes] | None = None if self._registry else avro.HEADERS
 
-    def _note(self, fault: KafkaError) -> None:
+    def _on_error(self, fault: KafkaError) -> None:
         if fault.code() != KafkaError._ALL_BROKERS_DOWN:
             self.fault = fault.str()
 

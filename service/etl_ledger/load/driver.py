@@ -11,7 +11,7 @@ from sqlalchemy import Column, Connection, DateTime, Engine, MetaData, Table, Te
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.load.dialects.database import Database, connect, create_if_missing, engine_for, transaction
-from etl_ledger.load.dialects.locks import alone
+from etl_ledger.load.dialects.locks import batch_lock
 from etl_ledger.load.engine.loader import note_work
 from etl_ledger.load.options import Names, names
 from etl_ledger.load.outcomes import BatchFailed, Outcome
@@ -65,7 +65,7 @@ def drive(run: Run, database: Database, tasks: Iterable[Task], *, schema: str | 
         conn.execute(done.insert().values(**batch, job=child.job, run_id=child.run_id, succeeded_at=datetime.now(UTC)))
 
     ends: dict[str, str] = {}
-    with engine_for(database) as engine, connect(engine) as lock, alone(lock, run.job, run.batch_id):
+    with engine_for(database) as engine, connect(engine) as lock, batch_lock(lock, run.job, run.batch_id):
         create_if_missing(engine, done)
         with transaction(engine) as conn:
             earlier = set(conn.scalars(select(done.c.job).filter_by(**batch)))

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.load.checks import Check
-from etl_ledger.load.values.reading import DateOrder, DecimalMark, Reading
+from etl_ledger.load.values.source_format import DateOrder, DecimalMark, SourceFormat
 
 Strategy = Literal["stop", "reject", "report", "flag", "gather"]
 Transform = Callable[[dict[str, Any]], Any]
@@ -94,11 +94,11 @@ class Options:
         if not isinstance(self.rounding, bool):
             raise LedgerError("rounding is True or False")
 
-    def reading(self, session_zone: tzinfo | None) -> Reading:
+    def source_format(self, session_zone: tzinfo | None) -> SourceFormat:
         if self.time_zone is None:
-            return Reading(self.date_order, self.decimal_mark, UTC, session_zone, self.rounding)
+            return SourceFormat(self.date_order, self.decimal_mark, UTC, session_zone, self.rounding)
         try:
             zone = self.time_zone if isinstance(self.time_zone, tzinfo) else ZoneInfo(self.time_zone)
         except (LookupError, ValueError, TypeError, OSError):
             raise LedgerError("give time_zone a name such as 'Europe/Berlin', or a tzinfo") from None
-        return Reading(self.date_order, self.decimal_mark, zone, zone, self.rounding)
+        return SourceFormat(self.date_order, self.decimal_mark, zone, zone, self.rounding)

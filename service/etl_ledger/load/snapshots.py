@@ -10,11 +10,11 @@ from typing import Unpack
 from sqlalchemy import BigInteger, Column, Connection, Integer, MetaData, Table, Text, func, inspect, select
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.load.bulk import Source, pour, rows_of, verify_full
 from etl_ledger.load.dialects import database as db
-from etl_ledger.load.dialects.locks import take_turn
+from etl_ledger.load.dialects.locks import lock_for_transaction
 from etl_ledger.load.engine.keys import KeyColumns
 from etl_ledger.load.engine.loader import loading
+from etl_ledger.load.engine.source_rows import Source, load_all, open_rows, verify_full
 from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
 from etl_ledger.producer.run import Run
@@ -52,7 +52,7 @@ def load_snapshot(
         loader.key = KeyColumns(name for name in loader.key.names if name != load_id_column)
         db.create_if_missing(loader.engine, pointers)
         with loader.transaction(full=True) as conn:
-            take_turn(conn, "snapshot", table.name)
+            lock_for_transaction(conn, "snapshot", table.name)
             _check_table(conn, table, load_id_column)
             _make_view(conn, view, table, load_id_column, pointers)
             load_id, own = table.c[load_id_column], pointers.c.table_name == table.name
@@ -62,8 +62,8 @@ def load_snapshot(
             highest = conn.scalar(select(func.max(load_id)))
             new = loader.shaper.stamps[load_id_column] = 1 + max(n or 0 for n in (highest, current, prior, withdrawn))
 
-            with rows_of(conn, loader, rows) as stream:
-                pour(loader, stream, expected_rows)
+            with open_rows(conn, loader, rows) as stream:
+                load_all(loader, stream, expected_rows)
             verify_full(conn, loader, allow_empty, load_id == new)
 
             conn.execute(table.delete().where(load_id.in_([n for n in (prior, withdrawn) if n is not None])))
@@ -78,7 +78,7 @@ def roll_back_snapshot(database: db.Database, target: db.TableName) -> int:
     pointers = _pointers(schema)
     c = pointers.c
     with db.engine_for(database) as engine, db.transaction(engine) as conn:
-        take_turn(conn, "snapshot", name)
+        lock_for_transaction(conn, "snapshot", name)
         found = db.exists(conn, pointers) and conn.execute(select(pointers).where(c.table_name == name)).first()
         if not found:
             raise LedgerError(f"{db.full_name(target)} has no snapshots: name the table that is loaded, not its view")

@@ -60,7 +60,7 @@ class Roster:
                 else:  # another process has taken it for abandoned, just before the lock
                     os.close(descriptor)
 
-    def sign(self, part: Part) -> None:
+    def record(self, part: Part) -> None:
         with suppress(OSError), open(os.open(self._path, os.O_WRONLY | os.O_APPEND | _SAFELY), "wb", 0) as file:
             file.write(msgspec.json.encode(part) + b"\n")
 

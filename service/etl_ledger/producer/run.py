@@ -138,7 +138,7 @@ class Run(Scope):
 
     def __enter__(self) -> Self:
         if self._joined:
-            self._roster.sign(self._part())
+            self._roster.record(self._part())
         else:
             if self._parent is None:
                 remove_abandoned()
@@ -166,7 +166,7 @@ class Run(Scope):
                 self._settled = True
                 parent = self._parent
                 if parent is None or parent._settled or parent._forked:  # or else the parent's end will
-                    self._publisher.settle()
+                    self._publisher.flush_or_spool()
 
     def _report_end(self, end: End) -> None:
         # If every key was absent, as with a misspelt column, no bad record has been seen again, and none is mended.
@@ -179,7 +179,7 @@ class Run(Scope):
         if not self._joined:
             self._report(end, ended=True, others=self._roster.close())
             return
-        self._roster.sign(self._part(ended=True))
+        self._roster.record(self._part(ended=True))
         # Whoever started a joined run says how it ends, but a failure in here is the run's failure.
         self._report(End("RUNNING") if end.status == "SUCCEEDED" else end, ended=True)
 
@@ -251,7 +251,7 @@ class Run(Scope):
         elif not (self._forked and self._relay and self._relay.put(entry)):
             own = publisher_for(self._settings)  # nobody else is left to see it delivered
             own.send(entry[0], self.job)
-            own.settle()
+            own.flush_or_spool()
 
     def _tally(self, entry: Entry) -> None:
         _, step, disposition, keyed = entry

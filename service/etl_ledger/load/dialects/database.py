@@ -14,8 +14,8 @@ from sqlalchemy.types import NullType
 from etl_ledger import database_url
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sql_values import without_sql_values
-from etl_ledger.load.dialects.locks import take_turn
-from etl_ledger.load.dialects.refusals import said, sql_state
+from etl_ledger.load.dialects.locks import lock_for_transaction
+from etl_ledger.load.dialects.refusals import error_message, sql_state
 from etl_ledger.load.outcomes import LoadFailed
 
 Database = Engine | URL | str
@@ -77,7 +77,7 @@ def connect(engine: Engine) -> Iterator[Connection]:
         with engine.connect() as conn, _set_up(conn):
             yield conn
     except (StatementError, engine.dialect.loaded_dbapi.Error) as error:
-        raise LoadFailed(f"the database failed: {without_sql_values(said(error))}", sql_state(error)) from None
+        raise LoadFailed(f"the database failed: {without_sql_values(error_message(error))}", sql_state(error)) from None
 
 
 @contextmanager
@@ -195,5 +195,5 @@ def create_if_missing(engine: Engine, table: Table) -> None:
         if exists(conn, table):
             return
     with transaction(engine) as conn:
-        take_turn(conn, "create", table.name)  # IF NOT EXISTS alone fails when two sessions race
+        lock_for_transaction(conn, "create", table.name)  # IF NOT EXISTS alone fails when two sessions race
         table.create(conn, checkfirst=True)

@@ -18,14 +18,14 @@ def _number(names: tuple[str, ...]) -> int:
     return int.from_bytes(blake2b(repr(("etl-ledger", *names)).encode(), digest_size=8).digest(), signed=True)
 
 
-def take_turn(conn: Connection, *names: str) -> None:
+def lock_for_transaction(conn: Connection, *names: str) -> None:
     """Wait for every other transaction that took this turn. On SQLite, a transaction is alone anyway."""
     if conn.dialect.name == "postgresql":
         conn.execute(select(func.pg_advisory_xact_lock(_number(names))))
 
 
 @contextmanager
-def alone(conn: Connection, job: str, batch_id: str) -> Iterator[None]:
+def batch_lock(conn: Connection, job: str, batch_id: str) -> Iterator[None]:
     """Keep other drivers of this batch waiting, while other connections go on writing."""
     if conn.dialect.name == "sqlite":
         path = conn.exec_driver_sql("SELECT file FROM pragma_database_list WHERE name = 'main'").scalar()
@@ -37,7 +37,7 @@ def alone(conn: Connection, job: str, batch_id: str) -> Iterator[None]:
     conn.exec_driver_sql(f"SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN ({limits})")
     if not conn.scalar(select(func.pg_try_advisory_xact_lock(_number((job, batch_id))))):
         log.warning(_WAITING, job)
-        take_turn(conn, job, batch_id)
+        lock_for_transaction(conn, job, batch_id)
     try:
         yield
     finally:

@@ -34,44 +34,44 @@ _SQLITE_STATES = {
 _COPY_PLACE = re.compile(r"^COPY .+?, line (\d+)(?:, column (.+?): )?", re.MULTILINE)
 
 
-def _own(error: BaseException) -> BaseException:
+def _driver_error(error: BaseException) -> BaseException:
     return error.orig if isinstance(error, StatementError) and error.orig else error
 
 
-def _part(error: BaseException, name: str) -> str | None:
-    return getattr(getattr(_own(error), "diag", None), name, None)
+def _diagnostic(error: BaseException, name: str) -> str | None:
+    return getattr(getattr(_driver_error(error), "diag", None), name, None)
 
 
 def sql_state(error: BaseException) -> str | None:
-    return _part(error, "sqlstate")
+    return _diagnostic(error, "sqlstate")
 
 
-def said(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     """Without PostgreSQL's detail, which cuts values short, and so would get them past redaction."""
-    return _part(error, "message_primary") or str(_own(error)).strip().partition("\n")[0]
+    return _diagnostic(error, "message_primary") or str(_driver_error(error)).strip().partition("\n")[0]
 
 
 def violated_index(error: BaseException) -> tuple[str, str] | None:
     """The schema and name of the PostgreSQL index in which a key was a duplicate."""
-    schema, name = _part(error, "schema_name"), _part(error, "constraint_name")
+    schema, name = _diagnostic(error, "schema_name"), _diagnostic(error, "constraint_name")
     return (schema, name) if sql_state(error) == UNIQUE and schema and name else None
 
 
 def copy_line(error: BaseException) -> int | None:
     """The index of the row at which a COPY stopped. Foreign keys are checked afterwards, and give none."""
-    place = _COPY_PLACE.search(_part(error, "context") or "")
+    place = _COPY_PLACE.search(_diagnostic(error, "context") or "")
     return int(place[1]) - 1 if place else None
 
 
 def refusal(error: Exception, row: Mapping[str, Any]) -> Problem | None:
     """None if no row is at fault. `row` only helps to name the column."""
-    own = _own(error)
+    own = _driver_error(error)
     if state := sql_state(own):
         return _by_postgres(own, state, row)
     if code := getattr(own, "sqlite_errorcode", None):
         return _by_sqlite(str(own), _SQLITE_STATES[code]) if code in _SQLITE_STATES else None
     if isinstance(error, StatementError) and not isinstance(error, DBAPIError):  # a column type's own code
-        return Problem(BAD_VALUE, None, said(own)) if isinstance(own, VALUE_ERRORS) else None
+        return Problem(BAD_VALUE, None, error_message(own)) if isinstance(own, VALUE_ERRORS) else None
     unbindable = str(own).startswith(("cannot adapt type", "can't adapt type", "Error binding parameter"))
     if unbindable or isinstance(own, VALUE_ERRORS) or type(own).__name__ == "DataError":
         return _by_driver(own, row)
@@ -79,11 +79,11 @@ def refusal(error: Exception, row: Mapping[str, Any]) -> Problem | None:
 
 
 def _by_postgres(error: BaseException, state: str, row: Mapping[str, Any]) -> Problem | None:
-    context, message = _part(error, "context"), said(error)
+    context, message = _diagnostic(error, "context"), error_message(error)
     at_fault = (
         (state[:2] in ("22", "23", "44") and state != "2200H")  # 2200H: the table's sequence has run out
         or state[:2] == "P0"  # a trigger's plain RAISE, its ASSERT, or its SELECT INTO STRICT
-        or (_part(error, "source_function") == "exec_stmt_raise" and not state.startswith(_NO_ROWS_FAULT))
+        or (_diagnostic(error, "source_function") == "exec_stmt_raise" and not state.startswith(_NO_ROWS_FAULT))
         or (state == "54000" and message.startswith(("index row", "row is too big")))
         or (state in ("42804", "42846") and not context)  # an INSERT was given a value of another type
     )
@@ -91,7 +91,7 @@ def _by_postgres(error: BaseException, state: str, row: Mapping[str, Any]) -> Pr
         return None
     place = _COPY_PLACE.search(context or "")
     column = place[2] if place and place[2] in row else None
-    return Problem(state, _part(error, "column_name") or column or _part(error, "constraint_name"), message)
+    return Problem(state, _diagnostic(error, "column_name") or column or _diagnostic(error, "constraint_name"), message)
 
 
 def _by_sqlite(message: str, state: str) -> Problem:
@@ -111,4 +111,4 @@ def _by_driver(error: BaseException, row: Mapping[str, Any]) -> Problem:
     numbered = isinstance(error, sqlite3.Error) and re.match(r"Error binding parameter (\d+):", str(error))
     by_type = (name for name, value in row.items() if f"type {type(value).__name__!r}" in str(error))
     field = dict(enumerate(row, 1)).get(int(numbered[1])) if numbered else next(by_type, None)
-    return Problem(BAD_VALUE, field, said(error))
+    return Problem(BAD_VALUE, field, error_message(error))

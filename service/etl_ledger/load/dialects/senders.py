@@ -17,7 +17,7 @@ from etl_ledger.load.values.column_types import is_own_type
 Values = Sequence[tuple[Any, ...]]
 
 
-class _AsFitted(UserDefinedType[Any]):
+class _AlreadyConverted(UserDefinedType[Any]):
     """Keeps a column's type from working on a value that has been through it already."""
 
     cache_ok = True
@@ -58,7 +58,9 @@ class Sender:
         table = self._target.table
         if self._target.has_python_side:
             fitted = (name for name in names if not is_own_type(table.c[name].type))
-            statement = table.insert().values({name: sqlalchemy.bindparam(name, type_=_AsFitted()) for name in fitted})
+            statement = table.insert().values(
+                {name: sqlalchemy.bindparam(name, type_=_AlreadyConverted()) for name in fitted}
+            )
         else:  # with no types, since the values have been through them already
             statement = sqlalchemy.table(table.name, *map(sqlalchemy.column, names), schema=table.schema).insert()
         rows = [dict(zip(names, row, strict=True)) for row in values]

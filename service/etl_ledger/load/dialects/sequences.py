@@ -8,8 +8,8 @@ from etl_ledger.load.dialects.database import driver_of, execute, quoted
 from etl_ledger.load.dialects.target import Target
 from etl_ledger.load.outcomes import LoadFailed
 
-_MOST_CALLS = 10_000_000  # of nextval, which take a few seconds
-_MOST_TRIES = 1000  # by a user who may not touch the sequence; each uses up an id or more
+_MAX_CALLS = 10_000_000  # of nextval, which take a few seconds
+_MAX_TRIES = 1000  # by a user who may not touch the sequence; each uses up an id or more
 
 # The index may be a partition's, or that of the table under a view.
 _BEHIND_INDEX = """SELECT CAST(CAST(root AS regclass) AS text), attname, seqrelid,
@@ -60,7 +60,7 @@ class Sequences:
                 continue
             if _move_past_the_ids(conn, sequence) or not sequence.is_targets:
                 return tries == 1
-            if tries < _MOST_TRIES:
+            if tries < _MAX_TRIES:
                 return True
             raise LoadFailed(
                 f"the sequence {sequence.name} gives ids that {sequence.table} already has: move it on with setval,"
@@ -82,7 +82,7 @@ def _move_past_the_ids(conn: Connection, sequence: _Sequence) -> bool:
     calls = 0 if last is None else (int(last) - reached) // step
     if calls <= 0:
         return True
-    if sequence.may_use and calls <= _MOST_CALLS:  # unlike setval, this cannot undo another session's nextval
+    if sequence.may_use and calls <= _MAX_CALLS:  # unlike setval, this cannot undo another session's nextval
         execute(conn, f"SELECT max(nextval({oid})) FROM generate_series(1, {calls})")
         return True
     if sequence.may_set:

@@ -33,7 +33,7 @@ class Target:
             conn.scalar(text(plain + " WHERE oid = to_regclass(:name)"), {"name": self.sql_name})
         )
         self.references = self._sqlite_references(conn) if is_sqlite(conn) else self._references_to_itself()
-        self.to_itself = [ref for ref in self.references if ref.parent.lower() == self.table.name.lower()]
+        self.self_references = [ref for ref in self.references if ref.parent.lower() == self.table.name.lower()]
         # Where leaving a column out and giving it NULL come to the same. A view hides its table's defaults.
         self.without_default = {
             column.name

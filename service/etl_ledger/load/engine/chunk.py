@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from etl_ledger.load.dialects.queries import ExactRow
+from etl_ledger.load.dialects.query_rows import ExactRow
 from etl_ledger.load.engine.writer import Problems
 from etl_ledger.load.outcomes import Problem
-from etl_ledger.load.values.reading import Exact
+from etl_ledger.load.values.python_values import Exact
 
 
 @dataclass

@@ -5,8 +5,8 @@ from typing import Any
 
 from etl_ledger.events.key_text import key_text
 from etl_ledger.events.rows import as_text
-from etl_ledger.load.engine.names import ABSENT, value_in
-from etl_ledger.load.values.reading import Exact, is_missing
+from etl_ledger.load.engine.column_names import ABSENT, value_in
+from etl_ledger.load.values.python_values import Exact, is_missing
 
 Key = tuple[str | None, ...]
 

@@ -24,20 +24,21 @@ from etl_ledger.load.dialects.database import (
 from etl_ledger.load.dialects.target import Target
 from etl_ledger.load.engine.bad_keys import BadKeys
 from etl_ledger.load.engine.chunk import Chunk
+from etl_ledger.load.engine.column_names import listed, matching_name
 from etl_ledger.load.engine.keys import Key, KeyColumns
-from etl_ledger.load.engine.names import listed, spelt_in
-from etl_ledger.load.engine.parents import lacks_parent, write_parents_first
+from etl_ledger.load.engine.self_references import lacks_parent, write_parents_first
 from etl_ledger.load.engine.shaper import Shaper
 from etl_ledger.load.engine.writer import Writer
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import LoadAborted, Loaded
-from etl_ledger.load.values.reading import Reading, without_blanks
+from etl_ledger.load.values.python_values import without_blanks
+from etl_ledger.load.values.source_format import SourceFormat
 from etl_ledger.producer.run import Run, Step
 
 log = logging.getLogger(__name__)
 
 _NOTHING_TO_DO = "nothing to load"
-_worked: WeakSet[Run] = WeakSet()
+_runs_with_work: WeakSet[Run] = WeakSet()
 
 
 @contextmanager
@@ -56,10 +57,10 @@ def loading(run: Run, database: Database, target: TableName, options: Options) -
 def note_work(run: Run, *, done: bool) -> None:
     """A run is SKIPPED only if none of its loads or steps had work, whichever came first."""
     if done:
-        _worked.add(run)
+        _runs_with_work.add(run)
         if run.status == "SKIPPED":
             run.end_as("SUCCEEDED")
-    elif run.status == "SUCCEEDED" and run not in _worked and "SUCCEEDED" not in run.step_statuses.values():
+    elif run.status == "SUCCEEDED" and run not in _runs_with_work and "SUCCEEDED" not in run.step_statuses.values():
         run.skip(_NOTHING_TO_DO)
 
 
@@ -68,10 +69,10 @@ class Loader:
         self.step, self.engine, self.dataset, self.options = step, engine, dataset, options
         self.counts = Loaded()
         with connect(engine) as conn:
-            self.reading = options.reading(session_zone(conn))
+            self.source_format = options.source_format(session_zone(conn))
             self.target = Target(conn, target)
-            self._writer = Writer(conn, self.target, self.reading, options.loaded_at_column)
-            tests = [check.prepare(conn, self._reading_of(check)) for check in options.checks]
+            self._writer = Writer(conn, self.target, self.source_format, options.loaded_at_column)
+            tests = [check.prepare(conn, self._source_format_for(check)) for check in options.checks]
             self.shaper = Shaper(self.target, options, tests)
         for name in (options.flag_column, options.run_id_column, options.loaded_at_column):
             if name and name not in self.target.columns:
@@ -84,13 +85,13 @@ class Loader:
         self.bad_keys = BadKeys(engine, self.target.table.schema, step.run.job, dataset)
         self._count(read=0, written=0, filtered=0)
 
-    def _reading_of(self, check: Check) -> Reading:
+    def _source_format_for(self, check: Check) -> SourceFormat:
         """A check takes a time with no offset as the column that it is bound for does."""
         types = self._writer.types
-        bound_for = (types.get(spelt_in(types, name)) for name in check.columns)
+        bound_for = (types.get(matching_name(types, name)) for name in check.columns)
         if any(column and column.kind == "timestamptz" for column in bound_for):
-            return replace(self.reading, zone=self.reading.local_zone or UTC)
-        return self.reading
+            return replace(self.source_format, zone=self.source_format.local_zone or UTC)
+        return self.source_format
 
     def _count(self, **counts: int) -> None:
         for scope in (self.step, self.step.run):
@@ -150,20 +151,22 @@ class Loader:
         if total and bad and self.options.on_error == "gather":
             raise self.abort(f"{bad} of {total} rows are bad, and each is reported as a reject")
 
-    def load(self, chunk: Chunk, *, last_chance: bool = False) -> None:
+    def load(self, chunk: Chunk, *, final_attempt: bool = False) -> None:
         """With `last_chance`, the rows are ones that have waited for a parent, and wait no longer."""
         if not chunk.shaped:
             self.shaper.shape(chunk)
         left_out = chunk.rejected | chunk.filtered
-        places = [index for index in range(len(chunk.rows)) if index not in left_out]
-        rows = [chunk.shaped[index] for index in places] if left_out else chunk.shaped
-        to_itself = self.target.to_itself
-        refused = write_parents_first(self._writer, rows, to_itself) if last_chance else self._writer.write(rows)
+        indexes = [index for index in range(len(chunk.rows)) if index not in left_out]
+        rows = [chunk.shaped[index] for index in indexes] if left_out else chunk.shaped
+        self_references = self.target.self_references
+        refused = (
+            write_parents_first(self._writer, rows, self_references) if final_attempt else self._writer.write(rows)
+        )
         for index, problems in refused.items():
-            if to_itself and not last_chance and lacks_parent(problems):
-                chunk.waiting.add(places[index])
+            if self_references and not final_attempt and lacks_parent(problems):
+                chunk.waiting.add(indexes[index])
             else:
-                chunk.reject(places[index], problems)
+                chunk.reject(indexes[index], problems)
         self.uncommitted += len(rows) - len(refused)
         self._report(chunk)
         self.check_limits()

@@ -8,24 +8,24 @@ from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-_A_BATCH = 2000
+_CHUNK_ROWS = 2000
 
 
 @contextmanager
 def read_ahead(rows: Iterator[Any]) -> Iterator[Iterator[Any]]:
     """The rows wait in a temporary file that has no name, and so goes with the process."""
-    batches: deque[int | list[Any]] = deque()  # each one's size in the file, or its rows
+    chunks: deque[int | list[Any]] = deque()  # each one's size in the file, or its rows
     with TemporaryFile() as file:
-        while batch := list(islice(rows, _A_BATCH)):
+        while chunk := list(islice(rows, _CHUNK_ROWS)):
             try:
-                batches.append(file.write(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)))
+                chunks.append(file.write(pickle.dumps(chunk, pickle.HIGHEST_PROTOCOL)))
             except (pickle.PicklingError, TypeError, AttributeError):  # a column type of the job's may make any object
-                batches.append(batch)
+                chunks.append(chunk)
         file.seek(0)
-        yield _read_back(file, batches)
+        yield _read_back(file, chunks)
 
 
-def _read_back(file: IO[bytes], batches: deque[int | list[Any]]) -> Iterator[Any]:
-    while batches:
-        batch = batches.popleft()
-        yield from pickle.loads(file.read(batch)) if isinstance(batch, int) else batch
+def _read_back(file: IO[bytes], chunks: deque[int | list[Any]]) -> Iterator[Any]:
+    while chunks:
+        chunk = chunks.popleft()
+        yield from pickle.loads(file.read(chunk)) if isinstance(chunk, int) else chunk

@@ -6,14 +6,14 @@ from typing import Any
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text, columns_of
 from etl_ledger.load.checks import RowTest
-from etl_ledger.load.dialects.queries import meanings
+from etl_ledger.load.dialects.query_rows import meanings
 from etl_ledger.load.dialects.refusals import VALUE_ERRORS
 from etl_ledger.load.dialects.target import Target
 from etl_ledger.load.engine.chunk import Chunk
-from etl_ledger.load.engine.names import ABSENT, DELIMITERS, listed, renamed, spelt_in, wrong_delimiter
+from etl_ledger.load.engine.column_names import ABSENT, DELIMITERS, listed, matching_name, renamed, wrong_delimiter
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import Problem
-from etl_ledger.load.values.reading import Exact, without_blanks
+from etl_ledger.load.values.python_values import Exact, without_blanks
 
 
 class Shaper:
@@ -93,7 +93,7 @@ class Shaper:
         return made
 
     def _with_the_targets_names(self, rows: list[dict[str, Any]], unknown: set[Any]) -> list[dict[str, Any]]:
-        ignored = {name for name in unknown if spelt_in(self.ignore, name) is not ABSENT}
+        ignored = {name for name in unknown if matching_name(self.ignore, name) is not ABSENT}
         if "" in unknown and all(row.get("") in ("", None) for row in rows):  # each line ends with a delimiter
             ignored.add("")
         if ignored:
@@ -114,7 +114,7 @@ class Shaper:
                     f"the rows have none of the columns of {target.name}, but {listed(found)}:"
                     f" read the file with delimiter={delimiter!r}"
                 )
-            is_foreign = found and all(spelt_in(known, name) is ABSENT for name in found)
+            is_foreign = found and all(matching_name(known, name) is ABSENT for name in found)
             if shaped or (is_foreign and not self._options.transform):
                 parting = [mark for mark in DELIMITERS if len(found) == 1 and mark in str(*found)]
                 advice = f", and read it with delimiter={parting[0]!r}" if parting else ""
@@ -125,7 +125,7 @@ class Shaper:
                 )
         if shaped and (extra := set(shaped[0]).intersection(*shaped) - target.columns - {None}):
             raise LedgerError(f"{target.name} has no column {listed(extra)}: use `ignore` or `transform`")
-        if absent := {name for name in self._named - target.columns if spelt_in(found, name) is ABSENT}:
+        if absent := {name for name in self._named - target.columns if matching_name(found, name) is ABSENT}:
             raise LedgerError(f"the key or a check names {listed(absent)}, which neither rows nor target have")
 
 

@@ -18,17 +18,17 @@ from etl_ledger.load.dialects.target import Target
 from etl_ledger.load.outcomes import LoadFailed, Problem
 from etl_ledger.load.values.column_types import ColumnType, MoneyFormat, column_types, with_the_jobs_type
 from etl_ledger.load.values.fitter import Fitter
-from etl_ledger.load.values.reading import Reading, Unfit
+from etl_ledger.load.values.source_format import InvalidValue, SourceFormat
 
 Rows = Sequence[dict[str, Any]]
 Problems = dict[int, list[Problem]]  # by the row's index
 
 # About how many rows could be written in the time that one more statement and its savepoint take.
-_STATEMENT_COST = 64
+_STATEMENT_COST_IN_ROWS = 64
 
 
 class Writer:
-    def __init__(self, conn: Connection, target: Target, reading: Reading, clock_column: str | None) -> None:
+    def __init__(self, conn: Connection, target: Target, source_format: SourceFormat, clock_column: str | None) -> None:
         """`clock_column` is stamped with the time of the load, which any date or timestamp keeps well enough."""
         self._target, self._sequences = target, Sequences(target)
         self.types, money = column_types(conn, target.table), MoneyFormat.of(conn)
@@ -37,13 +37,13 @@ class Writer:
         for column in target.table.c:
             kind = self.types.get(column.name, ColumnType("", "other"))  # if absent, the database will say so
             kind = kind if reflected else with_the_jobs_type(kind, column.type, conn)
-            how = replace(reading, rounding=True) if column.key == clock_column else reading
+            how = replace(source_format, rounding=True) if column.key == clock_column else source_format
             self._fitters[column.key] = Fitter(
                 column, kind, conn.dialect, how, money, reflected=reflected, by_copy=by_copy
             )
         self.stored = 0  # as the database counts them
-        self._gap = 1000  # the usual distance between refusals, of late
-        self._streak = 0  # rows since the last one
+        self._refusal_gap = 1000  # the usual distance between refusals, of late
+        self._clean_rows = 0  # rows since the last one
 
     @contextmanager
     def using(self, conn: Connection) -> Iterator[None]:
@@ -56,17 +56,19 @@ class Writer:
         """Write what can be, in order. `together` tries all of them in one statement first."""
         problems: Problems = {}
         self._sender.cursor.execute("SAVEPOINT etl_ledger")
-        for names, places, columns in self._by_shape(rows):
+        for names, indexes, columns in self._by_shape(rows):
             unfit = self._fit(names, columns)
-            problems |= {places[index]: found for index, found in unfit.items()}
+            problems |= {indexes[index]: found for index, found in unfit.items()}
             values = list(zip(*columns, strict=True))
             if unfit:
-                places = [place for index, place in enumerate(places) if index not in unfit]
+                indexes = [row_index for index, row_index in enumerate(indexes) if index not in unfit]
                 values = [row for index, row in enumerate(values) if index not in unfit]
             start = 0
             while start < len(values):
-                end = len(values) if together else min(len(values), start + self._piece())
-                problems |= {places[index]: [found] for index, found in self._narrow(names, values, start, end)}
+                end = len(values) if together else min(len(values), start + self._next_piece_size())
+                problems |= {
+                    indexes[index]: [found] for index, found in self._write_or_bisect(names, values, start, end)
+                }
                 start = end
         self._sender.cursor.execute("RELEASE etl_ledger")
         return problems
@@ -81,8 +83,8 @@ class Writer:
             return
         always = given & self._target.without_default
         for shape, run in groupby(range(len(rows)), lambda index: rows[index].keys() | always):
-            names, places = tuple(shape), list(run)
-            yield names, places, [[rows[place].get(name) for place in places] for name in names]
+            names, indexes = tuple(shape), list(run)
+            yield names, indexes, [[rows[row_index].get(name) for row_index in indexes] for name in names]
 
     def _fit(self, names: tuple[str, ...], columns: list[list[Any]]) -> Problems:
         unfit: Problems = {}
@@ -95,22 +97,24 @@ class Writer:
                     try:
                         values[index] = fitter.fit(value)
                     except VALUE_ERRORS as error:
-                        code = error.code if isinstance(error, Unfit) else BAD_VALUE
+                        code = error.code if isinstance(error, InvalidValue) else BAD_VALUE
                         unfit.setdefault(index, []).append(Problem(code, name, str(error)))
             if fitter.needs_value and None in values:
                 for index in (index for index, value in enumerate(values) if value is None):
                     unfit.setdefault(index, []).append(Problem(NOT_NULL, name, "the primary key needs a value"))
         return unfit
 
-    def _piece(self) -> int:
+    def _next_piece_size(self) -> int:
         """Small pieces cost statements, and large ones cost rows written twice. This size balances the two.
 
         It grows while rows are clean, since on PostgreSQL each piece is a subtransaction.
         """
-        balanced = min(self._gap, isqrt(_STATEMENT_COST * self._gap))
-        return max(1, balanced, self._streak - 3 * self._gap)
+        balanced = min(self._refusal_gap, isqrt(_STATEMENT_COST_IN_ROWS * self._refusal_gap))
+        return max(1, balanced, self._clean_rows - 3 * self._refusal_gap)
 
-    def _narrow(self, names: tuple[str, ...], values: Values, start: int, end: int) -> Iterator[tuple[int, Problem]]:
+    def _write_or_bisect(
+        self, names: tuple[str, ...], values: Values, start: int, end: int
+    ) -> Iterator[tuple[int, Problem]]:
         """A row is blamed only when it fails alone, after all the good rows before it are in."""
         todo = [(start, end)]
         while todo:
@@ -118,9 +122,9 @@ class Writer:
             if start == end:
                 continue
             if (problem := self._attempt(names, values[start:end])) is None:
-                self._streak += end - start
+                self._clean_rows += end - start
             elif end - start == 1:
-                self._gap, self._streak = (7 * self._gap + self._streak + 8) // 8, 0
+                self._refusal_gap, self._clean_rows = (7 * self._refusal_gap + self._clean_rows + 8) // 8, 0
                 yield start, problem
             elif (suspect := self._sender.suspect) is not None and 0 <= suspect < end - start:
                 suspect += start

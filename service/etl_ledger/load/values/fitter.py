@@ -9,10 +9,11 @@ from uuid import UUID
 from sqlalchemy import JSON, Column, Dialect, TypeDecorator, Uuid
 
 from etl_ledger.load.dialects.refusals import VALUE_ERRORS
-from etl_ledger.load.values import clean, documents, intervals, literals, numbers, readers, times
+from etl_ledger.load.values import fast_paths, intervals, json_text, literals, numbers, readers, times
 from etl_ledger.load.values.column_types import UNTYPED, ColumnType, MoneyFormat, is_own_type
 from etl_ledger.load.values.literals import Fit
-from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact, Reading, Unfit, is_missing, plain
+from etl_ledger.load.values.python_values import JSON_OID, JSONB_OID, Exact, is_missing, plain
+from etl_ledger.load.values.source_format import InvalidValue, SourceFormat
 
 _NOTHING = type(None)
 _DATED = ("date", "timestamp", "timestamptz")
@@ -26,32 +27,31 @@ class Fitter:
         column: Column[Any],
         stored: ColumnType,
         dialect: Dialect,
-        reading: Reading,
+        fmt: SourceFormat,
         money: MoneyFormat,
         *,
         reflected: bool,
         by_copy: bool,
     ) -> None:
-        self._type, self._reading, self._money = stored, reading, money
+        self._type, self._fmt, self._money = stored, fmt, money
         self._sqlite = dialect.name == "sqlite"
         self._column_type, self._reflected = column.type, reflected
         self._process: Fit = column.type.dialect_impl(dialect).bind_processor(dialect) or (lambda value: value)
-        self._write_json = getattr(dialect, "_json_serializer", None) or documents.write  # the engine's, if it has one
+        self._write_json = getattr(dialect, "_json_serializer", None) or json_text.write  # the engine's, if it has one
         self._is_own = not reflected and is_own_type(column.type)
         self._is_decorated = not reflected and isinstance(column.type, TypeDecorator)  # as Interval and PickleType are
         self._is_scalar = not (stored.is_array or stored.is_range)
         self._keeps_blank = stored.kind in ("text", "any")
         self._fields = [
-            Fitter(Column(), field, dialect, reading, money, reflected=True, by_copy=False).fit
-            for field in stored.fields
+            Fitter(Column(), field, dialect, fmt, money, reflected=True, by_copy=False).fit for field in stored.fields
         ]
         self._read = self._reader()
         if self._is_own or self._is_decorated or not self._is_scalar:
             self._shortcuts = {}
         elif self._sqlite:
-            self._shortcuts = clean.for_sqlite(stored, reading, self._time_for_driver)
+            self._shortcuts = fast_paths.for_sqlite(stored, fmt, self._time_for_driver)
         else:
-            self._shortcuts = clean.for_postgres(stored, reading, by_copy=by_copy)
+            self._shortcuts = fast_paths.for_postgres(stored, fmt, by_copy=by_copy)
         # A key that the row leaves empty would become a new rowid, or a NULL key.
         self.needs_value = self._sqlite and column.primary_key
 
@@ -60,7 +60,9 @@ class Fitter:
         kinds = set(map(type, values))
         if not self._shortcuts or len(kinds - {_NOTHING}) != 1:
             return None
-        given = clean.pandas_times([value for value in values if value is not None] if _NOTHING in kinds else values)
+        given = fast_paths.pandas_times(
+            [value for value in values if value is not None] if _NOTHING in kinds else values
+        )
         try:
             fitted = shortcut(given) if (shortcut := self._shortcuts.get(type(given[0]))) else None
         except VALUE_ERRORS:
@@ -87,7 +89,7 @@ class Fitter:
         if isinstance(value, list | tuple):
             return literals.array_from_items(value, self._fit_item, of_tuples=self._type.kind == "composite")
         if not isinstance(value, str):
-            raise Unfit("an array column takes a list")
+            raise InvalidValue("an array column takes a list")
         return value if self._type.kind in ("text", "other") else literals.array_from_text(value, self._fit_element)
 
     def _fit_one(self, value: Any) -> Any:
@@ -134,11 +136,11 @@ class Fitter:
         if own.kind == "interval" and (own.scale is not None or own.units):
             self.fit(text)
         elif own.kind == "decimal" and own.scale is not None and own.is_array:
-            reading = Reading(decimal_mark=".", rounding=self._reading.rounding)
-            literals.array_from_text(text, lambda item: item == "NaN" or numbers.decimal(item, reading, own.scale))
+            fmt = SourceFormat(decimal_mark=".", rounding=self._fmt.rounding)
+            literals.array_from_text(text, lambda item: item == "NaN" or numbers.decimal(item, fmt, own.scale))
 
     def _reader(self) -> Fit:
-        kind, reading = self._type.kind, self._reading
+        kind, fmt = self._type.kind, self._fmt
         if kind in _DATED:
             return self._dated
         special: dict[str, Fit] = {
@@ -156,38 +158,38 @@ class Fitter:
         if kind in special:
             return special[kind]
         read = readers.BY_KIND[kind]
-        return lambda value: read(value, reading)
+        return lambda value: read(value, fmt)
 
     @property
     def _places(self) -> int:
         return 6 if self._type.scale is None else min(self._type.scale, 6)
 
     def _decimal(self, value: Any) -> Any:
-        found = numbers.decimal(value, self._reading, self._type.scale)
+        found = numbers.decimal(value, self._fmt, self._type.scale)
         return self._for_sqlite(found, value) if self._sqlite else found
 
     def _amount(self, value: Any) -> Any:
-        found = numbers.money(value, self._reading, self._money.scale)
+        found = numbers.money(value, self._fmt, self._money.scale)
         return self._for_sqlite(found, value) if self._sqlite else f"{found:f}".replace(".", self._money.point)
 
     def _for_sqlite(self, found: Decimal, given: Any) -> int | float:
-        return numbers.for_sqlite(found, rounding=self._reading.rounding or isinstance(given, float))
+        return numbers.for_sqlite(found, rounding=self._fmt.rounding or isinstance(given, float))
 
     def _dated(self, value: Any) -> Any:
         if endless := times.infinity(value):
             return endless
         if self._type.kind == "date":
-            return self._time_for_driver(times.day(value, self._reading))
+            return self._time_for_driver(times.day(value, self._fmt))
         if self._type.kind == "timestamp":
-            return self._time_for_driver(times.local_moment(value, self._reading, self._places))
-        found = times.instant(value, self._reading, self._places)
+            return self._time_for_driver(times.local_moment(value, self._fmt, self._places))
+        found = times.instant(value, self._fmt, self._places)
         return self._time_for_driver(found.astimezone(UTC)) if self._sqlite else found  # SQLite compares it as text
 
     def _time(self, value: Any) -> Any:
         if value in ("24:00", "24:00:00") and self._type.kind == "time":  # the day's end, which Python lacks
             return "24:00:00"
         zoned = self._type.kind == "timetz"
-        return self._time_for_driver(times.time_of_day(value, self._reading, self._places, zoned=zoned))
+        return self._time_for_driver(times.time_of_day(value, self._fmt, self._places, zoned=zoned))
 
     def _time_for_driver(self, value: Any) -> Any:
         """On SQLite it is text, in the form that SQLAlchemy's type reads back."""
@@ -198,11 +200,11 @@ class Fitter:
     def _interval(self, value: Any) -> Any:
         if self._sqlite and type(value) is int:  # SQLite takes INTERVAL for an integer type
             return value
-        found = intervals.interval(value, self._reading, self._type.units, self._places)
+        found = intervals.interval(value, self._fmt, self._type.units, self._places)
         return value if self._sqlite and isinstance(value, str) else str(found)
 
     def _uuid(self, value: Any) -> Any:
-        found = readers.uuid(value, self._reading)
+        found = readers.uuid(value, self._fmt)
         if not self._sqlite:
             return found
         if isinstance(self._column_type, Uuid):
@@ -214,12 +216,12 @@ class Fitter:
     def _json(self, value: Any) -> str:
         if not isinstance(value, str):
             return self._json_text(self._write_json(value))
-        documents.parse(value)  # SQLite would store anything
+        json_text.parse(value)  # SQLite would store anything
         return self._json_text(value)
 
     def _json_text(self, text: str) -> str:
         if self._sqlite and text.lstrip()[:1] in "-0123456789":  # its JSON columns turn a bare number into its own
-            numbers.for_sqlite(Decimal(text), rounding=self._reading.rounding)
+            numbers.for_sqlite(Decimal(text), rounding=self._fmt.rounding)
         return text
 
     def _other(self, value: Any) -> Any:
@@ -227,13 +229,13 @@ class Fitter:
         if isinstance(value, enum.Enum):  # as psycopg writes them
             return value.value if isinstance(value, str) else value.name
         if isinstance(value, int | float) and not self._type.is_array:  # as an enum's label 1, or a bit
-            return readers.text(int(value) if isinstance(value, bool) else value, self._reading)
+            return readers.text(int(value) if isinstance(value, bool) else value, self._fmt)
         return value if isinstance(value, str) or self._type.is_array else self._process(value)
 
     def _any(self, value: Any) -> Any:
         if isinstance(value, int | float | bytes | bytearray | memoryview):
             return value
-        if isinstance(text := readers.text(value, self._reading), str) and self._type.name not in UNTYPED:
+        if isinstance(text := readers.text(value, self._fmt), str) and self._type.name not in UNTYPED:
             numbers.check_sqlite_keeps(text)
         return text
 

@@ -7,11 +7,11 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from etl_ledger.load.dialects.refusals import BAD_TIME
-from etl_ledger.load.values.reading import Reading, Unfit
+from etl_ledger.load.values.source_format import InvalidValue, SourceFormat
 
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
-_LONGEST = 200  # characters, which bounds the patterns' work
+_MAX_LENGTH = 200  # characters, which bounds the patterns' work
 
 
 class Interval(NamedTuple):
@@ -57,7 +57,7 @@ _SQL_MONTHS = re.compile(r"^([+-]?)(\d+)-(\d|0\d|1[01])(?=$| [+-]?\d+ )", re.ASC
 _SQL_DAYS = re.compile(r"(?<!\S)([+-]?\d+) (?=([+-]?)\d+:)", re.ASCII)
 
 
-def interval(value: Any, reading: Reading, units: tuple[str, ...] = (), places: int = 6) -> Interval:
+def interval(value: Any, fmt: SourceFormat, units: tuple[str, ...] = (), places: int = 6) -> Interval:
     """`units` are those that the column's type names, as `interval day to minute` does two."""
     last_field = units[-1] if units else "second"
     if len(units) == 1 and type(value) in (str, int, float, Decimal) and _BARE.fullmatch(str(value).strip()):
@@ -68,17 +68,17 @@ def interval(value: Any, reading: Reading, units: tuple[str, ...] = (), places: 
         whole = abs(value)  # Python has an hour ago as -1 day and 23 hours
         sign = 1 if value == whole else -1
         found = Interval(0, sign * whole.days, sign * (whole.seconds * _SECOND + whole.microseconds))
-    elif isinstance(value, str) and len(value) <= _LONGEST:
+    elif isinstance(value, str) and len(value) <= _MAX_LENGTH:
         found = _add_up(_amounts(value.strip().lower()))
     else:
-        raise Unfit("is not a length of time with its unit", BAD_TIME)
-    if not reading.rounding:
+        raise InvalidValue("is not a length of time with its unit", BAD_TIME)
+    if not fmt.rounding:
         months, _, microseconds = _UNITS[last_field]
         if last_field == "second":
             microseconds = 10 ** (6 - places) if isinstance(value, str) else 1
         finer_days = months and (found.months % months or found.days)
         if finer_days or (found.microseconds % microseconds if microseconds else found.microseconds):
-            raise Unfit("is finer than the column keeps: pass rounding=True to drop the rest", BAD_TIME)
+            raise InvalidValue("is finer than the column keeps: pass rounding=True to drop the rest", BAD_TIME)
     return found
 
 
@@ -87,14 +87,14 @@ def _amounts(text: str) -> list[tuple[Fraction, str]]:
         given = zip(iso.groups()[1:], _ISO_UNITS, strict=True)
         return [(Fraction(amount) * (-1 if iso[1] else 1), unit) for amount, unit in given if amount]
     if (days := _SQL_DAYS.search(text)) and text.startswith("-") and not days[2]:
-        raise Unfit("has a sign that may be for its first part or for all: give each part a sign", BAD_TIME)
+        raise InvalidValue("has a sign that may be for its first part or for all: give each part a sign", BAD_TIME)
     text = _SQL_DAYS.sub(r"\1 days ", _SQL_MONTHS.sub(r"\1\2 years \1\3 months", text))
     sign = -1 if text.endswith(" ago") else 1
     text, place = text.removesuffix(" ago").removeprefix("@").strip(), 0
     amounts: list[tuple[Fraction, str]] = []
     while place < len(text) or not amounts:
         if not (part := _PART.match(text, place)) or (part[6] and part[6] not in _UNITS):
-            raise Unfit("is not a length of time with its unit", BAD_TIME)
+            raise InvalidValue("is not a length of time with its unit", BAD_TIME)
         if part[6]:
             amounts.append((sign * Fraction(part[5]), part[6]))
         else:
@@ -107,5 +107,5 @@ def _amounts(text: str) -> list[tuple[Fraction, str]]:
 def _add_up(amounts: list[tuple[Fraction, str]]) -> Interval:
     months, days, microseconds = (sum(amount * _UNITS[unit][part] for amount, unit in amounts) for part in range(3))
     if months != int(months):
-        raise Unfit("has a fraction of a month, which has no fixed length", BAD_TIME)
+        raise InvalidValue("has a fraction of a month, which has no fixed length", BAD_TIME)
     return Interval(int(months), int(days), round(microseconds + (days - int(days)) * _DAY))

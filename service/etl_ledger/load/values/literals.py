@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from etl_ledger.load.values.reading import Unfit, plain
+from etl_ledger.load.values.python_values import plain
+from etl_ledger.load.values.source_format import InvalidValue
 
 Fit = Callable[[Any], Any]
 
@@ -33,13 +34,13 @@ def array_from_text(text: str, fit: Fit) -> str:
 
     def element(match: re.Match[str]) -> str:
         if match["stray"]:
-            raise Unfit("is an array with a quote left open")
+            raise InvalidValue("is an array with a quote left open")
         given = match[0].strip()
         return given if given.upper() == "NULL" else _quoted(fit(_unquoted(given))) or "NULL"
 
     bounds, brace, rest = text.partition("{")
     if not brace:
-        raise Unfit("is not an array: give a list, or text such as {1,2}")
+        raise InvalidValue("is not an array: give a list, or text such as {1,2}")
     return bounds + brace + _ELEMENT.sub(element, rest)
 
 
@@ -51,14 +52,14 @@ def ranges_from_text(text: str, fit: Fit) -> str:
         return f"{match[1]}{low},{high}{match[4]}"
 
     if _RANGE.sub("", text).lower().replace("empty", "").strip("{}, \t"):
-        raise Unfit("is not a range, such as [1,5)")
+        raise InvalidValue("is not a range, such as [1,5)")
     return _RANGE.sub(one, text)
 
 
 def composite(value: Any, fits: Sequence[Fit]) -> str:
     given = _fields(value.strip()) if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or len(given) != len(fits):
-        raise Unfit(f"is not a tuple of {len(fits)} fields, or their text in brackets")
+        raise InvalidValue(f"is not a tuple of {len(fits)} fields, or their text in brackets")
     return "(" + ",".join(_quoted(fit(field)) for fit, field in zip(fits, given, strict=True)) + ")"
 
 

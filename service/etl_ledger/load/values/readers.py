@@ -8,14 +8,14 @@ from typing import Any
 from uuid import UUID
 
 from etl_ledger.load.values import numbers, times
-from etl_ledger.load.values.reading import Reading, Unfit
+from etl_ledger.load.values.source_format import InvalidValue, SourceFormat
 
-Reader = Callable[[Any, Reading], Any]
+Reader = Callable[[Any, SourceFormat], Any]
 
 _BYTE_ESCAPE = re.compile(rb"\\(?:([0-3][0-7][0-7])|\\)")
 
 
-def text(value: Any, _: Reading) -> Any:
+def text(value: Any, _: SourceFormat) -> Any:
     """Left to the drivers, True would be t, true or 1. A type that is not named here is theirs to write."""
     if isinstance(value, str):
         return value
@@ -29,11 +29,11 @@ def text(value: Any, _: Reading) -> Any:
     if type(value) is int or isinstance(value, UUID | date | time | timedelta):
         return str(value)
     if isinstance(value, bytes | bytearray | memoryview | list | tuple | set | dict):
-        raise Unfit(f"a text column does not take {type(value).__name__}")
+        raise InvalidValue(f"a text column does not take {type(value).__name__}")
     return value
 
 
-def uuid(value: Any, _: Reading) -> UUID:
+def uuid(value: Any, _: SourceFormat) -> UUID:
     if isinstance(value, UUID):
         return value
     if isinstance(value, bytes) and len(value) == 16:
@@ -42,22 +42,24 @@ def uuid(value: Any, _: Reading) -> UUID:
         digits = value.strip().lower().removeprefix("urn:uuid:").strip("{}").replace("-", "")
         if len(digits) == 32 and not digits.strip("0123456789abcdef"):
             return UUID(digits)
-    raise Unfit("is not a UUID")
+    raise InvalidValue("is not a UUID")
 
 
-def binary(value: Any, _: Reading) -> bytes:
+def binary(value: Any, _: SourceFormat) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str) and value.startswith("\\x"):
         return bytes.fromhex(value[2:])
     if isinstance(value, str) and b"\\" not in _BYTE_ESCAPE.sub(b"", given := value.encode()):
         return _BYTE_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]) if match[1] else b"\\", given)
-    raise Unfit("is not bytes, \\x and hex digits, or text in which each backslash starts one of PostgreSQL's escapes")
+    raise InvalidValue(
+        "is not bytes, \\x and hex digits, or text in which each backslash starts one of PostgreSQL's escapes"
+    )
 
 
-def _only_text(value: Any, _: Reading) -> str:
+def _only_text(value: Any, _: SourceFormat) -> str:
     if not isinstance(value, str):
-        raise Unfit("is not text")
+        raise InvalidValue("is not text")
     return value
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from etl_ledger.load.dialects.refusals import BAD_TIME, NO_SUCH_TIME
-from etl_ledger.load.values.reading import Reading, Unfit
+from etl_ledger.load.values.source_format import InvalidValue, SourceFormat
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 9)} | {"sept": 9}
@@ -16,7 +16,7 @@ _ZONE_HOURS = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HKT": 8, "JST": 9, "KST": 9}
 _ZONE_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "SGT": 8, "AWST": 8, "SAST": 2}
 _ZONE_HOURS |= {"HST": -10, "AKST": -9, "AKDT": -8}
-_LONGEST = 100  # characters, which bounds the patterns' work
+_MAX_LENGTH = 100  # characters, which bounds the patterns' work
 
 _FLAGS = re.ASCII | re.IGNORECASE
 # What Python's own parser reads rightly, and fast. It also takes 12.30 for 0.3 seconds past noon.
@@ -48,66 +48,66 @@ def infinity(value: Any) -> str | None:
     return None
 
 
-def day(value: Any, reading: Reading) -> date:
+def day(value: Any, fmt: SourceFormat) -> date:
     if type(value) is date:
         return value
     if isinstance(value, str) and (zoned := _ZONED_DAY.fullmatch(value)):
         value = zoned[1]
-    found = as_written(value, reading)
-    if found.time() != time.min and not reading.rounding:
-        raise Unfit("has a time of day, which a date cannot keep: pass rounding=True to drop it", BAD_TIME)
+    found = as_written(value, fmt)
+    if found.time() != time.min and not fmt.rounding:
+        raise InvalidValue("has a time of day, which a date cannot keep: pass rounding=True to drop it", BAD_TIME)
     return found.date()
 
 
-def local_moment(value: Any, reading: Reading, places: int = 6) -> datetime:
+def local_moment(value: Any, fmt: SourceFormat, places: int = 6) -> datetime:
     """For a column that has no time zone."""
-    found = _to_places(as_written(value, reading), places, value, reading)
-    return found.astimezone(reading.zone).replace(tzinfo=None) if found.tzinfo else found
+    found = _to_places(as_written(value, fmt), places, value, fmt)
+    return found.astimezone(fmt.zone).replace(tzinfo=None) if found.tzinfo else found
 
 
-def instant(value: Any, reading: Reading, places: int = 6) -> datetime:
+def instant(value: Any, fmt: SourceFormat, places: int = 6) -> datetime:
     """For a column that has a time zone. It is not moved to UTC, where 9999-12-31 may be past Python's calendar."""
-    found = _to_places(as_written(value, reading), places, value, reading)
-    if not found.tzinfo and reading.local_zone:
-        found = _in_zone(found, reading.local_zone)
+    found = _to_places(as_written(value, fmt), places, value, fmt)
+    if not found.tzinfo and fmt.local_zone:
+        found = _in_zone(found, fmt.local_zone)
     return _with_fixed_offset(found)
 
 
-def time_of_day(value: Any, reading: Reading, places: int = 6, *, zoned: bool = False) -> time:
+def time_of_day(value: Any, fmt: SourceFormat, places: int = 6, *, zoned: bool = False) -> time:
     if isinstance(value, str) and (parts := _first_match(_TIMES, value.strip())):
         since_midnight, zone = _clock(parts)
         if since_midnight.days:
-            raise Unfit("is past the end of the day", NO_SUCH_TIME)
+            raise InvalidValue("is past the end of the day", NO_SUCH_TIME)
         found = (datetime.combine(date.min, time.min) + since_midnight).time().replace(tzinfo=zone)
     elif isinstance(value, time):
         found = value
     elif isinstance(value, timedelta) and not value.days:  # as MySQL's drivers give a time
         found = (datetime.combine(date.min, time.min) + value).time()
     else:
-        found = _without_its_date(value, reading, zoned=zoned)
+        found = _without_its_date(value, fmt, zoned=zoned)
     if found.tzinfo:
-        if found.utcoffset() is None or (not zoned and reading.zone.utcoffset(None) is None):
-            raise Unfit("has no date, and the time zone's offset depends on it", BAD_TIME)
-    elif zoned and reading.local_zone:  # with today's offset, as in PostgreSQL
-        found = found.replace(tzinfo=_with_fixed_offset(datetime.now(reading.local_zone)).tzinfo)
+        if found.utcoffset() is None or (not zoned and fmt.zone.utcoffset(None) is None):
+            raise InvalidValue("has no date, and the time zone's offset depends on it", BAD_TIME)
+    elif zoned and fmt.local_zone:  # with today's offset, as in PostgreSQL
+        found = found.replace(tzinfo=_with_fixed_offset(datetime.now(fmt.local_zone)).tzinfo)
     elif places == 6:
         return found
-    moment = _to_places(datetime.combine(date(2000, 1, 2), found), places, value, reading)
+    moment = _to_places(datetime.combine(date(2000, 1, 2), found), places, value, fmt)
     if moment.day != 2:
-        raise Unfit("rounds to the next day", NO_SUCH_TIME)
-    return moment.timetz() if zoned or not found.tzinfo else moment.astimezone(reading.zone).time()
+        raise InvalidValue("rounds to the next day", NO_SUCH_TIME)
+    return moment.timetz() if zoned or not found.tzinfo else moment.astimezone(fmt.zone).time()
 
 
-def _without_its_date(value: Any, reading: Reading, *, zoned: bool) -> time:
+def _without_its_date(value: Any, fmt: SourceFormat, *, zoned: bool) -> time:
     if not (isinstance(value, datetime) or (isinstance(value, str) and _first_match(_MOMENTS, value.strip()))):
-        raise Unfit("is not a time of day", BAD_TIME)
-    found = instant(value, reading) if zoned else local_moment(value, reading)
-    if not reading.rounding:
-        raise Unfit("has a date, which a time cannot keep: pass rounding=True to drop it", BAD_TIME)
+        raise InvalidValue("is not a time of day", BAD_TIME)
+    found = instant(value, fmt) if zoned else local_moment(value, fmt)
+    if not fmt.rounding:
+        raise InvalidValue("has a date, which a time cannot keep: pass rounding=True to drop it", BAD_TIME)
     return found.timetz()
 
 
-def as_written(value: Any, reading: Reading) -> datetime:
+def as_written(value: Any, fmt: SourceFormat) -> datetime:
     """With its own offset, or with none."""
     if isinstance(value, datetime):
         return value
@@ -115,60 +115,60 @@ def as_written(value: Any, reading: Reading) -> datetime:
         return datetime.combine(value, time.min)
     if isinstance(value, int | float) and 10**7 <= value < 10**8 and value == int(value):  # 20260304, from a frame
         value = str(int(value))
-    if not isinstance(value, str) or len(text := value.strip()) > _LONGEST:
-        raise Unfit("is not a date", BAD_TIME)
+    if not isinstance(value, str) or len(text := value.strip()) > _MAX_LENGTH:
+        raise InvalidValue("is not a date", BAD_TIME)
     if _ISO.fullmatch(text):
         with suppress(ValueError):  # the slower way says why
             return datetime.fromisoformat(text)
     if not (parts := _first_match(_MOMENTS, text)):
-        return datetime.combine(_day(text, reading), time.min)
+        return datetime.combine(_day(text, fmt), time.min)
     since_midnight, zone = _clock(parts)
-    found = datetime.combine(_day(parts["day"] + (parts.get("year") or ""), reading), time.min) + since_midnight
+    found = datetime.combine(_day(parts["day"] + (parts.get("year") or ""), fmt), time.min) + since_midnight
     return _in_zone(found, zone) if zone else found
 
 
 def _first_match(patterns: list[re.Pattern[str]], text: str) -> dict[str, Any] | None:
     text = text.replace("\N{NARROW NO-BREAK SPACE}", " ").replace("\N{NO-BREAK SPACE}", " ")  # as before PM
-    matches = (pattern.fullmatch(text) for pattern in patterns if len(text) <= _LONGEST)
+    matches = (pattern.fullmatch(text) for pattern in patterns if len(text) <= _MAX_LENGTH)
     return next((match.groupdict() for match in matches if match), None)
 
 
-def _day(text: str, reading: Reading) -> date:
+def _day(text: str, fmt: SourceFormat) -> date:
     readings = set()
     if _PACKED_DAY.fullmatch(text):
         with suppress(ValueError):
             readings.add(date.fromisoformat(text))
     elif match := _DAY.fullmatch(_ORDINAL.sub("", _WEEKDAY.sub("", text))):
         parts = [part.lower() for part in match.groups() if part]
-        for order in _orders(parts, reading):
+        for order in _orders(parts, fmt):
             year, month, day_ = (parts[order.index(letter)] for letter in "YMD")
             with suppress(ValueError):
                 century = 0 if len(year) == 4 else 2000 if int(year) < 70 else 1900  # as in PostgreSQL
                 readings.add(date(century + int(year), _MONTHS.get(month) or int(month), int(day_)))
     else:
-        raise Unfit("is not a date", BAD_TIME)
+        raise InvalidValue("is not a date", BAD_TIME)
     if not readings:
-        told = f", with date_order={reading.date_order!r}" if reading.date_order else ""
-        raise Unfit(f"is no day of the calendar{told}", NO_SUCH_TIME)
+        told = f", with date_order={fmt.date_order!r}" if fmt.date_order else ""
+        raise InvalidValue(f"is no day of the calendar{told}", NO_SUCH_TIME)
     if len(readings) > 1:
-        raise Unfit("may have its day or its month first: pass date_order='DMY' or date_order='MDY'", BAD_TIME)
+        raise InvalidValue("may have its day or its month first: pass date_order='DMY' or date_order='MDY'", BAD_TIME)
     return readings.pop()
 
 
-def _orders(parts: list[str], reading: Reading) -> list[str]:
+def _orders(parts: list[str], fmt: SourceFormat) -> list[str]:
     first, second, last = parts
     if first.isdigit() and len(first) == 4:
         return ["YMD"]
     if len(last) == 4:
-        is_open = not reading.date_order or first in _MONTHS or second in _MONTHS
-        return [order for order in ("DMY", "MDY") if is_open or order == reading.date_order]
-    if len(first if reading.date_order == "YMD" else last) != 2:
-        raise Unfit("is not a date", BAD_TIME)
-    if not reading.date_order:
-        raise Unfit("has no year of four digits: pass date_order='DMY', 'MDY' or 'YMD'", BAD_TIME)
-    if reading.date_order != "YMD" and (first in _MONTHS or second in _MONTHS):
+        is_open = not fmt.date_order or first in _MONTHS or second in _MONTHS
+        return [order for order in ("DMY", "MDY") if is_open or order == fmt.date_order]
+    if len(first if fmt.date_order == "YMD" else last) != 2:
+        raise InvalidValue("is not a date", BAD_TIME)
+    if not fmt.date_order:
+        raise InvalidValue("has no year of four digits: pass date_order='DMY', 'MDY' or 'YMD'", BAD_TIME)
+    if fmt.date_order != "YMD" and (first in _MONTHS or second in _MONTHS):
         return ["MDY" if first in _MONTHS else "DMY"]
-    return [reading.date_order]
+    return [fmt.date_order]
 
 
 def _clock(parts: dict[str, Any]) -> tuple[timedelta, tzinfo | None]:
@@ -177,7 +177,7 @@ def _clock(parts: dict[str, Any]) -> tuple[timedelta, tzinfo | None]:
     half = parts.get("half")
     is_days_end = (hour, minute, second, microseconds) == (24, 0, 0, 0)
     if minute > 59 or second > 59 or (hour > 12 if half else hour > 23 and not is_days_end):
-        raise Unfit("is no time of the day", NO_SUCH_TIME)
+        raise InvalidValue("is no time of the day", NO_SUCH_TIME)
     if half:
         hour = hour % 12 + (12 if half in "pP" else 0)
     if (hour, minute, second) == (23, 59, 59):  # .NET's last moment of a day is still in that day
@@ -190,7 +190,7 @@ def _clock(parts: dict[str, Any]) -> tuple[timedelta, tzinfo | None]:
 def _zone(offset: str | None, name: str | None) -> tzinfo | None:
     if offset:
         if not (match := _OFFSET.fullmatch(offset)) or int(match[2]) > 15:
-            raise Unfit("has an offset that no time zone has", BAD_TIME)
+            raise InvalidValue("has an offset that no time zone has", BAD_TIME)
         hours, minutes, seconds = (int(match[1] + (part or "0")) for part in match.groups()[1:])
         return timezone(timedelta(hours=hours, minutes=minutes, seconds=seconds))
     if not name:
@@ -200,7 +200,7 @@ def _zone(offset: str | None, name: str | None) -> tzinfo | None:
     if "/" in name:
         with suppress(LookupError, ValueError, OSError):
             return ZoneInfo(name)
-    raise Unfit("names a time zone that is unknown, or has several meanings: write its offset", BAD_TIME)
+    raise InvalidValue("names a time zone that is unknown, or has several meanings: write its offset", BAD_TIME)
 
 
 def _in_zone(local: datetime, zone: tzinfo) -> datetime:
@@ -209,18 +209,20 @@ def _in_zone(local: datetime, zone: tzinfo) -> datetime:
         return found
     if local.time() == time.min and (before or timedelta()) < (after or timedelta()):  # that day starts at one
         return found
-    raise Unfit("falls in the hour that the clocks skip or repeat: write its offset", NO_SUCH_TIME)
+    raise InvalidValue("falls in the hour that the clocks skip or repeat: write its offset", NO_SUCH_TIME)
 
 
 def _with_fixed_offset(found: datetime) -> datetime:
     return found if (offset := found.utcoffset()) is None else found.replace(tzinfo=timezone(offset))
 
 
-def _to_places(found: datetime, places: int, given: Any, reading: Reading) -> datetime:
+def _to_places(found: datetime, places: int, given: Any, fmt: SourceFormat) -> datetime:
     """A clock's reading is rounded, as a float is. Text was written with the digits that were meant."""
     step = 10 ** (6 - places)
     if not (excess := found.microsecond % step):
         return found
-    if isinstance(given, str) and not reading.rounding:
-        raise Unfit(f"has more than the column's {places} decimal places: pass rounding=True to round it", BAD_TIME)
+    if isinstance(given, str) and not fmt.rounding:
+        raise InvalidValue(
+            f"has more than the column's {places} decimal places: pass rounding=True to round it", BAD_TIME
+        )
     return _with_fixed_offset(found) + timedelta(microseconds=step - excess if 2 * excess >= step else -excess)

@@ -19,12 +19,12 @@ from etl_ledger.settings import ProducerSettings
 log = logging.getLogger(__name__)
 
 # All that a process waits for Kafka, over all its runs. It is earned back at a second a minute.
-PATIENCE_SECONDS = 3.0
+WAIT_BUDGET_SECONDS = 3.0
 # A round trip to a healthy cluster is not counted against that.
 FREE_WAIT_SECONDS = 0.1
 RETRY_SECONDS = 5.0
 FILE_TIMEOUT_SECONDS = 15.0
-_SENDS_A_POLL = 64
+_SENDS_PER_POLL = 64
 
 
 class Publisher:
@@ -33,23 +33,23 @@ class Publisher:
         self._producer = EventProducer(settings, **{"delivery.report.only.error": True})
         self.spool = Spool(settings)
         self.max_bytes = self._producer.max_bytes
-        self._sends = self._sends_at_tick = self._failures = self._lost_told = 0
-        self._patience, self._patience_at = PATIENCE_SECONDS, time.monotonic()
+        self._sends = self._sends_at_tick = self._failures = self._lost_logged = 0
+        self._budget, self._budget_at = WAIT_BUDGET_SECONDS, time.monotonic()
         self.healthy = True  # whether Kafka took all that was in hand when this last settled
         self._resender: threading.Thread | None = None
         self._retry_at = 0.0
         self._lock = threading.RLock()
-        self._told_of: set[Path] = set()
+        self._warned_of: set[Path] = set()
         if self._producer.headers is None:
             asking = threading.Thread(target=self._producer.find_headers, daemon=True)
             asking.start()
             asking.join(1)
-            self._patience -= time.monotonic() - self._patience_at
+            self._budget -= time.monotonic() - self._budget_at
 
     def send(self, value: bytes, job: str | None = None) -> None:
         self._sends += 1
         # Here rather than in a thread, which would wait for the interpreter's lock once for each report.
-        if self._sends % _SENDS_A_POLL == 0 or len(value) > 50_000:
+        if self._sends % _SENDS_PER_POLL == 0 or len(value) > 50_000:
             self._producer.client.poll(0)
         try:
             self._producer.produce(value, self._on_failure, job)
@@ -65,7 +65,7 @@ class Publisher:
 
     def tick(self) -> None:
         """Each open run calls this every second or so."""
-        if self._sends - self._sends_at_tick < _SENDS_A_POLL:
+        if self._sends - self._sends_at_tick < _SENDS_PER_POLL:
             self._producer.client.poll(0)
         self._sends_at_tick = self._sends
         self.spool.sync()
@@ -96,14 +96,14 @@ class Publisher:
             self._producer.headers = producer.headers
         return sent
 
-    def settle(self) -> None:
+    def flush_or_spool(self) -> None:
         """On return every event is acknowledged or on disk, or its loss has been logged."""
         began = time.monotonic()
-        self._patience = min(PATIENCE_SECONDS, self._patience + (began - self._patience_at) / 60)
+        self._budget = min(WAIT_BUDGET_SECONDS, self._budget + (began - self._budget_at) / 60)
         free = FREE_WAIT_SECONDS if self.healthy else 0.0
-        deadline = began + free + self._patience
+        deadline = began + free + self._budget
         producer, failures, spooled = self._producer.client, self._failures, self.spool.spooled
-        with signals.held() as interrupted:
+        with signals.deferred() as interrupted:
             while producer.flush(min(0.05, max(0.0, deadline - time.monotonic()))):
                 if interrupted or time.monotonic() >= deadline:
                     producer.purge(in_queue=True, in_flight=True, blocking=False)
@@ -113,10 +113,10 @@ class Publisher:
             self.spool.sync()
         if time.monotonic() < deadline and (resender := self._start_resending()):
             resender.join(max(0.0, deadline - time.monotonic()))
-        self._patience_at = time.monotonic()
-        self._patience = max(0.0, self._patience - max(0.0, self._patience_at - began - free))
+        self._budget_at = time.monotonic()
+        self._budget = max(0.0, self._budget - max(0.0, self._budget_at - began - free))
 
-        lost, self._lost_told = self.spool.lost - self._lost_told, self.spool.lost
+        lost, self._lost_logged = self.spool.lost - self._lost_logged, self.spool.lost
         if lost:
             log.error("etl-ledger: %d EVENTS WERE LOST: neither Kafka nor the spool took them", lost)
         if (self.spool.spooled > spooled or deadline > began + 1) and self.spool.files():
@@ -128,8 +128,8 @@ class Publisher:
                 self.spool.folder,
             )
         for folder, brokers in self.spool.others().items():
-            if folder not in self._told_of:
-                self._told_of.add(folder)
+            if folder not in self._warned_of:
+                self._warned_of.add(folder)
                 log.warning(
                     "etl-ledger: events that were spooled for %s wait in %s, and this job does not send them;"
                     " run `etl-ledger flush` with the settings of the cluster that they belong to",

@@ -60,7 +60,7 @@ def sigterm_raises() -> Iterator[None]:
 
 
 @contextmanager
-def held() -> Iterator[list[int]]:
+def deferred() -> Iterator[list[int]]:
     """Put off SIGTERM and Ctrl-C until the block ends. The list that it gives holds those that have come."""
     received: list[int] = []
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Response
 from pydantic import AfterValidator, BaseModel, Field
 
-from etl_ledger.consumer.dead_letters import retry_letters
+from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.events.validity import clean_text
 from etl_ledger.reports import dead_letters, document, explain, export, overview, period, rows
 from etl_ledger.store.admin import decisions
@@ -175,7 +175,7 @@ def get_dead_letter(db: Db, id: RowId) -> Response:
 @router.post("/dead-letters/retry", tags=["dead letters"])
 def retry_dead_letters(db: Db, actor: Actor, body: Retry) -> Response:
     """Read messages again. Each that is stored now is removed."""
-    tried = retry_letters(db, dict.fromkeys(body.ids), actor)
+    tried = retry_each(db, dict.fromkeys(body.ids), actor)
     return as_json(
         {"items": [{"id": id_, "stored": not fault, "detail": fault and str(fault)} for id_, fault in tried]}
     )

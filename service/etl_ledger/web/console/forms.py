@@ -9,7 +9,7 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import Field
 
-from etl_ledger.consumer.dead_letters import retry_letters
+from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
 from etl_ledger.reports import rows
@@ -61,7 +61,7 @@ def retry(
 ) -> Response:
     if not id:
         raise LedgerError("tick at least one dead letter")
-    failed = [letter_id for letter_id, fault in retry_letters(db, dict.fromkeys(id), actor) if fault]
+    failed = [letter_id for letter_id, fault in retry_each(db, dict.fromkeys(id), actor) if fault]
     if not failed:
         return _back("/dead-letters", "stored", len(id))
     return _back(link("/dead-letter", id=failed) if len(id) == 1 else "/dead-letters", "unreadable", len(failed))

@@ -17,9 +17,9 @@ from sqlalchemy import JSON, Connection, Date, DateTime, Executable, Numeric, Ti
 
 from etl_ledger.load.dialects.database import driver_of, execute, is_sqlite
 from etl_ledger.load.dialects.refusals import VALUE_ERRORS
-from etl_ledger.load.values import documents
+from etl_ledger.load.values import json_text
 from etl_ledger.load.values.column_types import MoneyFormat, is_own_type
-from etl_ledger.load.values.reading import JSON_OID, JSONB_OID, Exact
+from etl_ledger.load.values.python_values import JSON_OID, JSONB_OID, Exact
 
 # PostgreSQL's types, by what their Python values lose. Any other type may lose something of any value.
 _WHOLE = {16, 17, 19, 20, 21, 23, 25, 1042, 1043, 2950}  # boolean, bytea, integers, texts and uuid: nothing
@@ -79,7 +79,7 @@ def query_rows(
 
 
 def _json_reader(conn: Connection) -> Callable[[str], Any]:
-    return getattr(conn.dialect, "_json_deserializer", None) or documents.parse  # the engine's, if it has one
+    return getattr(conn.dialect, "_json_deserializer", None) or json_text.parse  # the engine's, if it has one
 
 
 class _FromPostgres:

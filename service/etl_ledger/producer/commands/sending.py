@@ -34,7 +34,7 @@ def sending(settings: ProducerSettings, *, dry_run: bool) -> Iterator[Callable[[
         yield lambda event: publisher.send(encode_within(event, publisher.max_bytes), event.job)
     finally:
         done.set()
-        publisher.settle()
+        publisher.flush_or_spool()
     if publisher.healthy and publisher.spool.files():
         with suppress(Unavailable, OSError):
             publisher.send_spool()

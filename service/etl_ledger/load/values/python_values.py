@@ -2,39 +2,15 @@
 
 import math
 import struct
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, tzinfo
+from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
-
-from etl_ledger.load.dialects.refusals import BAD_VALUE
-
-DateOrder = Literal["DMY", "MDY", "YMD"]
-DecimalMark = Literal[".", ","]
+from typing import Any, NamedTuple
 
 JSON_OID, JSONB_OID = 114, 3802
 
 _NEVER_MISSING = {str, int, bool, date, datetime}
 _PANDAS_BLANKS = ("NAType", "NaTType")  # known by name, since pandas is no dependency
 _as_32_bits = struct.Struct("f").pack
-
-
-@dataclass(frozen=True)
-class Reading:
-    date_order: DateOrder | None = None
-    decimal_mark: DecimalMark | None = None
-    zone: tzinfo = UTC  # in which a column with no time zone keeps a time that has an offset
-    # Of a time with no offset, for a column that has a time zone. None is one that only the server knows.
-    local_zone: tzinfo | None = UTC
-    rounding: bool = False
-
-
-class Unfit(ValueError):
-    """The value cannot be stored as its source meant it. The message says why, and never quotes the value."""
-
-    def __init__(self, message: str, code: str = BAD_VALUE) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Exact(NamedTuple):

@@ -1,68 +1,25 @@
-"""A load in one transaction."""
+"""Reads a whole source (an iterable, a frame or a query) and feeds it to a Loader, chunk by chunk."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from os import PathLike
-from typing import Any, Unpack
+from typing import Any
 
 import narwhals
 from sqlalchemy import ColumnElement, Connection, Executable, func, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import columns_of
-from etl_ledger.load.dialects.database import Database, TableName, execute, is_sqlite
-from etl_ledger.load.dialects.queries import query_rows
+from etl_ledger.load.dialects.database import is_sqlite
+from etl_ledger.load.dialects.query_rows import query_rows
 from etl_ledger.load.engine.chunk import Chunk
-from etl_ledger.load.engine.loader import Loader, loading
+from etl_ledger.load.engine.loader import Loader
 from etl_ledger.load.engine.read_ahead import read_ahead
-from etl_ledger.load.options import LoadOptions, Options
-from etl_ledger.load.outcomes import Loaded
-from etl_ledger.load.values.reading import from_32_bits, is_missing
+from etl_ledger.load.values.python_values import from_32_bits, is_missing
 from etl_ledger.producer.frames import frame_rows, is_frame
-from etl_ledger.producer.run import Run
 
 Source = Iterable[Any] | Executable
-
-
-def load_rows(
-    run: Run,
-    database: Database,
-    target: TableName,
-    rows: Source,
-    *,
-    replace: bool = False,
-    allow_empty: bool = False,
-    expected_rows: int | None = None,
-    **options: Unpack[LoadOptions],
-) -> Loaded:
-    """Add rows to a table in one transaction, and report those that fail a check or that the database refuses.
-
-    `rows` is any iterable of rows with named columns, a frame, or a query on the same database. With `replace`
-    it is a full load, and takes the place of the table's rows. docs/load.md has the options.
-    """
-    with loading(run, database, target, Options.of(options)) as loader, loader.transaction(full=replace) as conn:
-        if replace:
-            _prepare_to_empty(conn, loader)
-        with rows_of(conn, loader, rows, ahead=replace) as stream:
-            if replace:
-                conn.execute(loader.target.stored.delete())
-            pour(loader, stream, expected_rows)
-        if replace:
-            verify_full(conn, loader, allow_empty)
-    return loader.counts
-
-
-def _prepare_to_empty(conn: Connection, loader: Loader) -> None:
-    target = loader.target
-    if child := target.changed_by_delete(conn):
-        raise LedgerError(f"replacing {target.name} would change {child} through its ON DELETE rule: use a snapshot")
-    if not is_sqlite(conn):
-        # Readers go on, and see the old rows; TRUNCATE would hold them up.
-        execute(conn, f"LOCK TABLE {target.sql_name} IN SHARE ROW EXCLUSIVE MODE")
-        # Other tables' rows lack their parents only until the new ones are in.
-        if waiting := target.deferrable_references_to_it(conn):
-            execute(conn, f"SET CONSTRAINTS {', '.join(waiting)} DEFERRED")
 
 
 def verify_full(conn: Connection, loader: Loader, allow_empty: bool, *which: ColumnElement[bool]) -> None:
@@ -75,7 +32,7 @@ def verify_full(conn: Connection, loader: Loader, allow_empty: bool, *which: Col
     loader.verify(conn.execute(select(func.count()).select_from(loader.target.stored).where(*which)).scalar_one())
 
 
-def pour(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -> None:
+def load_all(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -> None:
     """Load all of the source, and judge it as a whole."""
     read, late = 0, Chunk([], [])
     late_positions: list[Any] = []
@@ -91,16 +48,16 @@ def pour(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -> No
             late_positions.append(chunk.positions[index])
     if late.rows:
         late.positions = late_positions
-        loader.load(late, last_chance=True)
+        loader.load(late, final_attempt=True)
     if expected_rows is not None and read != expected_rows:
         raise loader.abort(f"the source counts {expected_rows} rows, but the load read {read}")
     loader.check_limits(total=read)
 
 
 @contextmanager
-def rows_of(conn: Connection, loader: Loader, source: Source, *, ahead: bool = False) -> Iterator[Iterator[Any]]:
+def open_rows(conn: Connection, loader: Loader, source: Source, *, ahead: bool = False) -> Iterator[Iterator[Any]]:
     """A query sees the target as it was: with `ahead`, even if the target is emptied before the first row is taken."""
-    is_query, zone = isinstance(source, Executable), loader.reading.local_zone
+    is_query, zone = isinstance(source, Executable), loader.source_format.local_zone
     rows = query_rows(conn, source, zone=zone, stream=True) if isinstance(source, Executable) else _rows(source)
     with closing(rows):
         if is_query and (ahead or is_sqlite(conn)):  # SQLite's queries see what their own connection goes on to write

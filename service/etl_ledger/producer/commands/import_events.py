@@ -15,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from etl_ledger.adapters import dbt, reject_file, tabular
-from etl_ledger.adapters.reject_file import BadRow, Reading
+from etl_ledger.adapters.reject_file import BadRow, RejectColumns
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.model import Event, JobStatus, Reject, Status
 from etl_ledger.events.parts import Part
@@ -108,7 +108,7 @@ class RejectImport:
     """Read twice: `survey` finds all that is wrong before `events` gives the first event."""
 
     source: Source
-    reading: Reading
+    layout: RejectColumns
     target: Target
     redactor: Redactor | None
     details: Mapping[str, Any]  # step, dataset, source and transformation
@@ -131,11 +131,11 @@ class RejectImport:
         if is_json if source.json_lines is None else source.json_lines:
             table = _noting_names(tabular.read_json_lines(whole), seen)
         else:
-            names, table = tabular.read_csv(whole, self.reading.wanted, source.delimiter, source.names)
+            names, table = tabular.read_csv(whole, self.layout.wanted, source.delimiter, source.names)
             seen.update(dict.fromkeys(names))
-        return reject_file.bad_rows(table, self.reading)
+        return reject_file.bad_rows(table, self.layout)
 
-    def survey(self, progress: Progress) -> None:
+    def validate(self, progress: Progress) -> None:
         seen: dict[str, None] = {}
         keyless = first_keyless = 0
         with self.source.lines(progress) as lines:
@@ -143,7 +143,7 @@ class RejectImport:
             for row in self._rows(lines, seen):
                 self.rejected += 1
                 self.unparsed += row.columns is None
-                if self.reading.keys and row.columns is not None and not row.key:
+                if self.layout.keys and row.columns is not None and not row.key:
                     keyless += 1
                     first_keyless = first_keyless or row.line
             if self.rejected:
@@ -163,21 +163,21 @@ class RejectImport:
             raise LedgerError(str(fault)) from None
         if keyless:
             said = "%s: rows that lack a column of the key (%s), and so make no bad record: %d, the first on line %d"
-            log.warning(said, self.source.path, ", ".join(self.reading.keys), keyless, first_keyless)
+            log.warning(said, self.source.path, ", ".join(self.layout.keys), keyless, first_keyless)
 
     def _check_columns(self, names: list[str]) -> None:
         if not names:
             raise LedgerError("no line of it could be read; give its --format, --delimiter or --encoding")
-        asked = [("--key", key) for key in self.reading.keys]
-        asked += [(f"--{role}-column", name) for role, name in self.reading.named]
+        asked = [("--key", key) for key in self.layout.keys]
+        asked += [(f"--{role}-column", name) for role, name in self.layout.named]
         for option, name in asked:
             if not reject_file.find(name, names):
                 raise LedgerError(f"it has no column {name!r} for {option}; it has {', '.join(names[:30])[:400]}")
         if self.redactor:
-            self.redactor.check_key(self.reading.keys)
+            self.redactor.check_key(self.layout.keys)
             # A misspelt column would be sent in the clear. Inside raw text no column can be told.
             missing = self.redactor.absent_from(names)
-            if missing and "raw" not in dict(self.reading.named):
+            if missing and "raw" not in dict(self.layout.named):
                 raise LedgerError(f"it has no column {missing[0]!r} for --redact; it has {', '.join(names[:30])[:400]}")
 
     def _check_unchanged(self) -> None:

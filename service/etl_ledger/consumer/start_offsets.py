@@ -32,8 +32,8 @@ def find_starts(db: Database, cluster: Cluster, partitions: Collection[Partition
         for p, start in starts.items()
     }
     with db.write() as conn:
-        places = offsets.resume(conn, logs)
-    for (topic, number), (_, expired) in places.items():
+        resumed = offsets.resume(conn, logs)
+    for (topic, number), (_, expired) in resumed.items():
         if expired:
             log.error("Kafka expired %d messages of %s [%d] before they were read", expired, topic, number)
-    return {partition: Start(offset, ids[partition[0]]) for partition, (offset, _) in places.items()}
+    return {partition: Start(offset, ids[partition[0]]) for partition, (offset, _) in resumed.items()}

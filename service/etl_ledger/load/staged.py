@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import Unpack
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.load.control_columns import FILTERED, FLAGGED, LOADED, WAITING, RowKey, Staging, Where
 from etl_ledger.load.dialects.database import Database, TableName, full_name, transaction
-from etl_ledger.load.dialects.queries import QueryRow
+from etl_ledger.load.dialects.query_rows import QueryRow
 from etl_ledger.load.engine.chunk import Chunk
+from etl_ledger.load.engine.column_names import ABSENT, matching_name
 from etl_ledger.load.engine.loader import Loader, loading
-from etl_ledger.load.engine.names import ABSENT, spelt_in
 from etl_ledger.load.options import LoadOptions, Names, Options, names
 from etl_ledger.load.outcomes import Loaded
-from etl_ledger.load.staging import FILTERED, FLAGGED, LOADED, WAITING, RowKey, Staging, Where
 from etl_ledger.producer.run import Run
 
 
@@ -34,8 +34,8 @@ def load_staged(
         raise LedgerError("on_error='gather' needs one transaction, and load_staged commits by chunk: use load_rows")
     given = replace(given, source=given.source or full_name(staging))
     with loading(run, database, target, given) as loader:
-        source = Staging(loader.engine, staging, names(staging_key), side_table, loader.reading.local_zone)
-        loader.shaper.ignore |= {name for name in source.key if spelt_in(loader.target.columns, name) is ABSENT}
+        source = Staging(loader.engine, staging, names(staging_key), side_table, loader.source_format.local_zone)
+        loader.shaper.ignore |= {name for name in source.key if matching_name(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
         if loader.dataset in run._checks:
@@ -53,20 +53,20 @@ def load_staged(
                 break
             _load_chunk(loader, source, source.in_flight(after, last), total)
             after = last
-        if loader.target.to_itself:
-            _load_chunk(loader, source, source.waiting(), total, last_chance=True)
+        if loader.target.self_references:
+            _load_chunk(loader, source, source.waiting(), total, final_attempt=True)
         if not loader.counts.read:
             loader.skip()
     return loader.counts
 
 
-def _load_chunk(loader: Loader, source: Staging, where: Where, total: int | None, last_chance: bool = False) -> None:
+def _load_chunk(loader: Loader, source: Staging, where: Where, total: int | None, final_attempt: bool = False) -> None:
     """The target's rows and the marks that say so commit together."""
     with loader.transaction() as conn:
         if not (rows := source.read(conn, where)):
             return
         chunk = _chunk(loader, source, rows)
-        loader.load(chunk, last_chance=last_chance)
+        loader.load(chunk, final_attempt=final_attempt)
         loader.check_limits(total)
         unusual = chunk.problems.keys() | chunk.filtered | chunk.waiting
         statuses = [(source.key_of(rows[index]), _status(chunk, index)) for index in unusual]

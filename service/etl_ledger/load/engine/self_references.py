@@ -36,9 +36,9 @@ def write_parents_first(writer: Writer, rows: Rows, references: Sequence[Referen
             if not awaited[child]:
                 order.append(child)
 
-    def write(places: list[int], together: bool = False) -> Problems:
-        found = writer.write([rows[place] for place in places], together=together)
-        return {places[index]: problems for index, problems in found.items()}
+    def write(indexes: list[int], together: bool = False) -> Problems:
+        found = writer.write([rows[row_index] for row_index in indexes], together=together)
+        return {indexes[index]: problems for index, problems in found.items()}
 
     # What is left refers in a circle, as spouses do, and can go in only with one statement.
     refused = write(order) | write([index for index, count in enumerate(awaited) if count], together=True)

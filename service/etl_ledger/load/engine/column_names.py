@@ -11,13 +11,13 @@ ABSENT: Any = object()
 DELIMITERS = ";\t|,"
 
 
-def spelt_in(names: Iterable[Any], wanted: Any) -> Any:
+def matching_name(names: Iterable[Any], wanted: Any) -> Any:
     """The name among them that means `wanted`, or ABSENT if none does or several do."""
-    return _spelt_in(tuple(names), wanted)
+    return _matching_name(tuple(names), wanted)
 
 
 @lru_cache(maxsize=1024)
-def _spelt_in(names: tuple[Any, ...], wanted: Any) -> Any:
+def _matching_name(names: tuple[Any, ...], wanted: Any) -> Any:
     if wanted in names:
         return wanted
     alike = [name for name in names if name is not None and fold(name) == fold(wanted)]
@@ -25,7 +25,7 @@ def _spelt_in(names: tuple[Any, ...], wanted: Any) -> Any:
 
 
 def value_in(row: Mapping[Any, Any], name: str, default: Any = None) -> Any:
-    return row[name] if name in row else row.get(spelt_in(row, name), default)
+    return row[name] if name in row else row.get(matching_name(row, name), default)
 
 
 def renamed(row: dict[Any, Any], columns: tuple[str, ...]) -> dict[Any, Any]:
@@ -35,7 +35,7 @@ def renamed(row: dict[Any, Any], columns: tuple[str, ...]) -> dict[Any, Any]:
 
 @lru_cache(maxsize=256)
 def _new_names(names: tuple[Any, ...], columns: tuple[str, ...]) -> tuple[Any, ...]:
-    found = [_spelt_in(columns, name) for name in names]
+    found = [_matching_name(columns, name) for name in names]
     claims = Counter(found)
     return tuple(new if new is not ABSENT and claims[new] == 1 else old for old, new in zip(names, found, strict=True))
 
@@ -43,9 +43,9 @@ def _new_names(names: tuple[Any, ...], columns: tuple[str, ...]) -> tuple[Any, .
 def wrong_delimiter(names: Iterable[Any], known: Collection[str]) -> str | None:
     """The delimiter that one name is full of, if it parts known columns: the name is then a whole header line."""
     for name in names:
-        if isinstance(name, str) and spelt_in(known, name) is ABSENT:
+        if isinstance(name, str) and matching_name(known, name) is ABSENT:
             for delimiter in DELIMITERS:
-                if any(spelt_in(known, part) is not ABSENT for part in name.split(delimiter)):
+                if any(matching_name(known, part) is not ABSENT for part in name.split(delimiter)):
                     return delimiter
     return None
 

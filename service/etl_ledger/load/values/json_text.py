@@ -4,7 +4,8 @@ import json
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from etl_ledger.load.values.reading import Unfit, plain
+from etl_ledger.load.values.python_values import plain
+from etl_ledger.load.values.source_format import InvalidValue
 
 
 def parse(text: str) -> Any:
@@ -12,7 +13,7 @@ def parse(text: str) -> Any:
     try:
         return _decode(text)
     except (ValueError, RecursionError):
-        raise Unfit("is not JSON") from None
+        raise InvalidValue("is not JSON") from None
 
 
 def write(value: Any) -> str:
@@ -22,7 +23,7 @@ def write(value: Any) -> str:
         except TypeError:
             return _with_decimals(value)
     except (ValueError, RecursionError):
-        raise Unfit("holds NaN, infinity or itself, which JSON cannot") from None
+        raise InvalidValue("holds NaN, infinity or itself, which JSON cannot") from None
 
 
 def _with_decimals(value: Any) -> str:

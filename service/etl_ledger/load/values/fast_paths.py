@@ -15,7 +15,7 @@ from typing import Any
 from uuid import UUID
 
 from etl_ledger.load.values.column_types import UNTYPED, ColumnType
-from etl_ledger.load.values.reading import Reading
+from etl_ledger.load.values.source_format import SourceFormat
 
 Shortcut = Callable[[list[Any]], list[Any] | None]
 Shortcuts = dict[str, dict[type, Shortcut]]  # by the column's kind, and the values' type
@@ -24,8 +24,8 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _zone = attrgetter("tzinfo")
 
 
-def for_postgres(column: ColumnType, reading: Reading, *, by_copy: bool) -> dict[type, Shortcut]:
-    found, scale = _for_both(column, reading), column.scale
+def for_postgres(column: ColumnType, fmt: SourceFormat, *, by_copy: bool) -> dict[type, Shortcut]:
+    found, scale = _for_both(column, fmt), column.scale
     found["decimal"][Decimal] = lambda values: values if _have_scale(values, scale) else None
     if by_copy:  # which rounds a float's text; INSERT would first cut it to 15 digits
         found["decimal"][float] = lambda values: values if _no_digits_lost(values) else None
@@ -37,8 +37,8 @@ def for_postgres(column: ColumnType, reading: Reading, *, by_copy: bool) -> dict
     return found.get(column.kind, {})
 
 
-def for_sqlite(column: ColumnType, reading: Reading, write_time: Callable[[Any], Any]) -> dict[type, Shortcut]:
-    found, scale = _for_both(column, reading), column.scale
+def for_sqlite(column: ColumnType, fmt: SourceFormat, write_time: Callable[[Any], Any]) -> dict[type, Shortcut]:
+    found, scale = _for_both(column, fmt), column.scale
 
     def decimals(values: list[Decimal]) -> list[float] | None:
         fits = scale is not None and _have_scale(values, scale) and max(map(abs, values)) < 10 ** (15 - scale)
@@ -68,7 +68,7 @@ def pandas_times(values: list[Any]) -> list[Any]:
     return list(map(methodcaller("to_pydatetime", False), values)) if is_pandas else values
 
 
-def _for_both(column: ColumnType, reading: Reading) -> Shortcuts:
+def _for_both(column: ColumnType, fmt: SourceFormat) -> Shortcuts:
     found: Shortcuts = {
         "integer": {int: _same, str: _spelt(r"-?\d{1,18}", int)},
         "boolean": {bool: _same},
@@ -85,7 +85,7 @@ def _for_both(column: ColumnType, reading: Reading) -> Shortcuts:
     places = 6 if column.scale is None else min(column.scale, 6)
     if places >= 0:
         found["decimal"][int] = lambda values: values if max(map(abs, values)) < 2**63 else None
-    if reading.decimal_mark != ",":
+    if fmt.decimal_mark != ",":
         found["float"][str] = _spelt(r"-?\d{1,20}(\.\d{1,20})?", float)
         if places > 0:  # 15 digits at most, which SQLite keeps
             found["decimal"][str] = _spelt(rf"-?\d{{1,9}}(\.\d{{1,{places}}})?", str)

@@ -10,9 +10,9 @@ from sqlalchemy.types import NullType, TypeEngine
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.load.dialects import database as db
-from etl_ledger.load.dialects.locks import take_turn
-from etl_ledger.load.dialects.queries import ExactRow, QueryRow, query_rows
-from etl_ledger.load.engine.names import spelt_in
+from etl_ledger.load.dialects.locks import lock_for_transaction
+from etl_ledger.load.dialects.query_rows import ExactRow, QueryRow, query_rows
+from etl_ledger.load.engine.column_names import matching_name
 from etl_ledger.load.outcomes import LoadFailed
 
 CONTROL: dict[str, TypeEngine[Any]] = {
@@ -29,7 +29,7 @@ Where = list[ColumnElement[bool]]
 def add_control_columns(database: db.Database, staging: db.TableName) -> None:
     """Give a staging table those of etl_run_id, etl_loaded_at and etl_status that it lacks."""
     with db.engine_for(database) as engine, db.transaction(engine) as conn:
-        take_turn(conn, "create", db.split(staging)[1])
+        lock_for_transaction(conn, "create", db.split(staging)[1])
         table = db.reflect(conn, staging)
         for name, kind in CONTROL.items():
             if name not in table.c:
@@ -50,7 +50,7 @@ class Staging:
         self._zone = zone
         with db.transaction(engine) as conn:
             source = db.reflect(conn, name)
-            self.key = [spelt_in(source.c.keys(), one) for one in key] or source.primary_key.columns.keys()
+            self.key = [matching_name(source.c.keys(), one) for one in key] or source.primary_key.columns.keys()
             if not self.key or not set(self.key) <= set(source.c.keys()):
                 raise LedgerError(f"give {source.fullname} a primary key, or name its unique columns as staging_key")
             self._source = self._control = _untyped(source, sqlite=db.is_sqlite(conn))
@@ -68,7 +68,7 @@ class Staging:
         if side_table is not None:
             self._pending.append(sqlalchemy.exists().where(self._same_key).correlate(self._control))
             with db.transaction(engine) as conn:
-                self.take_turn(conn)
+                self.lock_for_transaction(conn)
                 new = select(*(self._source.c[name] for name in self.key))
                 new = new.where(~sqlalchemy.exists().where(self._same_key).correlate(self._source))
                 conn.execute(self._control.insert().from_select(self.key, new))
@@ -84,8 +84,8 @@ class Staging:
         if any(list(query_rows(conn, query.limit(1))) for query in faults):
             raise LedgerError(f"({', '.join(self.key)}) is empty or repeated in {source.fullname}: use a unique key")
 
-    def take_turn(self, conn: Connection) -> None:
-        take_turn(conn, "staging", self.name)
+    def lock_for_transaction(self, conn: Connection) -> None:
+        lock_for_transaction(conn, "staging", self.name)
 
     def count(self, conn: Connection) -> int:
         return conn.execute(select(func.count()).select_from(self._source)).scalar_one()
@@ -99,7 +99,7 @@ class Staging:
 
     def claim(self, conn: Connection, run_id: str, after: RowKey | None, size: int) -> RowKey | None:
         """Put the run's id and no status on the next rows, and give the last one's key."""
-        self.take_turn(conn)
+        self.lock_for_transaction(conn)
         query = select(*self._keys).where(*self._pending, *self._between(after, None)).order_by(*self._keys)
         if not (keys := list(query_rows(conn, query.limit(size)))):
             return None
@@ -123,7 +123,7 @@ class Staging:
 
     def read(self, conn: Connection, where: Where) -> list[QueryRow]:
         """Lock the rows and read them."""
-        self.take_turn(conn)
+        self.lock_for_transaction(conn)
         query = self._rows(self._control.c.etl_loaded_at.is_(None), *where)
         # The turn keeps loaders out; this keeps out someone who is mending a row.
         query = query.with_for_update() if self._control is self._source else query
