@@ -151,7 +151,7 @@ def test_a_key_column_is_matched_in_any_case_and_a_row_without_it_gets_no_key(ev
     ids=range(11),
 )
 def test_what_is_ambiguous_is_named_before_anything_is_published(events, monkeypatch, content, options, said):
-    monkeypatch.setattr("etl_ledger.cli.publish.sending", None)
+    monkeypatch.setattr("etl_ledger.producer.commands.import_command.sending", None)
     with pytest.raises(LedgerError, match=said):
         events(content, *options)
 

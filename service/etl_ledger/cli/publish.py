@@ -1,32 +1,26 @@
 """run, emit and import: the ways in for jobs that are not written in Python."""
 
 import sys
-from collections.abc import Iterator
-from enum import StrEnum
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from etl_ledger.adapters import submitted
 from etl_ledger.adapters.reject_file import RejectColumns
 from etl_ledger.errors import InvalidEvent, LedgerError
-from etl_ledger.events.model import JobStatus, Reject
-from etl_ledger.events.parts import Part
-from etl_ledger.producer.commands import run_command as wrapped
-from etl_ledger.producer.commands.import_events import RejectImport, Source, Target, dbt_events
-from etl_ledger.producer.commands.sending import sending
-from etl_ledger.producer.delivery.publisher import publisher_for
-from etl_ledger.producer.ledger import Ledger, Placement, check_schedule, place, redactor_for
-from etl_ledger.producer.roster import Roster
-from etl_ledger.producer.run import new_run_id
+from etl_ledger.producer.commands import emit_command, run_command
+from etl_ledger.producer.commands.import_command import Format, ImportedDbt, ImportedRejects, ImportRequest, import_file
+from etl_ledger.producer.commands.import_events import InputFile, RejectLabels
+from etl_ledger.producer.declarations import Declarations
+from etl_ledger.producer.ledger import Ledger
 from etl_ledger.settings import ProducerSettings
 
 app = typer.Typer()
 _PANEL = "Report from a job"
 _FILE, _COLUMNS = "How to read the file", "Error columns, where they are not Kettle's, Hop's or Talend's"
-MAX_EMIT_TEXT = 64 * 2**20
 
 Batch = Annotated[str | None, Option("--batch", "--batch-id", help="The load that it is part of, such as a date.")]
 Owner = Annotated[str | None, Option(help="The team that the job's alerts go to.")]
@@ -65,33 +59,7 @@ def run(
         max_rejects=max_rejects,
         log_url=log_url,
     )
-    wrapped.exit_as(wrapped.run_command(reported, command, codes, keep_stderr=stderr))
-
-
-def _documents() -> Iterator[tuple[int, str]]:
-    """Each line of standard input; or all of it, if it is an array or a pretty-printed object."""
-    stdin, first = sys.stdin.buffer, True
-    for number, line in enumerate(iter(lambda: stdin.readline(MAX_EMIT_TEXT + 1), b""), 1):
-        line = line.removeprefix(b"\xef\xbb\xbf")
-        if line.strip():
-            if first and (line.lstrip().startswith(b"[") or line.strip() == b"{"):
-                line += stdin.read(MAX_EMIT_TEXT)
-            if len(line) > MAX_EMIT_TEXT:
-                raise LedgerError(f"line {number} begins over {MAX_EMIT_TEXT:,} bytes of JSON; give an event a line")
-            first = False
-            yield number, line.decode(errors="surrogateescape")
-
-
-def _placed(fields: dict[str, Any], given: dict[str, Any], settings: ProducerSettings) -> dict[str, Any]:
-    """Fill in the job and run from the options, and then from the enclosing `etl-ledger run`."""
-    fields = given | {name: value for name, value in fields.items() if value is not None}
-    if not (settings.job and settings.run_id):
-        return fields
-    job, _, parent = place(settings, fields.get("job"), fields.get("run_id"))
-    inherited = {"job": job, "run_id": settings.run_id, "batch_id": settings.batch_id}
-    if parent and "status" in fields and "parent_job" not in fields:
-        inherited |= {"parent_job": parent[0], "parent_run_id": parent[1]}
-    return inherited | fields
+    run_command.exit_as(run_command.run_command(reported, command, codes, keep_stderr=stderr))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -102,44 +70,12 @@ def emit(
     dry_run: DryRun = False,
 ) -> None:
     """Publish JSON lines from standard input. A line with `status` is a job status, and any other a reject."""
-    settings = ProducerSettings.load()
-    given = {name: value for name, value in {"job": job, "run_id": run_id, "batch_id": batch}.items() if value}
-    taken = refused = 0
 
-    def refuse(where: str, fault: InvalidEvent) -> None:
-        nonlocal refused
-        refused += 1
+    def show(where: str, fault: InvalidEvent) -> None:
         print(f"etl-ledger: {where}: {fault}", file=sys.stderr)
 
-    with sending(settings, dry_run=dry_run) as send:
-        for number, text in _documents():
-            try:
-                items = list(submitted.objects(text))
-            except InvalidEvent as fault:
-                refuse(f"line {number}", fault)
-                continue
-            for index, fields in enumerate(items, 1):
-                try:
-                    kind = JobStatus if "status" in fields else Reject
-                    send(submitted.to_event(kind, _placed(fields, given, settings)))
-                    taken += 1
-                except InvalidEvent as fault:
-                    refuse(f"line {number}" if len(items) == 1 else f"item {index}", fault)
-    if settings.job and settings.run_id and not dry_run and (refused or not publisher_for(settings).healthy):
-        # Rejects may be missing and nothing declares how many. With a part that never ends, the run resolves no key.
-        Roster(settings, settings.job, settings.run_id).record(Part(new_run_id()))
-    if refused:
-        raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
-
-
-class Format(StrEnum):
-    auto = "auto"
-    csv = "csv"
-    jsonl = "jsonl"
-    kettle = "kettle"
-    hop = "hop"
-    talend = "talend"
-    dbt = "dbt"
+    settings = ProducerSettings.load()
+    emit_command.emit(settings, sys.stdin.buffer, show, job=job, run_id=run_id, batch_id=batch, dry_run=dry_run)
 
 
 def _column(what: str) -> Any:
@@ -184,59 +120,57 @@ def import_(
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise LedgerError("--delimiter: give one character, or 'tab'")
-    placement = place(settings, job, run_id)
-    if run_id:
-        placement = Placement(placement.job, run_id, None)
-    check_schedule(placement.job, schedule)
-    declared = {"owner": owner, "schedule": schedule, "max_reject_ratio": max_reject_ratio, "max_rejects": max_rejects}
-    target = Target(placement, batch or settings.batch_id, declared)
-    json_lines = {Format.jsonl: True, Format.csv: False}.get(format_)
-    origin = Source(file, encoding, json_lines, delimiter, _listed([columns or ""]))
-
-    if format_ is Format.dbt or (format_ is Format.auto and file.match("run_results*.json")):
-        events = dbt_events(origin, target)
-        with sending(settings, dry_run=dry_run) as send:
-            for event in events:
-                send(event)
-        if not dry_run:
-            print(f"Imported {len({event.step for event in events} - {None}):,} dbt nodes into {placement.job}.")
-        return
-
     roles = {"code": code_column, "field": field_column, "message": message_column, "count": count_column}
     roles |= {"raw": raw_column, "position": position_column}
-    row_per_error = {Format.kettle: True, Format.hop: True, Format.talend: False}.get(format_)
     named = tuple((role, name) for role, name in roles.items() if name)
-    reading = RejectColumns(named, tuple(_listed(key or [])), separator, code, row_per_error)
-    details = {"step": step, "dataset": dataset, "source": source or file.name, "transformation": transformation}
-    work = RejectImport(origin, reading, target, redactor_for(settings, _listed(redact or [])), details, rows_read)
-    work.enclosed = (placement.job, placement.joined_run_id) == (settings.job, settings.run_id)
-    _import_rejects(work, settings, dry_run=dry_run)
+    request = ImportRequest(
+        file=InputFile(file, encoding, delimiter=delimiter, names=_listed([columns or ""])),
+        format=format_,
+        job=job,
+        run_id=run_id,
+        batch_id=batch,
+        declared=Declarations(
+            owner=owner, schedule=schedule, max_reject_ratio=max_reject_ratio, max_rejects=max_rejects
+        ),
+        dry_run=dry_run,
+        columns=RejectColumns(named, tuple(_listed(key or [])), separator, code),
+        labels=RejectLabels(step, dataset, source, transformation),
+        redact=_listed(redact or []),
+        rows_read=rows_read,
+    )
+    with _progress_bar(file, quiet=dry_run or not sys.stderr.isatty()) as progress:
+        imported = import_file(settings, request, progress)
+    _print_imported(imported, dry_run=dry_run)
 
 
 def _listed(options: list[str]) -> list[str]:
     return [name.strip() for option in options for name in option.split(",") if name.strip()]
 
 
-def _import_rejects(work: RejectImport, settings: ProducerSettings, *, dry_run: bool) -> None:
+@contextmanager
+def _progress_bar(path: Path, *, quiet: bool) -> Iterator[Callable[[str, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    path = work.source.path
-    quiet = dry_run or not sys.stderr.isatty()
     with Progress(console=Console(stderr=True), transient=True, disable=quiet, redirect_stdout=False) as bar:
-        task = bar.add_task("Checking", total=path.stat().st_size if path.is_file() else None)
-        work.validate(lambda done: bar.update(task, completed=done))
-        if work.enclosed and not dry_run:
-            Roster(settings, work.target.placement.job, work.run_id).record(work.part)
-        bar.reset(task, description="Sending")
-        with sending(settings, dry_run=dry_run) as send:
-            for event in work.events(lambda done: bar.update(task, completed=done)):
-                send(event)
-    if work.unparsed:
-        print(
-            f"etl-ledger: lines that did not parse, and are rejects with no columns: {work.unparsed:,}", file=sys.stderr
-        )
+        task = bar.add_task("", visible=False)
+
+        def show(phase: str, done: int) -> None:
+            if phase != bar.tasks[0].description:
+                bar.reset(task, description=phase, total=path.stat().st_size, visible=True)
+            bar.update(task, completed=done)
+
+        yield show
+
+
+def _print_imported(imported: ImportedDbt | ImportedRejects, *, dry_run: bool) -> None:
+    if isinstance(imported, ImportedDbt):
+        summary = f"{imported.nodes:,} dbt nodes into {imported.job}"
+    else:
+        if unparsed := imported.unparsed:
+            warning = f"etl-ledger: lines that did not parse, and are rejects with no columns: {unparsed:,}"
+            print(warning, file=sys.stderr)
+        which = "the" if imported.joined else "a new, successful"
+        summary = f"{imported.rejected:,} rejects into {which} run {imported.run_id} of {imported.job}"
     if not dry_run:
-        job, joined, _ = work.target.placement
-        which = "the" if joined else "a new, successful"
-        print(f"Imported {work.rejected:,} rejects into {which} run {work.run_id} of {job}.")
+        print(f"Imported {summary}.")

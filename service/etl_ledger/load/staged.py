@@ -38,12 +38,12 @@ def load_staged(
         loader.shaper.ignore |= {name for name in source.key if matching_name(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
-        if loader.dataset in run._checks:
+        if loader.dataset in run.part.checks.declared:
             _check_flagged_again(loader, source)
         else:
             with transaction(loader.engine) as conn:
                 if source.flagged(conn, None, 1):
-                    run._partly_checked.add(loader.dataset)
+                    run.part.checks.note_skipped_rows(loader.dataset)
         after: RowKey | None = None
         while True:
             # The claim commits by itself, so that after a crash the rows in flight show whose they were.

@@ -1,40 +1,25 @@
 """The library's entry point."""
 
-import logging
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import rows
 from etl_ledger.producer import arguments
+from etl_ledger.producer.declarations import Declarations, warn_of_bad_schedule
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.redaction.redactor import Redactor
-from etl_ledger.producer.run import HEARTBEAT_SECONDS, SILENCE_LIMIT_SECONDS, Run, new_run_id
-from etl_ledger.rules.schedule import next_start
+from etl_ledger.producer.reporter import Reporter
+from etl_ledger.producer.run import Run, new_run_id
+from etl_ledger.rules.nesting import Enclosing, nest
 from etl_ledger.settings import ProducerSettings
 
-log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 60.0
+SILENCE_LIMIT_SECONDS = 600
 
 
-class Placement(NamedTuple):
-    """Where a piece of work stands to the run that `etl-ledger run` has exported, if there is one."""
-
-    job: str
-    joined_run_id: str | None
-    parent: tuple[str, str] | None
-
-
-def place(settings: ProducerSettings, job: str | None, run_id: str | None) -> Placement:
-    """Work with no job's name, or the enclosing run's, joins that run. Any other becomes its child."""
-    name = job if job is not None else settings.job
-    if name is None:
-        raise LedgerError("name the job; only inside `etl-ledger run` can that be left out")
-    if not (settings.job and settings.run_id):
-        return Placement(name, None, None)
-    if name == settings.job and run_id in (None, settings.run_id):
-        return Placement(name, settings.run_id, None)
-    return Placement(name, None, (settings.job, settings.run_id))
+def enclosing_run(settings: ProducerSettings) -> Enclosing:
+    return Enclosing(settings.job, settings.run_id, settings.batch_id)
 
 
 def redactor_for(settings: ProducerSettings, columns: str | Iterable[str]) -> Redactor | None:
@@ -50,15 +35,6 @@ def _columns_to_redact(columns: Any) -> list[str]:
     if names:
         stderr_notice.give()
     return names
-
-
-def check_schedule(job: str, schedule: str | None) -> None:
-    """A bad schedule costs the job its lateness alert, not its run, so this only warns."""
-    try:
-        if schedule:
-            next_start(schedule, datetime.now(UTC))
-    except ValueError as error:
-        log.warning("etl-ledger: job %r will not be watched for lateness: %s", job, error)
 
 
 class Ledger:
@@ -94,41 +70,42 @@ class Ledger:
         """A run for a `with` block, which reports its start, heartbeats and end. See docs/library.md."""
         run_id = arguments.name(run_id, "run_id")
         run_id = run_id if run_id and run_id.strip() else None
-        name, joined_run_id, enclosing = place(self.settings, arguments.name(job, "job"), run_id)
-        if not name.strip():
+        nesting = nest(enclosing_run(self.settings), arguments.name(job, "job"), run_id)
+        if not nesting.job.strip():
             raise LedgerError("the job's name is empty")
-        parent_job, parent_run_id = _parent(parent) or enclosing or (None, None)
-        if parent:
-            joined_run_id = None
-        schedule = rows.as_text(schedule)
-        check_schedule(name, schedule)
+        parent_job, parent_run_id = _parent(parent) or (nesting.parent_job, nesting.parent_run_id)
+        joined_run_id = None if parent else nesting.joined_run_id
         ratio = arguments.number(max_reject_ratio, "max_reject_ratio")
         silence = min(
             arguments.whole(silence_limit_seconds, "silence_limit_seconds") or SILENCE_LIMIT_SECONDS, 2**31 - 1
         )
-        declared: dict[str, Any] = {
-            "parent_job": parent_job,
-            "parent_run_id": parent_run_id,
-            "owner": arguments.name(owner, "owner"),
-            "schedule": schedule,
-            "max_reject_ratio": None if ratio is None else float(ratio),
-            "max_rejects": arguments.whole(max_rejects, "max_rejects"),
-            "checked_dataset": arguments.name(checked_dataset, "dataset"),
-            "log_url": rows.as_text(log_url),
-            "attributes": arguments.attributes(attributes),
-            "silence_limit_seconds": None if joined_run_id else max(silence, -1),
-        }
+        declared = Declarations(
+            parent_job=parent_job,
+            parent_run_id=parent_run_id,
+            owner=arguments.name(owner, "owner"),
+            schedule=rows.as_text(schedule),
+            max_reject_ratio=None if ratio is None else float(ratio),
+            max_rejects=arguments.whole(max_rejects, "max_rejects"),
+            checked_dataset=arguments.name(checked_dataset, "dataset"),
+            log_url=rows.as_text(log_url),
+            attributes=arguments.attributes(attributes),
+            silence_limit_seconds=None if joined_run_id else max(silence, -1),
+        )
+        warn_of_bad_schedule(nesting.job, declared.schedule)
         if redactor := redactor_for(self.settings, [*self._redact, *_columns_to_redact(redact)]):
-            redactor.remember(attributes, declared["attributes"])
+            redactor.remember(attributes, declared.attributes)
+        batch = arguments.name(batch_id, "batch_id") or arguments.name(self.settings.batch_id, "batch_id")
+        reporter = Reporter(self.settings, nesting.job, joined_run_id or run_id or new_run_id(), batch, redactor)
+
+        def new_child(job: str, /, **options: Any) -> Run:
+            return Ledger(reporter.settings, redact=redactor.columns if redactor else ()).run(job, **options)
+
         return Run(
-            self.settings,
-            name,
-            joined_run_id or run_id or new_run_id(),
-            arguments.name(batch_id, "batch_id") or arguments.name(self.settings.batch_id, "batch_id"),
+            reporter,
             declared,
-            redactor,
-            heartbeat_seconds=max(0.1, min(HEARTBEAT_SECONDS, silence / 10)),
             joined=bool(joined_run_id),
+            heartbeat_seconds=max(0.1, min(HEARTBEAT_SECONDS, silence / 10)),
+            new_run=new_child,
         )
 
     def join(self, job: str, run_id: str, **options: Any) -> Run:

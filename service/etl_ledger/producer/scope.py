@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from etl_ledger.events import rows
 from etl_ledger.events.log_once import warn_once
@@ -15,29 +15,18 @@ from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.producer import arguments, failure, frames, rejects
 from etl_ledger.producer.delivery import signals
 from etl_ledger.producer.rejects import KeySpec
+from etl_ledger.producer.reporter import Reporter, State
 from etl_ledger.producer.row_errors import ErrorSpec, row_error, row_errors
-
-if TYPE_CHECKING:
-    from etl_ledger.producer.run import Run
-
-
-class End(NamedTuple):
-    status: Status
-    message: str | None = None
-    status_code: int | None = None
-    sql_state: str | None = None
-    stack_trace: str | None = None
-    errors: tuple[BaseException, ...] = ()  # redaction looks for values in their frames
+from etl_ledger.producer.run_part import RunPart
 
 
 class Scope:
-    run: "Run"
-    name: str | None  # the step's
-
-    def __init__(self) -> None:
+    def __init__(self, reporter: Reporter, part: RunPart, name: str | None) -> None:
+        self._reporter, self.part = reporter, part
+        self.name = name  # the step's; None for a run
         self._counts: dict[str, int] = {}
         self._given_as_totals: set[str] = set()
-        self._end = End("SUCCEEDED")
+        self._end = State("SUCCEEDED")
 
     def reject(
         self,
@@ -60,16 +49,16 @@ class Scope:
         if type(row) is not dict and _is_frame(row):
             self.reject_frame(row, **{name: value for name, value in locals().items() if name in _DETAILS})
             return
-        run = self.run
+        reporter = self._reporter
         listed = [] if code is None and field is None and message is None else [row_error(code, field, message)]
         if errors is not None:
             listed += row_errors(errors)
         event = Reject(
-            event_id=run._next_id(),
+            event_id=reporter.next_id(),
             occurred_at=datetime.now(UTC),
-            job=run.job,
-            run_id=run.run_id,
-            batch_id=run.batch_id,
+            job=reporter.job,
+            run_id=reporter.run_id,
+            batch_id=reporter.batch_id,
             step=self.name,
             attributes={} if attributes is None else arguments.attributes(attributes),
             transformation=None if transformation is None else arguments.name(transformation, "transformation"),
@@ -81,9 +70,9 @@ class Scope:
             disposition=arguments.disposition(disposition),
         )
         given = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
-        rejects.fill(event, row, key, run._redactor, given)
+        rejects.fill(event, row, key, reporter.redactor, given)
         asked = key is not None and not (type(key) in (str, list, tuple) and not key)
-        run._send_reject(event, (event.dataset, bool(event.key)) if asked else None)
+        reporter.send_reject(event, (event.dataset, bool(event.key)) if asked else None)
 
     def flag(self, row: Any = None, **details: Any) -> None:
         """Report a row that was loaded despite its errors. It takes what `reject` takes."""
@@ -104,19 +93,19 @@ class Scope:
                 self.reject(row, **{name: read(row) for name, read in readers.items()})
         except Exception as error:  # a lazy frame runs only now
             warn_once(f"reject_frame failed with {type(error).__name__}, so some rows of its frame are not reported")
-            self.run._incomplete = True
+            self.part.incomplete = True
 
     def count(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
         """Give the totals so far. Rejects are counted for you."""
         known = _known(read, written, filtered)
-        with self.run._lock:
+        with self._reporter.lock:
             self._counts.update(known)
             self._given_as_totals.update(known)
 
     def add(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
         """Add to the totals."""
         known = _known(read, written, filtered)
-        with self.run._lock:
+        with self._reporter.lock:
             self._counts.update({name: self._counts.get(name, 0) + count for name, count in known.items()})
 
     def skip(self, message: str | None = None) -> None:
@@ -137,21 +126,21 @@ class Scope:
         stack_trace: str | None = None,
     ) -> None:
         """Say how the block ends, unless it raises. `message` may be an exception."""
-        end = _raised(message) if isinstance(message, BaseException) else End("FAILED", rows.as_text(message))
-        said = [end.message]
+        end = _raised(message) if isinstance(message, BaseException) else State("FAILED", rows.as_text(message))
+        words = [end.message]
         if not (known := arguments.end(status)):
             warn_once("end_as takes SUCCEEDED, FAILED, ABORTED or SKIPPED; any other status is reported as FAILED")
-            said.insert(0, rows.as_text(status))
+            words.insert(0, rows.as_text(status))
         code = rows.as_text(status_code)
         is_number = code and re.fullmatch(r"-?[0-9]{1,18}", code)
         if not is_number:  # such as ORA-00001
-            said.insert(0, code)
+            words.insert(0, code)
         lines = rows.plain(stack_trace)
         if isinstance(lines, list) and all(isinstance(line, str) for line in lines):  # as the traceback module gives
             stack_trace = "".join(lines)
-        self._end = End(
+        self._end = State(
             known or "FAILED",
-            ": ".join(filter(None, said)) or end.message,
+            ": ".join(filter(None, words)) or end.message,
             int(code) if code and is_number else None,
             rows.as_text(sql_state) or end.sql_state,
             rows.as_text(stack_trace) or end.stack_trace,
@@ -161,17 +150,16 @@ class Scope:
     @property
     def status(self) -> str:
         """How it would end if its block ended now without raising."""
-        failed_step = self.name is None and "FAILED" in self.run.step_statuses.values()
-        return "FAILED" if failed_step and self._end.status == "SUCCEEDED" else self._end.status
+        return self._end.status
 
-    def _ending(self, error: BaseException | None) -> End:
+    def _final_state(self, error: BaseException | None) -> State:
         terminated = signals.terminated.is_set()
-        # A generator is closed when its caller has had enough. That is no failure, but it has not seen every row,
-        # and nor may a job that its own handler has stopped in good order.
+        # Leaving a generator early is no failure, and nor is a clean stop by the job's own SIGTERM handler.
+        # In both cases, though, some rows may not have been checked.
         if terminated or isinstance(error, GeneratorExit):
-            self.run._incomplete = True
+            self.part.incomplete = True
         if terminated and isinstance(error, SystemExit | GeneratorExit):
-            return End("ABORTED", "stopped by SIGTERM", 143)
+            return State("ABORTED", "stopped by SIGTERM", 143)
         if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
             return self._end
         exit_code = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else None
@@ -179,13 +167,13 @@ class Scope:
         status: Status = "ABORTED" if stopped else "FAILED"
         return _raised(error)._replace(status=status, status_code=arguments.whole(exit_code, "the exit code"))
 
-    def _own_counts(self) -> dict[str, int]:
+    def _valid_counts(self) -> dict[str, int]:
         return {name: count for name, count in self._counts.copy().items() if 0 <= count <= MAX_COUNT}
 
 
-def _raised(error: BaseException) -> End:
+def _raised(error: BaseException) -> State:
     message, sql_state, stack_trace, chain = failure.describe(error)
-    return End("FAILED", message, None, sql_state, stack_trace, tuple(chain))
+    return State("FAILED", message, None, sql_state, stack_trace, tuple(chain))
 
 
 def _known(read: Any, written: Any, filtered: Any) -> dict[str, int]:

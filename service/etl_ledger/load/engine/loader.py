@@ -60,7 +60,9 @@ def note_work(run: Run, *, done: bool) -> None:
         _runs_with_work.add(run)
         if run.status == "SKIPPED":
             run.end_as("SUCCEEDED")
-    elif run.status == "SUCCEEDED" and run not in _runs_with_work and "SUCCEEDED" not in run.step_statuses.values():
+    elif (
+        run.status == "SUCCEEDED" and run not in _runs_with_work and "SUCCEEDED" not in run.part.step_statuses.values()
+    ):
         run.skip(_NOTHING_TO_DO)
 
 
@@ -121,7 +123,7 @@ class Loader:
         full = full and self._all_keyed
         self.bad_keys.committed(self._resolve, full=full)
         if full:
-            self.step.run._partly_checked.discard(self.dataset)
+            self.step.run.part.checks.note_full_load(self.dataset)
             self.step.run.checked(self.dataset)
 
     def _resolve(self, spellings: list[Key]) -> None:

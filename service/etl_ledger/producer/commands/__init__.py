@@ -1,1 +1,1 @@
-"""What `etl-ledger run`, `emit` and `import` do."""
+"""What `etl-ledger run`, `emit`, `import` and `flush` do."""

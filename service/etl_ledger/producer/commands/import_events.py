@@ -5,12 +5,12 @@ import hashlib
 import io
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from etl_ledger.events.model import Event, JobStatus, Reject, Status
 from etl_ledger.events.parts import Part
 from etl_ledger.events.validity import EARLIEST, MOST_AHEAD, check
 from etl_ledger.producer import rejects
-from etl_ledger.producer.ledger import Placement
+from etl_ledger.producer.declarations import Declarations
 from etl_ledger.producer.redaction.redactor import Redactor
 
 log = logging.getLogger(__name__)
@@ -31,10 +31,10 @@ Progress = Callable[[int], None]  # bytes read so far
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     path: Path
     encoding: str = "utf-8"
-    json_lines: bool | None = None  # None: by how it begins
+    json_lines: bool | None = None  # None: decide from the file's suffix and first line
     delimiter: str | None = None
     names: Sequence[str] = ()
 
@@ -70,27 +70,41 @@ def _lines(file: io.TextIOWrapper, report: Callable[[], None]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Target:
-    """The run that the events go to, and what the user has said of it."""
+class TargetRun:
+    """The run that the events go to."""
 
-    placement: Placement
+    job: str
+    joined_run_id: str | None  # None if the import is a run of its own
     batch_id: str | None
-    declared: Mapping[str, Any]
+    declared: Declarations
 
     def status(self, status: Status, event_id: str, moment: datetime, run_id: str, **fields: Any) -> JobStatus:
-        job, joined, parent = self.placement
-        links = dict(zip(("parent_job", "parent_run_id"), parent or (), strict=False))
-        identity: dict[str, Any] = {"event_id": event_id, "job": job, "run_id": joined or run_id}
-        given = {**identity, **links, **self.declared, **fields}
-        return JobStatus(status=status, occurred_at=moment, batch_id=self.batch_id, **given)
+        return JobStatus(
+            event_id=event_id,
+            occurred_at=moment,
+            job=self.job,
+            run_id=self.joined_run_id or run_id,
+            batch_id=self.batch_id,
+            status=status,
+            **(self.declared.as_status_fields() | fields),
+        )
 
 
-def dbt_events(source: Source, target: Target) -> list[Event]:
+class RejectLabels(NamedTuple):
+    """The fields that every reject of the file shares."""
+
+    step: str | None
+    dataset: str | None
+    source: str | None
+    transformation: str | None
+
+
+def dbt_events(source: InputFile, target: TargetRun) -> list[Event]:
     with source.lines(lambda _: None) as lines:
         if source.path.stat().st_size > MAX_DBT_BYTES:
             raise LedgerError(f"it is over {MAX_DBT_BYTES:,} bytes")
-        start, *steps, end = dbt.read("".join(lines), target.placement.job)
-        joined = target.placement.joined_run_id
+        start, *steps, end = dbt.read("".join(lines), target.job)
+        joined = target.joined_run_id
         events: list[Event] = [replace(s, run_id=joined or s.run_id, batch_id=target.batch_id) for s in steps]
         if not joined:  # or else whoever started the run says when it began and ended
             first, last = (
@@ -105,13 +119,13 @@ def dbt_events(source: Source, target: Target) -> list[Event]:
 
 @dataclass
 class RejectImport:
-    """Read twice: `survey` finds all that is wrong before `events` gives the first event."""
+    """The file is read twice: `validate` finds every fault first, so that a bad file sends nothing."""
 
-    source: Source
+    source: InputFile
     layout: RejectColumns
-    target: Target
+    target: TargetRun
     redactor: Redactor | None
-    details: Mapping[str, Any]  # step, dataset, source and transformation
+    labels: RejectLabels
     rows_read: int | None = None
     enclosed: bool = False  # it joins the run of `etl-ledger run`
     rejected: int = 0
@@ -175,7 +189,7 @@ class RejectImport:
                 raise LedgerError(f"it has no column {name!r} for {option}; it has {', '.join(names[:30])[:400]}")
         if self.redactor:
             self.redactor.check_key(self.layout.keys)
-            # A misspelt column would be sent in the clear. Inside raw text no column can be told.
+            # A misspelt column would be sent in the clear. Raw text has no column names to check.
             missing = self.redactor.absent_from(names)
             if missing and "raw" not in dict(self.layout.named):
                 raise LedgerError(f"it has no column {missing[0]!r} for --redact; it has {', '.join(names[:30])[:400]}")
@@ -187,7 +201,7 @@ class RejectImport:
 
     @property
     def run_id(self) -> str:
-        return self.target.placement.joined_run_id or f"import-{self._id}"
+        return self.target.joined_run_id or f"import-{self._id}"
 
     @property
     def part(self) -> Part:
@@ -202,15 +216,15 @@ class RejectImport:
         return Reject(
             event_id=f"{self._id}-{line}",
             occurred_at=self._moment + timedelta(microseconds=line),
-            job=self.target.placement.job,
+            job=self.target.job,
             run_id=self.run_id,
             batch_id=self.target.batch_id,
-            **self.details,
+            **self.labels._asdict(),
             **fields,
         )
 
     def events(self, progress: Progress) -> Iterator[Event]:
-        joined = self.target.placement.joined_run_id
+        joined = self.target.joined_run_id
         if not joined:
             yield self._status("STARTED", 0)
         last = 0
@@ -225,8 +239,8 @@ class RejectImport:
         totals = {"rows_read": self.rows_read, "rows_rejected": self.rejected}
         if not joined:
             yield self._status("SUCCEEDED", last + 1, **totals)
-        elif self.enclosed or any(value is not None for value in (self.rows_read, *self.target.declared.values())):
-            # Only then, since a heartbeat makes a run that nothing else reports RUNNING, and in the end LOST.
+        elif self.enclosed or self.rows_read is not None or self.target.declared != Declarations():
+            # Sent only when needed: if nothing else reports this run, a heartbeat makes it RUNNING and later LOST.
             given = totals if self.rows_read is not None else {}
             beat = self._status("RUNNING", 0, attributes=self.part.as_attributes(), **given)
             yield replace(beat, occurred_at=datetime.now(UTC))

@@ -125,6 +125,9 @@ class Spool:
         everything = self.topics_folder.parent.rglob(f"*{_SUFFIX}")
         return sum(self.topics_folder not in path.parents for path in everything)
 
+    def unreadable_files(self) -> int:
+        return len(list(self.topics_folder.rglob("*.unreadable")))
+
     def drain(self, deliver: Callable[[list[bytes]], None], folder: Path | None = None) -> int:
         """Give each file's events to `deliver`, delete it if that returns, and say how many they were."""
         sent = 0

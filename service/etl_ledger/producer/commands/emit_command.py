@@ -1,0 +1,72 @@
+"""`etl-ledger emit`: publish the JSON events on standard input."""
+
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from etl_ledger.adapters import submitted
+from etl_ledger.errors import InvalidEvent, LedgerError
+from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.events.parts import Part
+from etl_ledger.producer.commands.sending import sending
+from etl_ledger.producer.delivery.publisher import publisher_for
+from etl_ledger.producer.ledger import enclosing_run
+from etl_ledger.producer.roster import Roster
+from etl_ledger.producer.run import new_run_id
+from etl_ledger.rules.nesting import nest_event
+from etl_ledger.settings import ProducerSettings
+
+MAX_EMIT_TEXT = 64 * 2**20
+
+
+def emit(
+    settings: ProducerSettings,
+    stdin: BinaryIO,
+    on_invalid: Callable[[str, InvalidEvent], None],
+    *,
+    job: str | None,
+    run_id: str | None,
+    batch_id: str | None,
+    dry_run: bool,
+) -> None:
+    """Send the valid events, and give each invalid one to `on_invalid`. Raises LedgerError at the end if there was any.
+
+    An event's own job, run and batch win over those given here, and those over the enclosing run's.
+    """
+    defaults = {name: value for name, value in {"job": job, "run_id": run_id, "batch_id": batch_id}.items() if value}
+    enclosing = enclosing_run(settings)
+    taken = refused = 0
+    with sending(settings, dry_run=dry_run) as send:
+        for number, text in _documents(stdin):
+            try:
+                items = list(submitted.objects(text))
+            except InvalidEvent as fault:
+                refused += 1
+                on_invalid(f"line {number}", fault)
+                continue
+            for index, item in enumerate(items, 1):
+                fields = defaults | {name: value for name, value in item.items() if value is not None}
+                try:
+                    send(submitted.to_event(JobStatus if "status" in item else Reject, nest_event(enclosing, fields)))
+                    taken += 1
+                except InvalidEvent as fault:
+                    refused += 1
+                    on_invalid(f"line {number}" if len(items) == 1 else f"item {index}", fault)
+    if settings.job and settings.run_id and not dry_run and (refused or not publisher_for(settings).healthy):
+        # An unknown number of rejects may be missing. A part that never ends keeps the run from resolving any key.
+        Roster(settings, settings.job, settings.run_id).record(Part(new_run_id()))
+    if refused:
+        raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
+
+
+def _documents(stdin: BinaryIO) -> Iterator[tuple[int, str]]:
+    """Each line of standard input; or all of it, if it is an array or a pretty-printed object."""
+    first = True
+    for number, line in enumerate(iter(lambda: stdin.readline(MAX_EMIT_TEXT + 1), b""), 1):
+        line = line.removeprefix(b"\xef\xbb\xbf")
+        if line.strip():
+            if first and (line.lstrip().startswith(b"[") or line.strip() == b"{"):
+                line += stdin.read(MAX_EMIT_TEXT)
+            if len(line) > MAX_EMIT_TEXT:
+                raise LedgerError(f"line {number} begins over {MAX_EMIT_TEXT:,} bytes of JSON; give an event a line")
+            first = False
+            yield number, line.decode(errors="surrogateescape")
