@@ -13,12 +13,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from etl_ledger.consumer.reader import Reader
 from etl_ledger.errors import LedgerError, Unavailable
-from etl_ledger.kafka.cluster import TIMEOUT, Cluster, is_embedded
+from etl_ledger.kafka.cluster import TIMEOUT, Cluster, is_forbidden
 from etl_ledger.kafka.config import client_config, connect
 from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.settings import Settings
@@ -53,13 +52,7 @@ def advice(settings: Settings) -> str:
 
 
 def _fault(topic: str, fault: KafkaError) -> LedgerError:
-    refused = fault.code() in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION)
-    return (TopicRefused if refused else Unavailable)(f"the topic {topic} cannot be used: {fault.str()}")
-
-
-def _admin(settings: Settings) -> Any:
-    # Or asking after the topic would make it, with the cluster's retention.
-    return connect(AdminClient, client_config(settings, fixed={"allow.auto.create.topics": False, "log_level": 0}))
+    return (TopicRefused if is_forbidden(fault) else Unavailable)(f"the topic {topic} cannot be used: {fault.str()}")
 
 
 @dataclass
@@ -164,20 +157,16 @@ class DecisionsTopic:
         return outbox.Log(name, ids[name], starts[partition], ends[partition])
 
     def _create(self) -> None:
-        admin = _admin(self._settings)
-        try:
-            if is_embedded(admin.list_topics(self._topic, timeout=TIMEOUT)):
-                # The embedded broker makes a topic when a producer asks for it, and in no other way.
+        if self._cluster.embedded:  # it creates a topic when a producer asks for its metadata, and in no other way
+            try:
                 self._producer().list_topics(self._topic, timeout=TIMEOUT)
-                return
-            new = NewTopic(self._topic, 1, config=_CONFIG)
-            admin.create_topics([new], request_timeout=TIMEOUT)[self._topic].result()
-            log.info("created the topic %s", self._topic)
-        except KafkaException as error:
-            if (fault := error.args[0]).code() < 0:  # the client's own errors, such as a timeout
-                raise _fault(self._topic, fault) from None
-            if fault.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise TopicRefused(f"the topic {self._topic} cannot be created from here: {fault.str()}") from None
+            except KafkaException as error:
+                raise _fault(self._topic, error.args[0]) from None
+            return
+        if (fault := self._cluster.create(self._topic, 1, _CONFIG)) is not None:
+            if fault.code() < 0:  # the client's own errors, such as a timeout
+                raise _fault(self._topic, fault)
+            raise TopicRefused(f"the topic {self._topic} cannot be created from here: {fault.str()}")
         deadline = time.monotonic() + TIMEOUT  # a new topic takes a moment to reach the brokers
         while not self._cluster.partitions([self._topic]):
             if time.monotonic() > deadline:
@@ -243,24 +232,16 @@ def catch_up(db: Database) -> None:
 
 def check(settings: Settings) -> str | None:
     """What is wrong with the topic and how to mend it, for `doctor`. It changes nothing."""
-    name = settings.topic_of_decisions
-    admin = _admin(settings)
-    try:
-        metadata = admin.list_topics(name, timeout=TIMEOUT)
-        if not metadata.topics[name].partitions:
-            return f"{name} is missing, or hidden by an ACL; if `serve` does not create it, {advice(settings)}"
-        if is_embedded(metadata):
-            return None
-        asking = {"include_authorized_operations": True, "request_timeout": TIMEOUT}
-        allowed = admin.describe_topics(TopicCollection([name]), **asking)[name].result().authorized_operations
-        if allowed is not None and not {"READ", "WRITE"} <= {operation.name for operation in allowed}:
-            return f"{name} may not be both read and written; {advice(settings)}"
-        (answer,) = admin.describe_configs([ConfigResource("topic", name)], request_timeout=TIMEOUT).values()
-        config = {key: entry.value for key, entry in answer.result().items()}
-    except KafkaException as error:
-        if isinstance(fault := _fault(name, error.args[0]), TopicRefused):
-            return None  # DescribeConfigs is not needed for anything else
-        raise fault from None
+    name, cluster = settings.topic_of_decisions, Cluster(settings)
+    if not cluster.partitions([name]):
+        return f"{name} is missing, or hidden by an ACL; if `serve` does not create it, {advice(settings)}"
+    if cluster.embedded:
+        return None
+    allowed = cluster.allowed_operations(name)
+    if allowed is not None and not {"READ", "WRITE"} <= allowed:
+        return f"{name} may not be both read and written; {advice(settings)}"
+    if (config := cluster.topic_config(name)) is None:
+        return None  # the service needs DescribeConfigs for nothing else, so its absence is no fault
     if config.get("cleanup.policy") != "compact" and any(config.get(key) != "-1" for key in _RETENTION):
         return f"{name} forgets old messages; set its cleanup.policy to compact"
     return None

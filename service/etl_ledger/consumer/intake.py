@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
-import msgspec
 from msgspec.structs import astuple
 
 from etl_ledger.errors import InvalidEvent, LedgerError, where_raised
@@ -66,9 +66,9 @@ class Intake:
         batch, value, empty = self.batch, message.value() or b"", True
         if not self._rows:  # a replica with no partition may have held this empty batch for days
             batch.received_at = datetime.now(UTC)
-        self._bytes += len(value) + len(message.key() or b"")
-        for name, content in _headers(message):
-            self._bytes += _BYTES_PER_ENTRY + len(name) + len(content or b"")
+        self._bytes += _message_bytes(message, value)
+        # A short, uncompressed Avro message decodes to about its own size, so the usual event need not be measured.
+        measure = len(value) > _LONG_BYTES or not value.startswith(SINGLE_OBJECT)
         for item in items:
             empty = False
             if isinstance(item, InvalidEvent):
@@ -79,12 +79,7 @@ class Intake:
             self.events.append(item)
             self.messages.append(message)
             self._rows += STATUS_ROWS if isinstance(item, JobStatus) else 1
-            entries = len(item.attributes) + (0 if isinstance(item, JobStatus) else len(item.errors) + len(item.key))
-            self._bytes += _BYTES_PER_ENTRY * entries
-            if len(value) > _LONG_BYTES:  # one emoji has Python hold a whole text at four bytes a character
-                self._bytes += sum(map(sys.getsizeof, astuple(item)))
-            if not value.startswith(SINGLE_OBJECT):  # other forms may decode to far more than their own size
-                self._bytes += len(msgspec.msgpack.encode(item))
+            self._bytes += _event_bytes(item, measure)
             if value.startswith(CONTAINER) and self.full:
                 return False
         if empty and not value.startswith(CONTAINER):
@@ -153,6 +148,25 @@ def store_each(db: Database, events: Sequence[Event]) -> Iterator[tuple[Outcomes
             else:
                 refusal = part.start, InvalidEvent("refused", f"{refused}: {refused.detail}")
         yield outcomes, refusal
+
+
+def _message_bytes(message: Any, value: bytes) -> int:
+    """The whole message is kept in case it becomes a dead letter, and its key or headers may be its largest part."""
+    size = len(value) + len(message.key() or b"")
+    for name, content in _headers(message):
+        size += _BYTES_PER_ENTRY + len(name) + len(content or b"")
+    return size
+
+
+def _event_bytes(event: Event, measure: bool) -> int:
+    """An estimate of the decoded event's memory. With `measure`, it includes the size of every text in it."""
+    key, errors = ({}, []) if isinstance(event, JobStatus) else (event.key, event.errors)
+    size = _BYTES_PER_ENTRY * (len(event.attributes) + len(key) + len(errors))
+    if measure:  # by getsizeof, since one emoji makes Python hold a whole text at four bytes a character
+        fields = [field for field in astuple(event) if type(field) in (str, bytes)]
+        texts = chain(fields, *event.attributes.items(), *key.items(), *(error.values() for error in errors))
+        size += sum(map(sys.getsizeof, filter(None, texts)))
+    return size
 
 
 def _headers(message: Any) -> list[tuple[str, bytes | None]]:

@@ -1,4 +1,4 @@
-"""Reading Kafka again on request, beside the service."""
+"""`etl-ledger replay`: read Kafka again and store what is missing. The service may be running meanwhile."""
 
 import time
 from collections import Counter
@@ -48,9 +48,11 @@ def replay(db: Database, since: datetime | None, progress: Callable[[int, int], 
                 if read.end >= left[partition]:
                     reader.stop([partition])
                     del left[partition]
-            # Retention may overtake a replay that starts at the oldest message.
-            for partition, start in cluster.starts(left.keys() - reader.progress.keys()).items():
-                reader.start(partition, start, None)
+            # Retention may delete the oldest messages before they are read. Go on from the new start.
+            if expired := left.keys() - reader.progress.keys():
+                cluster.partitions(settings.topics)  # the leaders may have changed since the replay began
+                for partition, start in cluster.starts(expired).items():
+                    reader.start(partition, start, None)
             progress(done, total)
     if unread := sorted(set(partitions) - starts.keys()):
         raise Unavailable("{} [{}] has no leader; the rest was read, so replay again later".format(*unread[0]))

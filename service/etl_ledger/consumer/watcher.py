@@ -85,9 +85,9 @@ class Watcher:
         counts = self._cluster.partitions(settings.topics)
         for topic in (missing := set(settings.topics) - counts.keys()):
             refusal = self._cluster.create(topic, settings.topic_partitions)
-            if refusal and topic not in self._warned:
+            if refusal is not None and topic not in self._warned:
                 self._warned.add(topic)
-                log.warning("waiting for the topic %s, which cannot be created from here: %s", topic, refusal)
+                log.warning("waiting for the topic %s, which cannot be created from here: %s", topic, refusal.str())
         if missing - self._warned:
             time.sleep(0.3)  # a new topic takes a moment to reach the brokers
             counts = self._cluster.partitions(settings.topics)

@@ -1,7 +1,7 @@
-"""What the brokers say of our topics: whether they exist, their ids, and where each partition ends."""
+"""Kafka's admin API: creating topics, and their partitions, ids, offsets and configuration."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from etl_ledger.errors import Unavailable
 from etl_ledger.kafka.config import client_config, connect
@@ -36,7 +36,9 @@ class Cluster:
         self.address: str = self._config["bootstrap.servers"]
         self._admin = connect(AdminClient, self._config)
         self._last_fault: str | None = None
-        self._embedded = False
+        # Both are set by `partitions`, from the metadata that it fetches.
+        self.embedded = False  # librdkafka's built-in cluster, which cannot describe or create a topic
+        self._with_leader: dict[str, set[int]] = {}
 
     def _on_error(self, fault: KafkaError) -> None:
         if fault.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -44,7 +46,9 @@ class Cluster:
 
     @contextmanager
     def _request(self) -> Iterator[Any]:
-        admin = self._admin  # held, since the other thread may replace it while a request is in flight
+        admin = (
+            self._admin
+        )  # a local reference, since another thread may replace the client while a request is in flight
         try:
             yield admin
         except KafkaException as error:
@@ -61,29 +65,47 @@ class Cluster:
         """How many partitions each topic has. One that is missing, or hidden from us, is left out."""
         with self._request() as admin:
             answers = {topic: admin.list_topics(topic, timeout=TIMEOUT) for topic in topics}
-        # librdkafka's built-in cluster lets a request to describe or create a topic time out.
-        self._embedded = any(map(is_embedded, answers.values()))
-        counts = {topic: len(answer.topics[topic].partitions) for topic, answer in answers.items()}
-        return {topic: count for topic, count in counts.items() if count}
+        self.embedded = any((answer.cluster_id or "").startswith("mockCluster") for answer in answers.values())
+        found = {topic: answer.topics[topic].partitions for topic, answer in answers.items()}
+        for topic, partitions in found.items():
+            self._with_leader[topic] = {number for number, partition in partitions.items() if partition.leader >= 0}
+        return {topic: len(partitions) for topic, partitions in found.items() if partitions}
 
-    def create(self, topic: str, partitions: int) -> str | None:
-        """Make a topic with the cluster's default replication, or say why that cannot be done."""
-        if self._embedded:
-            return "the embedded broker makes a topic when it is first written to"
-        admin = self._admin
+    def create(self, topic: str, partitions: int, config: Mapping[str, str] = {}) -> KafkaError | None:
+        """Create a topic with the cluster's default replication. Returns the error, unless the topic now exists."""
+        if self.embedded:
+            reason = "the embedded broker makes a topic when it is first written to"
+            return KafkaError(KafkaError._UNSUPPORTED_FEATURE, reason)
+        admin, new = self._admin, NewTopic(topic, partitions, config=dict(config))
         try:
-            admin.create_topics([NewTopic(topic, partitions)], request_timeout=TIMEOUT)[topic].result()
+            admin.create_topics([new], request_timeout=TIMEOUT)[topic].result()
             log.info("created the topic %s with %d partitions", topic, partitions)
         except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                return str(error.args[0].str())
+            fault: KafkaError = error.args[0]
+            return None if fault.code() == KafkaError.TOPIC_ALREADY_EXISTS else fault
+        return None
+
+    def allowed_operations(self, topic: str) -> set[str] | None:
+        """What the ACLs let us do with the topic, such as READ. None if the broker does not say."""
+        with self._request() as admin, _unless_forbidden():
+            topics = TopicCollection([topic])
+            answers = admin.describe_topics(topics, include_authorized_operations=True, request_timeout=TIMEOUT)
+            if (allowed := answers[topic].result().authorized_operations) is not None:
+                return {operation.name for operation in allowed}
+        return None
+
+    def topic_config(self, topic: str) -> dict[str, str | None] | None:
+        """None if the ACLs do not grant DescribeConfigs."""
+        with self._request() as admin, _unless_forbidden():
+            (answer,) = admin.describe_configs([ConfigResource("topic", topic)], request_timeout=TIMEOUT).values()
+            return {name: entry.value for name, entry in answer.result().items()}
         return None
 
     def topic_ids(self, topics: Collection[str]) -> dict[str, str | None]:
         """None where the broker gives no id. Raises Unavailable if a topic is missing."""
         if missing := set(topics) - self.partitions(topics).keys():
             raise KafkaUnavailable(f"the topic {min(missing)} does not exist")
-        if self._embedded or not topics:
+        if self.embedded or not topics:
             return dict.fromkeys(topics)
         with self._request() as admin:
             answers: Any = admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
@@ -101,15 +123,15 @@ class Cluster:
         return self._offsets(partitions, OffsetSpec.for_timestamp(milliseconds))
 
     def _offsets(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, int]:
-        """A partition whose leader is missing, or does not answer, is left out."""
+        """A partition that has no leader, or whose leader does not answer, is left out.
+
+        Call `partitions` or `topic_ids` for these topics just before: the leaders are known from that answer.
+        """
+        # librdkafka would spend the whole timeout looking for a missing leader, and then ask for no partition at all.
+        led = [(topic, number) for topic, number in partitions if number in self._with_leader[topic]]
+        if not led:
+            return {}
         with self._request() as admin:
-            # librdkafka would spend the whole timeout looking for a leader, and then ask for no partition at all.
-            topics = {
-                name: admin.list_topics(name, timeout=TIMEOUT).topics[name] for name in {p[0] for p in partitions}
-            }
-            led = [p for p in partitions if getattr(topics[p[0]].partitions.get(p[1]), "leader", -1) >= 0]
-            if not led:
-                return {}
             answers = admin.list_offsets(
                 {TopicPartition(*partition): spec for partition in led},
                 isolation_level=IsolationLevel.READ_COMMITTED,
@@ -119,9 +141,18 @@ class Cluster:
             return {(key.topic, key.partition): answer.result().offset for key, answer in (answered or answers).items()}
 
 
-def is_embedded(metadata: Any) -> bool:
-    """Whether it is from librdkafka's built-in cluster, which the demo uses."""
-    return bool((metadata.cluster_id or "").startswith("mockCluster"))
+def is_forbidden(fault: KafkaError) -> bool:
+    """Whether an ACL or a policy of the cluster has refused the request, so that trying again will not help."""
+    return fault.code() in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION)
+
+
+@contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        if not is_forbidden(error.args[0]):
+            raise
 
 
 def each_partition(counts: dict[str, int]) -> list[Partition]:
