@@ -1,4 +1,4 @@
-"""From messages to stored batches, on both databases."""
+"""From messages to stored write batches, on both databases."""
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -17,7 +17,7 @@ from tests.support import container, reject, rows, status
 
 
 def take(db, *values, intake=None, max_rows=5000):
-    """Store messages as the loop does, in as many batches as they need."""
+    """Store messages as the loop does, in as many write batches as they need."""
     intake, topic, outcomes = intake or Intake(max_rows), db.settings.status_topic, Counter()
     for offset, value in enumerate(values):
         value = value if isinstance(value, bytes) else avro.encode(value)
@@ -29,7 +29,7 @@ def take(db, *values, intake=None, max_rows=5000):
     return outcomes + intake.store(db)
 
 
-def test_a_batch_that_has_waited_for_days_stamps_its_first_event_with_the_present(db):
+def test_a_write_batch_that_has_waited_for_days_stamps_its_first_event_with_the_present(db):
     waiting = Intake()
     waiting.batch.received_at = datetime.now(UTC) - timedelta(days=2)
     assert take(db, status("FAILED"), intake=waiting) == {"stored": 1}
@@ -42,7 +42,7 @@ def test_a_large_container_is_stored_in_several_transactions(db):
     assert len({row.received_at for row in rows(db, "job_events")}) == 4
 
 
-def test_no_schedule_stops_a_batch(db):
+def test_no_schedule_stops_a_write_batch(db):
     for zone in ("Europe/__init__/x", "a/" * 400 + "b"):
         assert take(db, status("STARTED", job=zone[:9], schedule=f"CRON_TZ={zone} 0 2 * * *")) == {"stored": 1}
 

@@ -135,7 +135,7 @@ def test_a_failure_does_not_wait_for_a_backlog_of_rejects(loop, db, monkeypatch)
     assert stored_offset(db) < 2500
 
 
-def test_a_batch_that_outlasts_the_timeout_is_tried_in_smaller_ones(loop, db, monkeypatch):
+def test_a_write_batch_that_outlasts_the_timeout_is_tried_in_smaller_ones(loop, db, monkeypatch):
     store = Intake.store
 
     def slow(self, *given, **options):

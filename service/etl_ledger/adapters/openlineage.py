@@ -110,7 +110,7 @@ def to_status(event: Any) -> Event | None:
             try:
                 from_mapping.build(JobStatus, fields | {name: value}, strict=True)
                 fields[name] = value
-            except InvalidEvent:  # a mistyped limit costs the job that limit, not its event
+            except InvalidEvent:  # drop a mistyped limit, and keep the event
                 fields["attributes"][f"unread_{name}"] = value
     return hide_secrets(from_mapping.build(JobStatus, fields, strict=True))
 

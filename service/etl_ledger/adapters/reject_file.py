@@ -27,7 +27,7 @@ UNPARSED = "UNPARSED_LINE"
 
 @dataclass(frozen=True)
 class RejectColumns:
-    """What the user has said of the file."""
+    """The user's options for finding the key and the errors among the file's columns."""
 
     named: tuple[tuple[str, str], ...] = ()  # a role (code, field, message, count, raw, position) and its column
     keys: tuple[str, ...] = ()
@@ -105,13 +105,13 @@ def _count(text: str | None) -> int | None:
 def _key(line: Line, columns: dict[str, Any], roles: _Roles) -> dict[str, str | None]:
     text = key_text if line.typed else untyped_text
     key = {key: text(columns[name]) for key, name in roles.keys.items() if name}
-    return key if len(key) == len(roles.keys) else {}  # what is left of it would lump different rows together
+    return key if len(key) == len(roles.keys) else {}  # a partial key would lump different rows together
 
 
 def _bad_row(line: Line, columns: dict[str, Any], roles: _Roles, layout: RejectColumns) -> BadRow:
     given = {role: as_text(columns[name]) for role, name in roles.columns.items()}
     count = _count(given.get("count"))
-    # What stands in the count's place and is no count stays among the row's own columns.
+    # If the count column holds something that is not a count, it stays in the row as data.
     taken = {name for role, name in roles.columns.items() if role != "count" or count is not None or not given[role]}
     return BadRow(
         position=given.get("position") or str(line.number),

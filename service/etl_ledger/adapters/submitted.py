@@ -36,7 +36,7 @@ def objects(
 
 
 def to_event(kind: Kind, fields: dict[str, Any]) -> Event:
-    """Raises InvalidEvent, naming the field, for anything that the service would set aside."""
+    """Raises InvalidEvent, naming the field, for anything that the service would make a dead letter."""
     now = datetime.now(UTC)
     if not fields.get("event_id"):
         fields = fields | {"event_id": uuid.uuid4().hex, "occurred_at": fields.get("occurred_at") or now}

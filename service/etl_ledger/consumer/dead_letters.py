@@ -1,4 +1,4 @@
-"""Reading dead letters again, once their cause is mended."""
+"""Retrying dead letters, once their cause is fixed."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

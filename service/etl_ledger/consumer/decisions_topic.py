@@ -1,7 +1,7 @@
-"""The topic on which erasures, purges and people's decisions outlive the database. See store/admin/outbox.py.
+"""The topic that keeps erasures, purges and people's decisions across a restore. See store/admin/outbox.py.
 
-A thread sends the outbox to it, and carries out what it holds and the database does not know. Only partition 0 is
-used, so that the messages keep their order. It joins no group: the database says how far the topic has been read.
+One thread publishes the database's outbox to the topic, and applies the topic's messages that the database lacks.
+Only partition 0 is used, to keep them in order. There is no consumer group: the database stores the offset.
 """
 
 import logging
@@ -33,9 +33,9 @@ MAX_STALL_SECONDS = 10.0  # how long storing waits for a thread that makes no pr
 _RETENTION = {"retention.ms": "-1", "retention.bytes": "-1"}
 _CONFIG = {"cleanup.policy": "compact", **_RETENTION}
 
-# Storing waits for each of these transactions, and one message may be a verdict on thousands of records.
+# Keep transactions small: each blocks the storing of events, and one message may decide thousands of records.
 _BYTES_PER_TRANSACTION = 100_000
-_BYTES_PER_MESSAGE = 2000  # beside its own, for the statements that it takes
+_BYTES_PER_MESSAGE = 2000  # added to a message's size, for the cost of its SQL statements
 _SENT_AT_A_TIME = 50
 _PRODUCER_CONFIG = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
 
@@ -82,9 +82,9 @@ class DecisionsTopic:
         self._stopped = False
 
     def wait_until_read(self) -> None:
-        """The gate before events are read from a new place, since the database may have been restored.
+        """Call it before starting a partition: after a restore, erasures must apply before events are stored again.
 
-        It opens when the topic has been read to its end or is refused, or after GATE_SECONDS without progress.
+        It returns when the topic has been read to its end or is refused, or after MAX_STALL_SECONDS with no progress.
         """
         asked_at = time.monotonic()
         self._wake.set()
@@ -127,7 +127,7 @@ class DecisionsTopic:
             self._problem = None
 
     def read(self) -> None:
-        """Carry out what the database has not heard of."""
+        """Apply the messages that the database has not seen yet."""
         topic = self._describe()
         while True:
             with self._db.read() as conn:
@@ -174,7 +174,7 @@ class DecisionsTopic:
             time.sleep(0.05)
 
     def _fetch(self, start: int, high: int) -> Iterator[tuple[int, int, list[bytes]]]:
-        """Ranges of offsets, end to end, each with its messages."""
+        """Consecutive ranges of offsets, as (start, end, messages)."""
         partition, taken = (self._topic, 0), _Messages()
         with closing(Reader(partial(Fetcher, self._settings), lambda _, value: iter([value or b""]))) as reader:
             reader.start(partition, start, None)
@@ -218,7 +218,7 @@ class DecisionsTopic:
                 raise _fault(self._topic, fault)
             with self._db.write() as conn:
                 outbox.mark_sent(conn, list(waiting))
-            if self._wake.is_set():  # the gate comes first
+            if self._wake.is_set():  # `wait_until_read` is waiting, so read before sending more
                 return
 
 

@@ -27,7 +27,7 @@ class Decoder:
     def read(self, topic: str, value: bytes | None) -> Iterator[Event | InvalidEvent]:
         """The message's valid events, and then the fault that makes it a dead letter, if it has one.
 
-        Raises Unavailable, before the first of them, while the registry is out.
+        Raises Unavailable, before the first of them, while the schema registry is down.
         """
         now = datetime.now(UTC)
         try:
@@ -45,6 +45,6 @@ class Decoder:
             yield fault.with_traceback(None)
         except Unavailable:
             raise
-        except Exception as error:  # a bug that one message brings out would otherwise stop every start
+        except Exception as error:  # or a bug that one message triggers would crash the service at every restart
             log.error("a message of %s could not be decoded: %s", topic, where_raised(error))
             yield InvalidEvent("undecodable", f"decoding failed with {type(error).__name__}; the log says where")

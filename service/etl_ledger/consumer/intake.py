@@ -1,4 +1,4 @@
-"""From Kafka messages to a stored batch. Whatever cannot be read or stored becomes a dead letter."""
+"""From Kafka messages to a stored write batch. Whatever cannot be read or stored becomes a dead letter."""
 
 import logging
 import math
@@ -24,18 +24,18 @@ from etl_ledger.store.ingest.write import Outcomes, write
 
 log = logging.getLogger(__name__)
 
-# A batch is full at either limit. Three are in memory at most: one being written, and one being filled for each topic.
+# A write batch is full at either limit. At most three are in memory: one being written, and one filling in each lane.
 MAX_ROWS = 5000
 MAX_BYTES = 6 * 2**20
 STATUS_ROWS = 10  # a status may cost several statements
-_BYTES_PER_ENTRY = 250  # of Python's objects, for an error, an attribute or a key's column
+_BYTES_PER_ENTRY = 250  # Python's overhead for one error, attribute, header or key column
 _LONG_BYTES = 10_000
 _NO_UNIQUE_INDEX = "42P10"  # someone has dropped one that ON CONFLICT needs
 
 
 @dataclass
 class Intake:
-    """A batch that is being filled, with the messages that it came from."""
+    """A write batch that is being filled, with the messages that it came from."""
 
     max_rows: int = MAX_ROWS
     batch: Batch = field(default_factory=Batch)
@@ -49,7 +49,7 @@ class Intake:
 
     @property
     def rows(self) -> int:
-        """Those of the events, and those that are derived from them."""
+        """About how many database rows it will write, derived rows included."""
         return self._rows + self.batch.cause_rows
 
     @property
@@ -58,13 +58,13 @@ class Intake:
 
     @property
     def oversized(self) -> bool:
-        """One event alone may be."""
+        """Whether it is far over its limit, as one huge event can make it."""
         return self._bytes >= 3 * MAX_BYTES
 
     def add(self, message: Any, items: Iterator[Event | InvalidEvent]) -> bool:
         """Take the message's items. False if it filled up first: give the rest of them to the next intake."""
         batch, value, empty = self.batch, message.value() or b"", True
-        if not self._rows:  # a replica with no partition may have held this empty batch for days
+        if not self._rows:  # a replica with no partition may have held it empty for days
             batch.received_at = datetime.now(UTC)
         self._bytes += _message_bytes(message, value)
         # A short, uncompressed Avro message decodes to about its own size, so the usual event need not be measured.
@@ -88,7 +88,10 @@ class Intake:
         return True
 
     def store(self, db: Database, *, expect_repeats: bool = False, seconds: float = math.inf) -> Outcomes | None:
-        """None if `seconds` have passed in the search for events that the database refuses: call it again."""
+        """Write it. If the database refuses it, the events at fault are found and become dead letters.
+
+        Returns None if that search is still going on after `seconds`. Call it again to continue.
+        """
         deadline = time.monotonic() + seconds
         self._storing = self._storing or self._store(db, expect_repeats)
         for _ in self._storing:
@@ -112,7 +115,7 @@ class Intake:
             if refusal:
                 self.batch.letters.append(_dead_letter(self.messages[refusal[0]], refusal[1]))
             yield
-        # The offsets go in last, so a crash in between only reads again.
+        # The offsets go in last, so after a crash before this point the messages are read again.
         self.outcomes += write(db, Batch(letters=self.batch.letters, ranges=self.batch.ranges))
 
 
@@ -126,14 +129,14 @@ def _write(db: Database, batch: Batch, expect_repeats: bool) -> Outcomes:
         raise Refused(failure.code, failure.detail) from None
     except LedgerError:
         raise
-    except Exception as error:  # a bug that one event brings out would otherwise stop every start
+    except Exception as error:  # or a bug that one event triggers would crash the service at every restart
         if len(batch) <= 1:
             log.error("an event could not be stored: %s", where_raised(error))
         raise Refused(type(error).__name__, "storing failed; the log says where") from None
 
 
 def store_each(db: Database, events: Sequence[Event]) -> Iterator[tuple[Outcomes, tuple[int, InvalidEvent] | None]]:
-    """Store what the database takes, halving what it refuses.
+    """Store the events, bisecting any range that the database refuses until the event at fault is alone.
 
     After each transaction it gives what was stored, or the position and fault of an event that was refused alone.
     """

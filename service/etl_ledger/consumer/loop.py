@@ -1,4 +1,4 @@
-"""The consumer's loop: decode one batch while the last is written, and commit to Kafka only after that."""
+"""The consumer's loop: decode one write batch while the last is written, and commit to Kafka only after that."""
 
 import logging
 import time
@@ -25,14 +25,15 @@ from etl_ledger.store.ingest.offsets import DatabaseBehindKafka
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.02
-# Under a light load, gather for this long: a transaction costs much the same for one event as for a hundred.
+# Under a light load, collect events for this long: a transaction costs much the same for one event as for a hundred.
 LINGER_SECONDS = 0.05
 IDLE_CHECK_SECONDS = 2.0
-TURN_SECONDS = 0.3  # how long one lane may search a refused batch before the other has the writer
+TURN_SECONDS = 0.3  # how long one lane may bisect a refused write batch before the other lane gets to write
 FIND_AGAIN_SECONDS = 0.5
 REGISTRY_WAIT_SECONDS = 0.2
 MAX_BACKOFF_SECONDS = 5.0
-# A failure that is no outage and no event's fault stops the service, after enough tries to outlast a restore.
+# A failure that is neither an outage nor one event's fault stops the service after this many tries.
+# They take long enough for a restore of the database to finish.
 MAX_FAILURES = 7
 
 _PROBLEMS = (Unavailable, DatabaseBehindKafka, Refused, QueryFailed)
@@ -40,14 +41,14 @@ _PROBLEMS = (Unavailable, DatabaseBehindKafka, Refused, QueryFailed)
 
 @dataclass
 class Lane:
-    """Statuses and rejects are fetched and batched apart, so that no failure waits behind a backlog of rejects."""
+    """Statuses and rejects each have a lane, so that a job's failure never waits behind a backlog of rejects."""
 
     topics: Collection[str]
     reader: Reader
     intake: Intake = field(default_factory=Intake)
     unfinished: Intake | None = None  # one that is being searched for the events that the database refuses
-    max_rows: int = MAX_ROWS  # less for a while, after a batch has outlasted the database's timeout
-    repeats: bool = False  # whether its last batch had any
+    max_rows: int = MAX_ROWS  # less for a while, after a write has hit the database's timeout
+    repeats: bool = False  # whether its last write batch had duplicates
     written_at: float = 0.0
 
     def is_due(self) -> bool:
@@ -63,7 +64,7 @@ class Loop:
     def __init__(
         self, db: Database, metrics: ServiceMetrics, wait_for_decisions: Callable[[], None] = lambda: None
     ) -> None:
-        """`gate` is waited for, beside the loop, before any partition is read from a new place."""
+        """`wait_for_decisions` is called, in another thread, before a partition is started or restarted."""
         self._db, self._metrics, self._wait_for_decisions = db, metrics, wait_for_decisions
         self._cluster = Cluster(db.settings)
         self.watcher = Watcher(db, self._cluster, metrics)
@@ -77,7 +78,7 @@ class Loop:
         self._failures = 0
         self._backoff = self._find_at = self._failed_at = self._warned_at = 0.0
         self.turned_at = time.monotonic()
-        self.problem: str | None = None  # why it stores nothing just now
+        self.problem: str | None = None  # why it cannot store events at present
         self.started = False  # once it has migrated the database, or found it down
 
     def _connect(self) -> None:
@@ -94,17 +95,17 @@ class Loop:
         return self._member.joined
 
     def step(self) -> None:
-        """One turn. It waits for neither the database nor a broker, so it keeps its place in the group in an outage."""
+        """One iteration. It never blocks on the database or a broker, so it stays in the group during an outage."""
         self.turned_at = time.monotonic()
         try:
-            # 1. Commit what the database has committed.
+            # 1. If a write has finished, commit its offsets to Kafka.
             self._finish_write()
             # 2. Read the partitions that the group gives us, from where the database has got to.
             self._follow_group()
             self._start_partitions()
-            # 3. Decode, while the last batch is still being written.
+            # 3. Decode, while the last write batch is still being written.
             waiting = self._fill()
-            # 4. Hand a batch over, from the lane that has waited longer.
+            # 4. Start the next write, from the lane that has waited longer.
             self._finish_write(POLL_SECONDS if waiting else 0)
             if not self._writing and (due := [lane for lane in self._lanes if lane.is_due()]):
                 self._start_write(min(due, key=lambda lane: lane.written_at))
@@ -114,7 +115,7 @@ class Loop:
 
     def _fill(self) -> bool:
         """True if some lane can take no more until the write has ended."""
-        # A batch that one huge event has swollen takes the room of its lane's next batch too.
+        # To bound memory, a lane does not fill its next write batch while an oversized one is being written.
         oversized = self._writing[1] if self._writing and self._writing[2].oversized else None
         open_ = [lane for lane in self._lanes if lane is not oversized and not lane.intake.full]
         waiting = len(open_) < len(self._lanes)
@@ -132,11 +133,11 @@ class Loop:
         lane.written_at = time.monotonic()
 
     def _write(self, lane: Lane, intake: Intake) -> bool:
-        """False if its turn ended first."""
+        """False if it is still bisecting a refused write batch after TURN_SECONDS."""
         began = time.monotonic()
         try:
             outcomes = intake.store(self._db, expect_repeats=lane.repeats, seconds=TURN_SECONDS)
-        except TimedOut:  # the same batch might never be stored
+        except TimedOut:  # a write batch of the same size might time out for ever
             lane.max_rows = max(1, intake.rows // 4) if intake.rows else lane.max_rows
             raise
         if outcomes is None:
@@ -158,12 +159,12 @@ class Loop:
                 lane.unfinished = intake
                 return
             self._member.commit({partition: read.end for partition, read in intake.batch.ranges.items()})
-            # An empty batch proves little: the failing one may be about to come round again.
+            # An empty write does not show recovery at once: the events that failed may not have been read again yet.
             if intake.rows or time.monotonic() > self._failed_at + self._backoff + IDLE_CHECK_SECONDS:
                 self._recovered()
 
     def _follow_group(self) -> None:
-        # Each answer is used once, or an old one would contradict what has been found out since.
+        # Take the watcher's topic ids only once: stale ids would look like a topic that was recreated.
         seen, self.watcher.topic_ids = self.watcher.topic_ids, {}
         self._rejoin_if_recreated(seen)
         self._member.subscribe(self.watcher.topics)
@@ -196,7 +197,7 @@ class Loop:
             for partition in starts.keys() & self._not_started():
                 lane = next(lane for lane in self._lanes if partition[0] in lane.topics)
                 lane.reader.start(partition, *starts[partition])
-            if not self._member.owned:  # a replica with no partition has no write to prove itself by
+            if not self._member.owned:  # a replica with no partition never writes, so this is its recovery
                 self._recovered()
         if not self._finding and self.turned_at >= self._find_at and (self._not_started() or not self._migrated):
             self._finding = self._offset_finder.submit(self._find_starts, self._not_started(), self._migrated)
@@ -209,10 +210,12 @@ class Loop:
             self.watcher.database_ready = True
         try:
             starts = find_starts(self._db, self._cluster, partitions) if partitions else {}
-        except KafkaUnavailable as problem:  # the watcher reports it, and the placed partitions go on
+        except KafkaUnavailable as problem:  # the watcher reports it, and the partitions already started go on
             log.debug("%s", problem)
             return {}
-        if starts:  # in this order, a restore either comes before the gate or leaves the database behind these
+        # Offsets first, decisions second. A restore before the wait has its decisions applied again. One after it
+        # leaves the database behind these offsets, which the next write detects.
+        if starts:
             self._wait_for_decisions()
         return starts
 
@@ -225,7 +228,7 @@ class Loop:
         self._metrics.writes_failing = False
 
     def _start_over(self, problem: LedgerError) -> None:
-        """Reading twice is always safe, so drop whatever is in hand and place every partition again."""
+        """Reading twice is always safe, so drop what is buffered and find every partition's start offset again."""
         self._failures += isinstance(problem, Refused | QueryFailed)
         if self._failures >= MAX_FAILURES:
             raise LedgerError(f"{problem}. Mend that and start again; events wait in Kafka meanwhile")
@@ -259,7 +262,7 @@ class Loop:
             lane.reader.close()
 
     def close(self) -> None:
-        """Store what is in hand, and leave the group."""
+        """Store what is buffered, and leave the group."""
         try:
             self._drain()
         except _PROBLEMS as problem:

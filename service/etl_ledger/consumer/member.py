@@ -1,7 +1,7 @@
 """This replica's membership of the consumer group: which partitions it owns, and its commits.
 
-The member fetches nothing. Readers do, from numeric offsets, so that nothing ever has to seek: librdkafka
-can lose a seek to its own lookup of a logical offset.
+This consumer keeps its partitions paused. Separate consumers (see reader.py) fetch them, each assigned at a numeric
+offset. That avoids seek(), which librdkafka can undo when its own lookup of a logical offset finishes later.
 """
 
 import logging
@@ -27,7 +27,7 @@ class GroupMember:
         self.joined = False
 
     def subscribe(self, topics: frozenset[str]) -> None:
-        """Give only those that exist and may be seen: the consumer protocol refuses a member that names any other."""
+        """Give only topics that exist and that we may describe: group.protocol=consumer refuses any other."""
         if topics and topics != self._topics:
             callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_revoke}
             self._consumer.subscribe(sorted(topics), **callbacks)

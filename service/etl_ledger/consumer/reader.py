@@ -56,7 +56,7 @@ class Reader:
         self._new_fetcher, self._decode = new_fetcher, decode
         self._fetcher = new_fetcher()
         self._gap_checker: Fetcher | None = None  # most topics never need one
-        # A container may hold more events than one batch takes.
+        # A container may hold more events than one write batch takes.
         self._unfinished: tuple[Partition, Any, Iterator[Any]] | None = None
         self.progress: dict[Partition, Progress] = {}
 
@@ -129,7 +129,7 @@ class Reader:
                 self._fetcher.start(partition, progress.position)
 
     def _check_gaps(self) -> None:
-        """Go on with the second reading of the gaps, without waiting for it."""
+        """Continue fetching the gaps with the second client. This does not block."""
         with_gaps = [partition for partition, progress in self.progress.items() if progress.gaps]
         if not with_gaps:
             return
@@ -167,7 +167,7 @@ class Reader:
         return any(progress.complete_to > progress.reported for progress in self.progress.values())
 
     def take_ranges(self) -> dict[Partition, OffsetRange]:
-        """What has been read since the last call, for the batch that is handed over now.
+        """What has been read since the last call, for the write batch that is about to be written.
 
         Quiet partitions get an empty range, so that the transaction notices a restore there too.
         """

@@ -1,4 +1,4 @@
-"""Finding where to read each partition from. It waits for Kafka and the database, so it runs beside the loop."""
+"""Finds the offset to start each partition at. It blocks on Kafka and the database, so it runs in its own thread."""
 
 import logging
 from collections.abc import Collection
@@ -19,7 +19,7 @@ class Start(NamedTuple):
 
 def find_starts(db: Database, cluster: Cluster, partitions: Collection[Partition]) -> dict[Partition, Start]:
     """The earlier of the database's offset and the group's. A partition with no leader is left out."""
-    # Before Kafka is asked: a batch that is stored in between would look as if it were past the log's end.
+    # Read these first. If Kafka were asked first, events stored in between would seem to be past the log's end.
     with db.read() as conn:
         stored = offsets.next_offsets(conn)
     counts = cluster.partitions({topic for topic, _ in partitions})

@@ -1,4 +1,4 @@
-"""librdkafka's configuration: our defaults, then the user's properties file, then what must hold."""
+"""librdkafka's configuration: our defaults, then the user's properties file, then settings that it may not override."""
 
 import logging
 import re

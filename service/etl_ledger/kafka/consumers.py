@@ -19,7 +19,7 @@ _DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 5000,
     "reconnect.backoff.max.ms": 2000,
     # librdkafka decompresses a whole fetch at once, and zstd shrinks padded rows 15,000 times. A broker always
-    # sends at least one of a producer's batches, however large, so so small a fetch refuses no message.
+    # sends at least one of a producer's batches, however large, so this limit refuses no message.
     "fetch.max.bytes": 2048,
     # It fetches while its queue is under both of these, and with so short a queue it must refill promptly.
     "queued.max.messages.kbytes": 2048,

@@ -21,7 +21,7 @@ _DEFAULTS = {
     "batch.size": 256 * 1024,
     "queue.buffering.max.kbytes": 16 * 1024,
     "queue.buffering.max.messages": 50_000,
-    "message.timeout.ms": 10_000,  # then it is the spool's, where a kill cannot lose it
+    "message.timeout.ms": 10_000,  # then it goes to the spool on disk, where it survives a kill
     "reconnect.backoff.max.ms": 1000,
     "topic.metadata.refresh.interval.ms": 30_000,
 }

@@ -1,4 +1,4 @@
-"""Checks that a row meets before it is written. Only `required` and `check` mind a missing value."""
+"""Checks that a row meets before it is written. Only `required` and `check` can fail a missing value."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -36,7 +36,7 @@ class Check:
 
     columns: tuple[str, ...]
     make_test: Callable[[Connection, SourceFormat], RowTest]
-    by_meaning: bool = False  # it takes a query's value as a column would, and not as the driver spells it
+    by_meaning: bool = False  # it gets a query's values from `meanings`, not as the driver gives them
 
     def prepare(self, conn: Connection, fmt: SourceFormat = _USUAL) -> RowTest:
         """Once for each load, so that the check reads text as that load does."""

@@ -109,12 +109,12 @@ class Staging:
         return last
 
     def key_of(self, row: QueryRow) -> RowKey:
-        """As the database takes it back."""
+        """The row's key, in a form that can be bound as a parameter."""
         values, exact = row if isinstance(row, ExactRow) else (row, {})
         return tuple(exact[name].text if name in exact else values[name] for name in self.key)
 
     def in_flight(self, after: RowKey | None, last: RowKey) -> Where:
-        """Whoever claimed them: of two loaders, the one whose turn comes first loads them."""
+        """The claimed rows, by any run: of two loaders, the one that gets the lock first loads them."""
         c = self._control.c
         return [*self._between(after, last), c.etl_run_id.is_not(None), c.etl_status.is_(None)]
 
@@ -125,7 +125,7 @@ class Staging:
         """Lock the rows and read them."""
         self.lock_for_transaction(conn)
         query = self._rows(self._control.c.etl_loaded_at.is_(None), *where)
-        # The turn keeps loaders out; this keeps out someone who is mending a row.
+        # The advisory lock keeps other loaders out; the row locks keep out someone who is fixing a row.
         query = query.with_for_update() if self._control is self._source else query
         return list(query_rows(conn, query, zone=self._zone))
 

@@ -1,4 +1,4 @@
-"""A load in one transaction."""
+"""`load_rows`: a load in one transaction."""
 
 from typing import Unpack
 

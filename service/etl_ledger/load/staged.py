@@ -1,4 +1,4 @@
-"""A load that commits by chunk, and goes on from where it died."""
+"""`load_staged`: a load from a staging table, which commits by chunk and resumes after a crash."""
 
 from dataclasses import replace
 from typing import Unpack
@@ -25,7 +25,7 @@ def load_staged(
     side_table: TableName | None = None,
     **options: Unpack[LoadOptions],
 ) -> Loaded:
-    """Load the rows of a staging table that have not loaded yet. No row loads twice, whatever dies.
+    """Load the rows of a staging table that have not loaded yet. No row loads twice, even after a crash.
 
     The staging table has the control columns, or else `side_table` names a table to keep them in.
     """
@@ -46,7 +46,7 @@ def load_staged(
                     run.part.checks.note_skipped_rows(loader.dataset)
         after: RowKey | None = None
         while True:
-            # The claim commits by itself, so that after a crash the rows in flight show whose they were.
+            # The claim commits by itself, so that after a crash the rows in flight carry this run's id.
             with transaction(loader.engine) as conn:
                 last = source.claim(conn, run.run_id, after, given.chunk_size)
             if last is None:
@@ -61,7 +61,7 @@ def load_staged(
 
 
 def _load_chunk(loader: Loader, source: Staging, where: Where, total: int | None, final_attempt: bool = False) -> None:
-    """The target's rows and the marks that say so commit together."""
+    """The rows in the target and their statuses in the staging table commit together."""
     with loader.transaction() as conn:
         if not (rows := source.read(conn, where)):
             return
@@ -87,7 +87,7 @@ def _check_flagged_again(loader: Loader, source: Staging) -> None:
 
 def _chunk(loader: Loader, source: Staging, rows: list[QueryRow]) -> Chunk:
     chunk, (first, *others) = Chunk.of(rows), source.key
-    # A key of the staging table's own is a position. One that is the row's data goes where redaction sees it.
+    # Only a surrogate key is reported as the position. A key that is row data may need redaction.
     own = not others and first in loader.shaper.ignore and type(chunk.rows[0][first]) is int
     chunk.positions = [row[first] if own else None for row in chunk.rows]
     return chunk

@@ -1,4 +1,4 @@
-"""What a job passes, read as it was plainly meant. What has no meaning is logged once, and nothing here raises."""
+"""Lenient conversion of a job's arguments. One that cannot be converted is logged once, and nothing here raises."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -26,7 +26,7 @@ _ENDS = {word: status for status, words in _END_WORDS.items() for word in (statu
 
 
 def name(value: Any, what: str) -> str | None:
-    """One that is too long would make its event a dead letter. The digest keeps two such names apart."""
+    """A name, shortened if it would make its event a dead letter. A digest keeps two shortened names distinct."""
     text = rows.as_text(value)
     if text is None or len(text) <= MAX_NAME_BYTES // 4:
         return text
@@ -87,7 +87,7 @@ def attributes(given: Any) -> dict[str, str]:
     with suppress(Exception):
         given = rows.columns_of(given) or given
     value = rows.plain(given)
-    if isinstance(value, dict):  # NaN is no value here, as it is none for any other argument
+    if isinstance(value, dict):  # NaN means missing, as in every other argument
         value = {name: item for name, item in value.items() if item != "NaN"}
     if isinstance(value, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in value):
         value = {str(rows.plain_to_text(pair[0])): pair[1] for pair in value}

@@ -8,7 +8,7 @@ from typing import Any
 from etl_ledger.events import rows
 
 _ROWS_AT_A_TIME = 1000
-_MARKS = ("columns", "__arrow_c_stream__")  # a quick look, since each rejected row is asked
+_MARKS = ("columns", "__arrow_c_stream__")  # a cheap test, since it runs for every rejected row
 
 
 def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
@@ -17,7 +17,7 @@ def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
 
 
 def reportable_rows(frame: Any) -> Iterator[dict[Any, Any]]:
-    """The same, but a value that Python cannot hold, such as the date `infinity`, costs only itself."""
+    """The same, but a value that Python cannot hold, such as the date `infinity`, does not lose the rest of its row."""
     table = _table(frame)
     for start in range(0, len(table), _ROWS_AT_A_TIME):
         some = table[start : start + _ROWS_AT_A_TIME]
@@ -40,7 +40,7 @@ def _readable(column: Any) -> list[Any]:
 def _table(frame: Any) -> Any:
     import narwhals as nw  # here, since a job with no frames need not wait for it
 
-    if nw.dependencies.is_duckdb_relation(frame):  # as Narwhals would, but for its refusal of repeated names
+    if nw.dependencies.is_duckdb_relation(frame):  # converted here, since Narwhals refuses repeated names
         frame = frame.to_arrow_table()
     if nw.dependencies.is_pandas_like_dataframe(frame):
         # A named index is most often the key.

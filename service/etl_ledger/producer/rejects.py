@@ -15,7 +15,7 @@ from etl_ledger.producer.redaction.redactor import Redactor
 
 KeySpec = str | int | Iterable[str | int] | Mapping[str, Any] | None
 
-NO_KEY = "no_key"  # the attribute that says why a reject has none, though one was asked for
+NO_KEY = "no_key"  # the attribute that says why a reject has no key, though one was asked for
 
 
 class _NoKey(Exception):
@@ -80,7 +80,7 @@ def _column_name(name: Any) -> Any:
 
 
 def _is_sql_column(value: Any) -> bool:
-    """SQLAlchemy's, of a table or of a model."""
+    """Whether it is a SQLAlchemy column, of a table or of a model."""
     return hasattr(type(value), "label") and hasattr(value, "key")
 
 

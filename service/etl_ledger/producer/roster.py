@@ -22,7 +22,7 @@ _SAFELY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def _lock(descriptor: int, *, wait: bool) -> None:
-    """It shows that the run's opener is alive. Windows needs none, since it removes no file that is open."""
+    """The lock shows that the run's opener is alive. Windows needs none, since it cannot delete an open file."""
     if sys.platform != "win32":
         import fcntl
 
@@ -30,7 +30,7 @@ def _lock(descriptor: int, *, wait: bool) -> None:
 
 
 def remove_abandoned() -> None:
-    """Those of runs that were killed."""
+    """Delete the roster files of runs that were killed."""
     with suppress(OSError):
         for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}{'[0-9a-f]' * 32}"):
             with suppress(OSError), open(os.open(path, os.O_RDONLY | _SAFELY), "rb", 0) as file:
@@ -65,14 +65,14 @@ class Roster:
             file.write(msgspec.json.encode(part) + b"\n")
 
     def close(self) -> list[Part]:
-        """Each part that has joined, as it last signed."""
+        """Delete the file, and return the last record of each part that has joined."""
         parts: dict[str, Part] = {}
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             with suppress(OSError):
                 with open(descriptor, "rb") as file:
                     for line in file:
-                        with suppress(ValueError):  # a full disk may have torn it
+                        with suppress(ValueError):  # a full disk may have cut the line short
                             part = msgspec.json.decode(line, type=Part)
                             parts[part.id] = part
                 self._path.unlink()

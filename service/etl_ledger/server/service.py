@@ -25,7 +25,7 @@ from etl_ledger.web.probes import Probes
 
 log = logging.getLogger(__name__)
 
-# Kafka's close() and a transaction in an outage take no timeout from us. Nothing is lost by leaving them.
+# Kafka's close() and a transaction in an outage can block for ever. Exiting without them loses nothing.
 SHUTDOWN_SECONDS = 20
 _M_MMAP_THRESHOLD = -3
 
@@ -72,7 +72,7 @@ class Service:
 
     def start(self) -> None:
         # The writer needs the interpreter's lock after each round trip, and at the default would wait 5 ms
-        # for the decoder each time. A batch's many small objects hold no cycles, so collect seldom.
+        # for the decoder each time. A write batch's objects hold no cycles, so collect garbage seldom.
         sys.setswitchinterval(0.0005)
         gc.freeze()
         gc.set_threshold(100_000)

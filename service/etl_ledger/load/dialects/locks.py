@@ -19,7 +19,7 @@ def _number(names: tuple[str, ...]) -> int:
 
 
 def lock_for_transaction(conn: Connection, *names: str) -> None:
-    """Wait for every other transaction that took this turn. On SQLite, a transaction is alone anyway."""
+    """Take an advisory lock until the transaction ends. SQLite needs none, since it has one writer at a time."""
     if conn.dialect.name == "postgresql":
         conn.execute(select(func.pg_advisory_xact_lock(_number(names))))
 

@@ -65,7 +65,7 @@ def query_rows(
     finally:
         event.remove(conn, "before_cursor_execute", attach)
     with result:
-        # Of several columns with one name, as a join's `*` gives, the last stands.
+        # Of several columns with one name, as a join's `*` gives, the last one wins.
         given = list(result.keys())
         names: list[Any] = [None if name in given[place + 1 :] else name for place, name in enumerate(given)]
         if isinstance(reader, _FromPostgres):

@@ -1,4 +1,4 @@
-"""Three ways to send rows, each of which says where it stopped if it can."""
+"""Sends rows by COPY or INSERT, and after an error says which row seems to have caused it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ Values = Sequence[tuple[Any, ...]]
 
 
 class _AlreadyConverted(UserDefinedType[Any]):
-    """Keeps a column's type from working on a value that has been through it already."""
+    """Stops SQLAlchemy from converting a value a second time."""
 
     cache_ok = True
 

@@ -1,4 +1,4 @@
-"""Sequences that explicit ids have overtaken. SQLite needs none of this: its next id is always past the highest."""
+"""Advances a sequence that is behind the table's ids. SQLite's next id is always past the highest."""
 
 from typing import NamedTuple
 

@@ -34,7 +34,7 @@ class Target:
         )
         self.references = self._sqlite_references(conn) if is_sqlite(conn) else self._references_to_itself()
         self.self_references = [ref for ref in self.references if ref.parent.lower() == self.table.name.lower()]
-        # Where leaving a column out and giving it NULL come to the same. A view hides its table's defaults.
+        # The columns for which no value is the same as NULL. A view hides its table's defaults.
         self.without_default = {
             column.name
             for column in self.stored.c

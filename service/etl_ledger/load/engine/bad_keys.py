@@ -25,7 +25,7 @@ def _digest(key: Key) -> bytes:
 
 
 class BadKeys:
-    """The user's database keeps a digest of each. What a transaction learns waits in a temporary file."""
+    """Digests of bad keys, in the user's database. Changes wait in a temporary file until the load's commit."""
 
     def __init__(self, engine: Engine, schema: str | None, job: str, dataset: str) -> None:
         self._engine, self._names = engine, {"job": job, "dataset": dataset}

@@ -41,7 +41,7 @@ def _new_names(names: tuple[Any, ...], columns: tuple[str, ...]) -> tuple[Any, .
 
 
 def wrong_delimiter(names: Iterable[Any], known: Collection[str]) -> str | None:
-    """The delimiter that one name is full of, if it parts known columns: the name is then a whole header line."""
+    """The delimiter that one name is full of, if it separates known columns: the name is then a whole header line."""
     for name in names:
         if isinstance(name, str) and matching_name(known, name) is ABSENT:
             for delimiter in DELIMITERS:

@@ -1,4 +1,4 @@
-"""What every kind of load does with a chunk of rows: check, write, report, and mind the limits."""
+"""What every kind of load does with a chunk of rows: check, write, report, and enforce the limits."""
 
 import logging
 from collections.abc import Iterator
@@ -88,7 +88,7 @@ class Loader:
         self._count(read=0, written=0, filtered=0)
 
     def _source_format_for(self, check: Check) -> SourceFormat:
-        """A check takes a time with no offset as the column that it is bound for does."""
+        """A check reads a time with no offset in the same zone as the target column will."""
         types = self._writer.types
         bound_for = (types.get(matching_name(types, name)) for name in check.columns)
         if any(column and column.kind == "timestamptz" for column in bound_for):
@@ -119,7 +119,7 @@ class Loader:
             self.bad_keys.rolled_back()
             raise
         self._count(written=self.uncommitted)
-        # A bad row with no key may be any open record's, so the load has not shown that the others are gone.
+        # A bad row with no key could belong to any open bad record, so then none may be resolved for being absent.
         full = full and self._all_keyed
         self.bad_keys.committed(self._resolve, full=full)
         if full:
@@ -154,7 +154,7 @@ class Loader:
             raise self.abort(f"{bad} of {total} rows are bad, and each is reported as a reject")
 
     def load(self, chunk: Chunk, *, final_attempt: bool = False) -> None:
-        """With `last_chance`, the rows are ones that have waited for a parent, and wait no longer."""
+        """With `final_attempt`, the rows have waited for their parent rows, and are rejected if those are missing."""
         if not chunk.shaped:
             self.shaper.shape(chunk)
         left_out = chunk.rejected | chunk.filtered
@@ -219,7 +219,7 @@ class Loader:
         if (key := self.key.of(row, shaped)) is not None:
             return key
         absent = self.key.absent(row, shaped)
-        # Ids that the database makes are in no row, so no record has them either.
+        # A key that the database generates is in no source row, so its absence is expected.
         is_made = not self.options.key and all(self.target.makes_value_of(name) for name in self.key.names)
         if row and self._all_keyed and not is_made:
             self._all_keyed = False

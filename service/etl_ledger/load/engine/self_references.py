@@ -16,7 +16,7 @@ def lacks_parent(problems: list[Problem]) -> bool:
 
 
 def write_parents_first(writer: Writer, rows: Rows, references: Sequence[Reference]) -> Problems:
-    """Write rows that were refused for want of a parent, now that all the others are in."""
+    """Write rows that were refused because their parent row was missing, now that all the others are in."""
 
     def text(row: dict[str, Any], columns: list[str]) -> tuple[str | None, ...]:
         return tuple(key_text(row.get(name)) for name in columns)
@@ -40,9 +40,9 @@ def write_parents_first(writer: Writer, rows: Rows, references: Sequence[Referen
         found = writer.write([rows[row_index] for row_index in indexes], together=together)
         return {indexes[index]: problems for index, problems in found.items()}
 
-    # What is left refers in a circle, as spouses do, and can go in only with one statement.
+    # The remaining rows refer to each other in a cycle, so they can only be inserted in one statement.
     refused = write(order) | write([index for index, count in enumerate(awaited) if count], together=True)
-    # The database may hold two keys equal that are spelt differently here, so go on while it helps.
+    # The database may treat keys as equal whose texts differ here, so retry while that makes progress.
     tried = len(rows)
     while 0 < len(again := [index for index, problems in refused.items() if lacks_parent(problems)]) < tried:
         tried = len(again)

@@ -101,7 +101,7 @@ class Shaper:
         return [renamed(row, self._columns) for row in rows]
 
     def _check_names(self, chunk: Chunk) -> None:
-        """What is wrong with every row of the first chunk is the job's mistake, and no row's."""
+        """A fault that every row of the first chunk has is a mistake in the job, so it fails the load."""
         target, read = self._target, [row for row in chunk.rows if type(row) is dict]
         if not read:
             raise LedgerError("give rows with named columns, such as dicts: csv.DictReader, not csv.reader")
@@ -130,7 +130,7 @@ class Shaper:
 
 
 def _is_shared(value: Any) -> bool:
-    """Python has one object for each of these, so the transform's may have nothing to do with the row's."""
+    """Python interns these values, so identity does not show that the transform passed on the row's own."""
     return (
         value is None or (isinstance(value, int) and abs(value) <= 256) or (isinstance(value, str) and len(value) < 2)
     )

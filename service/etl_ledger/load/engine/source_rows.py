@@ -33,7 +33,7 @@ def verify_full(conn: Connection, loader: Loader, allow_empty: bool, *which: Col
 
 
 def load_all(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -> None:
-    """Load all of the source, and judge it as a whole."""
+    """Load every row, retry those that waited for a parent row, and then check the count and the limits."""
     read, late = 0, Chunk([], [])
     late_positions: list[Any] = []
     while rows := list(islice(stream, loader.options.chunk_size)):

@@ -42,8 +42,8 @@ class Writer:
                 column, kind, conn.dialect, how, money, reflected=reflected, by_copy=by_copy
             )
         self.stored = 0  # as the database counts them
-        self._refusal_gap = 1000  # the usual distance between refusals, of late
-        self._clean_rows = 0  # rows since the last one
+        self._refusal_gap = 1000  # a moving average of the rows between refusals
+        self._clean_rows = 0  # since the last refusal
 
     @contextmanager
     def using(self, conn: Connection) -> Iterator[None]:

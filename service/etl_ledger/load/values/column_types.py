@@ -1,4 +1,4 @@
-"""What kind of value each column holds, by the database's own word and through any domain."""
+"""What kind of value each column holds, according to the database's catalogue, with domains resolved."""
 
 import re
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A job's values as a column takes them, so that COPY, INSERT and SQLite store or refuse the same."""
+"""Converts a job's values for a column, so that COPY, INSERT and SQLite store or refuse the same."""
 
 import enum
 from datetime import UTC

@@ -1,4 +1,4 @@
-"""What a job says about its source's spelling, and what all readers of values share."""
+"""Values from NumPy, pandas and database drivers as plain Python values, and which of them are missing."""
 
 import math
 import struct

@@ -1,4 +1,4 @@
-"""The one reader of each kind of value. Loads and checks both use these."""
+"""The function that parses each kind of value. Loads and checks both use these."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Dates and times. Text with one reading is read; text with two is refused, and the message says how to choose."""
+"""Dates and times. Ambiguous text is refused, and the message says how to choose."""
 
 import re
 from contextlib import suppress
@@ -217,7 +217,7 @@ def _with_fixed_offset(found: datetime) -> datetime:
 
 
 def _to_places(found: datetime, places: int, given: Any, fmt: SourceFormat) -> datetime:
-    """A clock's reading is rounded, as a float is. Text was written with the digits that were meant."""
+    """A datetime is rounded, as a float is. Text with too many places is refused, unless rounding is on."""
     step = 10 ** (6 - places)
     if not (excess := found.microsecond % step):
         return found

@@ -21,7 +21,7 @@ def terminal_group() -> int | None:
 
 
 def first_line(program: str) -> bytes:
-    """Of a script, as it is named on a command line; empty for anything else."""
+    """The first line of a script, found as a shell would find it. Empty if it is not a text file."""
     path = shutil.which(program) or program
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
@@ -43,9 +43,9 @@ class ProcessGroup:
         self._watcher: subprocess.Popen[bytes] | None = None
         with ExitStack() as founding:
             if self._own_group:
-                # A placeholder founds the group, so that it is watched before the command has begun.
+                # A placeholder process creates the group, so that the watcher is ready before the command starts.
                 self._id = founding.enter_context(_shell("read -r _")).pid
-                # A supervisor's SIGKILL to our group does not reach the command, and we cannot pass it on. This does.
+                # We cannot forward a SIGKILL. This shell kills the command's group if we die and its input closes.
                 self._watcher = _shell('read -r own; read -r _ || kill -s KILL -- "-$0" ${own:+"-$own"}', str(self._id))
             try:
                 self.leader = self._start(command, environment, pipe_stderr)
@@ -90,7 +90,7 @@ class ProcessGroup:
             time.sleep(0.05)
 
     def release(self) -> None:
-        """What the command has left running on purpose may go on."""
+        """Dismiss the watcher, so that what the command has left running on purpose is not killed."""
         if self._watcher:
             self._watcher.communicate(b"\n\n")
 

@@ -176,7 +176,7 @@ def exit_as(code: int) -> None:
     if code < 0:
         import resource
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the core worth having is the command's
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core dump must not overwrite the command's
         with suppress(OSError):
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)

@@ -1,4 +1,4 @@
-"""How `emit` and `import` send: as the library does, but then they wait for as long as Kafka keeps taking."""
+"""How `emit` and `import` send: as the library does, but then they wait for as long as Kafka makes progress."""
 
 import sys
 import threading

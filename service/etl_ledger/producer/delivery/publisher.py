@@ -18,7 +18,7 @@ from etl_ledger.settings import ProducerSettings
 
 log = logging.getLogger(__name__)
 
-# All that a process waits for Kafka, over all its runs. It is earned back at a second a minute.
+# The longest that a process waits for Kafka, over all of its runs. The budget refills by a second each minute.
 WAIT_BUDGET_SECONDS = 3.0
 # A round trip to a healthy cluster is not counted against that.
 FREE_WAIT_SECONDS = 0.1
@@ -35,7 +35,7 @@ class Publisher:
         self.max_bytes = self._producer.max_bytes
         self._sends = self._sends_at_tick = self._failures = self._lost_logged = 0
         self._budget, self._budget_at = WAIT_BUDGET_SECONDS, time.monotonic()
-        self.healthy = True  # whether Kafka took all that was in hand when this last settled
+        self.healthy = True  # whether Kafka took every event during the last `flush_or_spool`
         self._resender: threading.Thread | None = None
         self._retry_at = 0.0
         self._lock = threading.RLock()
@@ -48,7 +48,7 @@ class Publisher:
 
     def send(self, value: bytes, job: str | None = None) -> None:
         self._sends += 1
-        # Here rather than in a thread, which would wait for the interpreter's lock once for each report.
+        # Poll here, not in a thread, which would wait for the GIL once for each delivery report.
         if self._sends % _SENDS_PER_POLL == 0 or len(value) > 50_000:
             self._producer.client.poll(0)
         try:
@@ -87,9 +87,8 @@ class Publisher:
 
     def send_spool(self, folder: Path | None = None) -> int:
         """Send its own spool, or one of `spool.others()`, and say how many events it held. Raises Unavailable."""
-        producer = EventProducer(
-            self._settings
-        )  # a new one each time, since an outage may have left the last one stuck
+        # A new producer each time, since an outage may have left the last one stuck.
+        producer = EventProducer(self._settings)
         sent = self.spool.drain(lambda values: producer.deliver(values, FILE_TIMEOUT_SECONDS), folder)
         if sent:
             self.healthy = True
@@ -143,7 +142,7 @@ _publishers: dict[tuple[object, ...], Publisher] = {}
 
 
 def publisher_for(settings: ProducerSettings) -> Publisher:
-    """One for each process, so that its runs share one connection and one stock of patience."""
+    """One for each process, so that its runs share one connection and one timeout budget."""
     key = tuple(getattr(settings, name) for name in _DESTINATION)
     return _publishers.get(key) or _publishers.setdefault(key, Publisher(settings))
 

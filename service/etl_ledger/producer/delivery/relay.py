@@ -1,7 +1,7 @@
 """How a forked worker reports into its parent's run.
 
 A pool's workers are killed without notice, so they cannot queue anything. Each event is appended to a
-nameless file at once, and the process that opened the run sends and counts it.
+temporary file at once, and the process that opened the run sends and counts it.
 """
 
 import mmap
@@ -32,7 +32,7 @@ class Relay:
             whole = not self._closed[0] and os.write(self._fd, len(body).to_bytes(4) + body) == len(body) + 4
         except OSError:
             whole = False
-        if not whole:  # nothing can follow a torn entry
+        if not whole:  # the parent cannot read past a partly written entry
             self._closed[0] = 1
         return not self._closed[0]
 

@@ -12,7 +12,7 @@ terminated = threading.Event()
 
 
 class _Handler:
-    """Runs that overlap, as those of asyncio's tasks do, share one, since they may end in any order."""
+    """Overlapping runs, as in asyncio tasks, share one handler, since they may end in any order."""
 
     def __init__(self, previous: Any) -> None:
         self.previous, self.runs, self.pid = previous, 0, os.getpid()

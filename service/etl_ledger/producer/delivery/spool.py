@@ -1,6 +1,6 @@
 """Events that Kafka has not taken, on disk.
 
-A file is a MessagePack array of events in single-object encoding. It is written whole and then named, so
+A file is a MessagePack array of events in single-object encoding. It is written whole and then renamed, so
 it needs no lock: at worst two processes send it, and the service stores each event once.
 
 There is a folder for each pair of topics, and in it one for each list of brokers. Files directly in the
@@ -71,7 +71,7 @@ class Spool:
                 self.sync()
 
     def sync(self) -> None:
-        """Put on disk what is held."""
+        """Write the buffered events to a file."""
         with self._lock:
             if not self._held:
                 return
@@ -111,7 +111,7 @@ class Spool:
         return _files(self.folder)
 
     def others(self) -> dict[Path, str]:
-        """The folders in which events wait for the same topics on other brokers, each with words for those."""
+        """The folders with events for the same topics on other brokers, each with those brokers' addresses."""
         found = {}
         with suppress(OSError):
             for folder in (self.topics_folder, *sorted(self.topics_folder.iterdir())):

@@ -23,7 +23,7 @@ from etl_ledger.producer.redaction.secret_values import REDACTED, SHORT, SecretV
 
 _REMEMBERED = 5000
 _SEARCHED_AT_A_TIME = 20_000
-# These tie events together or steer the service, and the first are sent before any row has been seen.
+# These fields identify events or control the service, and some are sent before any row is seen.
 _NOT_REDACTED = {
     *("event_id", "job", "run_id", "batch_id", "step", "parent_job", "parent_run_id", "owner", "schedule"),
     *("checked_dataset", "status", "disposition", "sql_state"),

@@ -94,7 +94,7 @@ class SecretValues:
                 self._lowered.by_length[len(digits)].add(digits)
 
     def may_be_in(self, text: str) -> bool:
-        """A quick look, since most texts hold none."""
+        """A cheap first test, since most texts hold no secret value."""
         if len(self.texts) > _MOST_TO_FIND_ONE_BY_ONE:
             return True
         lower = _lower(text)
@@ -133,7 +133,7 @@ class SecretValues:
 
 
 def _is_part_of_a_number(text: str, start: int, end: int) -> bool:
-    """A few digits are in many a longer number by chance. Leading zeros make no other number."""
+    """A short number inside a longer one is taken for chance, unless the other digits are leading zeros."""
     before = text[max(start - 20, 0) : start].rstrip("0")[-1:]
     return text[start:end].isdigit() and (before.isdigit() or text[end : end + 1].isdigit())
 

@@ -14,7 +14,7 @@ LISTENING = "_ETL_LEDGER_KEEPS_STDERR"
 
 
 def give() -> None:
-    """Before anything can fail. `etl-ledger run` takes the line out again."""
+    """Write the notice, before anything can fail. `etl-ledger run` removes it from the output."""
     if os.environ.get(LISTENING):
         _write()
 
