@@ -139,7 +139,7 @@ def test_explain_and_the_metrics_agree(db):
 
 def test_spawned_workers_whose_events_are_all_in_a_spool_are_waited_for(db, topics, tmp_path):
     worker = """
-        from etl_ledger.producer import publisher
+        from etl_ledger.producer.delivery import publisher
         publisher.WAIT_BUDGET_SECONDS = 0
         with Ledger().join("orders", "r1") as run:
             for key in "abc":
