@@ -158,7 +158,7 @@ def test_stopping_it_stops_the_tool_under_the_shell(terminal, tool, number):
     launcher = (
         "import fcntl, termios\n"
         "from etl_ledger.cli.main import main\n"
-        "from etl_ledger.producer import process_group\n"
+        "from etl_ledger.producer.commands import process_group\n"
         "process_group.GRACE_SECONDS = 2\n"
         f"{terminal} and fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
         "main()"
