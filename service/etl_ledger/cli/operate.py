@@ -33,7 +33,6 @@ def replay(
     from rich.console import Console
     from rich.progress import Progress
 
-    from etl_ledger.consumer import decisions_topic
     from etl_ledger.consumer import replay as replaying
 
     if bool(since) == everything:
@@ -41,7 +40,6 @@ def replay(
     start = parse_time(since) if since else None
     with ledger() as db, Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Reading", total=None)
-        decisions_topic.catch_up(db)
         outcomes = replaying.replay(db, start, lambda done, total: bar.update(task, completed=done, total=total))
     print(f"Read again: {_said(outcomes)}.")
 

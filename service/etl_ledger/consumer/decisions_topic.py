@@ -1,7 +1,7 @@
-"""The topic on which erasures, purges and people's decisions outlive the database. See store/admin/outbox.py.
+"""The topic that keeps erasures, purges and people's decisions across a restore. See store/admin/outbox.py.
 
-A thread sends the outbox to it, and carries out what it holds and the database does not know. Only partition 0 is
-used, so that the messages keep their order. It joins no group: the database says how far the topic has been read.
+One thread publishes the database's outbox to the topic, and applies the topic's messages that the database lacks.
+Only partition 0 is used, to keep them in order. There is no consumer group: the database stores the offset.
 """
 
 import logging
@@ -13,12 +13,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from etl_ledger.consumer.reader import Reader
 from etl_ledger.errors import LedgerError, Unavailable
-from etl_ledger.kafka.cluster import TIMEOUT, Cluster, is_embedded
+from etl_ledger.kafka.cluster import TIMEOUT, Cluster, is_forbidden
 from etl_ledger.kafka.config import client_config, connect
 from etl_ledger.kafka.consumers import Fetcher
 from etl_ledger.settings import Settings
@@ -29,16 +28,16 @@ log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 1.0
 RETRY_SECONDS = 3.0
-GATE_SECONDS = 10.0  # how long storing waits for a thread that makes no progress
+MAX_STALL_SECONDS = 10.0  # how long storing waits for a thread that makes no progress
 # Each message has a key of its own, so compaction removes only repeats.
 _RETENTION = {"retention.ms": "-1", "retention.bytes": "-1"}
 _CONFIG = {"cleanup.policy": "compact", **_RETENTION}
 
-# Storing waits for each of these transactions, and one message may be a verdict on thousands of records.
-_BYTES_A_TRANSACTION = 100_000
-_BYTES_A_MESSAGE = 2000  # beside its own, for the statements that it takes
+# Keep transactions small: each blocks the storing of events, and one message may decide thousands of records.
+_BYTES_PER_TRANSACTION = 100_000
+_BYTES_PER_MESSAGE = 2000  # added to a message's size, for the cost of its SQL statements
 _SENT_AT_A_TIME = 50
-_WRITING = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
+_PRODUCER_CONFIG = {"acks": "all", "enable.idempotence": False, "max.in.flight": 1, "log_level": 0}
 
 
 class TopicRefused(LedgerError):
@@ -53,13 +52,7 @@ def advice(settings: Settings) -> str:
 
 
 def _fault(topic: str, fault: KafkaError) -> LedgerError:
-    refused = fault.code() in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION)
-    return (TopicRefused if refused else Unavailable)(f"the topic {topic} cannot be used: {fault.str()}")
-
-
-def _admin(settings: Settings) -> Any:
-    # Or asking after the topic would make it, with the cluster's retention.
-    return connect(AdminClient, client_config(settings, fixed={"allow.auto.create.topics": False, "log_level": 0}))
+    return (TopicRefused if is_forbidden(fault) else Unavailable)(f"the topic {topic} cannot be used: {fault.str()}")
 
 
 @dataclass
@@ -75,7 +68,7 @@ class _Messages:
 
     def add(self, message: Any, items: Iterator[bytes]) -> bool:
         value = self.values[message.offset()] = next(items)
-        self.room -= _BYTES_A_MESSAGE + len(value)
+        self.room -= _BYTES_PER_MESSAGE + len(value)
         return True
 
 
@@ -89,14 +82,14 @@ class DecisionsTopic:
         self._stopped = False
 
     def wait_until_read(self) -> None:
-        """The gate before events are read from a new place, since the database may have been restored.
+        """Call it before starting a partition: after a restore, erasures must apply before events are stored again.
 
-        It opens when the topic has been read to its end or is refused, or after GATE_SECONDS without progress.
+        It returns when the topic has been read to its end or is refused, or after MAX_STALL_SECONDS with no progress.
         """
         asked_at = time.monotonic()
         self._wake.set()
         while self._read_at <= asked_at and not self._stopped:
-            if time.monotonic() > max(asked_at, self._progress_at) + GATE_SECONDS:
+            if time.monotonic() > max(asked_at, self._progress_at) + MAX_STALL_SECONDS:
                 log.warning("storing events without waiting any longer for the topic %s", self._topic)
                 return
             time.sleep(0.01)
@@ -134,7 +127,7 @@ class DecisionsTopic:
             self._problem = None
 
     def read(self) -> None:
-        """Carry out what the database has not heard of."""
+        """Apply the messages that the database has not seen yet."""
         topic = self._describe()
         while True:
             with self._db.read() as conn:
@@ -164,20 +157,16 @@ class DecisionsTopic:
         return outbox.TopicState(name, ids[name], starts[partition], ends[partition])
 
     def _create(self) -> None:
-        admin = _admin(self._settings)
-        try:
-            if is_embedded(admin.list_topics(self._topic, timeout=TIMEOUT)):
-                # The embedded broker makes a topic when a producer asks for it, and in no other way.
+        if self._cluster.embedded:  # it creates a topic when a producer asks for its metadata, and in no other way
+            try:
                 self._producer().list_topics(self._topic, timeout=TIMEOUT)
-                return
-            new = NewTopic(self._topic, 1, config=_CONFIG)
-            admin.create_topics([new], request_timeout=TIMEOUT)[self._topic].result()
-            log.info("created the topic %s", self._topic)
-        except KafkaException as error:
-            if (fault := error.args[0]).code() < 0:  # the client's own errors, such as a timeout
-                raise _fault(self._topic, fault) from None
-            if fault.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise TopicRefused(f"the topic {self._topic} cannot be created from here: {fault.str()}") from None
+            except KafkaException as error:
+                raise _fault(self._topic, error.args[0]) from None
+            return
+        if (fault := self._cluster.create(self._topic, 1, _CONFIG)) is not None:
+            if fault.code() < 0:  # the client's own errors, such as a timeout
+                raise _fault(self._topic, fault)
+            raise TopicRefused(f"the topic {self._topic} cannot be created from here: {fault.str()}")
         deadline = time.monotonic() + TIMEOUT  # a new topic takes a moment to reach the brokers
         while not self._cluster.partitions([self._topic]):
             if time.monotonic() > deadline:
@@ -185,13 +174,13 @@ class DecisionsTopic:
             time.sleep(0.05)
 
     def _fetch(self, start: int, high: int) -> Iterator[tuple[int, int, list[bytes]]]:
-        """Ranges of offsets, end to end, each with its messages."""
+        """Consecutive ranges of offsets, as (start, end, messages)."""
         partition, taken = (self._topic, 0), _Messages()
         with closing(Reader(partial(Fetcher, self._settings), lambda _, value: iter([value or b""]))) as reader:
             reader.start(partition, start, None)
             moved_at = time.monotonic()
             while start < high:
-                taken.room = _BYTES_A_TRANSACTION
+                taken.room = _BYTES_PER_TRANSACTION
                 reader.fill(taken, 0.05)
                 if reader.has_moved:
                     end = reader.take_ranges()[partition].end
@@ -204,7 +193,7 @@ class DecisionsTopic:
                     raise Unavailable(f"the topic {self._topic} cannot be read: Kafka does not answer")
 
     def _producer(self) -> Any:
-        return connect(Producer, client_config(self._settings, fixed=_WRITING | {"message.timeout.ms": 10_000}))
+        return connect(Producer, client_config(self._settings, fixed=_PRODUCER_CONFIG | {"message.timeout.ms": 10_000}))
 
     def send(self) -> None:
         """Send what waits in the outbox. Two replicas may both send a message, which does no harm."""
@@ -229,7 +218,7 @@ class DecisionsTopic:
                 raise _fault(self._topic, fault)
             with self._db.write() as conn:
                 outbox.mark_sent(conn, list(waiting))
-            if self._wake.is_set():  # the gate comes first
+            if self._wake.is_set():  # `wait_until_read` is waiting, so read before sending more
                 return
 
 
@@ -243,24 +232,16 @@ def catch_up(db: Database) -> None:
 
 def check(settings: Settings) -> str | None:
     """What is wrong with the topic and how to mend it, for `doctor`. It changes nothing."""
-    name = settings.topic_of_decisions
-    admin = _admin(settings)
-    try:
-        metadata = admin.list_topics(name, timeout=TIMEOUT)
-        if not metadata.topics[name].partitions:
-            return f"{name} is missing, or hidden by an ACL; if `serve` does not create it, {advice(settings)}"
-        if is_embedded(metadata):
-            return None
-        asking = {"include_authorized_operations": True, "request_timeout": TIMEOUT}
-        allowed = admin.describe_topics(TopicCollection([name]), **asking)[name].result().authorized_operations
-        if allowed is not None and not {"READ", "WRITE"} <= {operation.name for operation in allowed}:
-            return f"{name} may not be both read and written; {advice(settings)}"
-        (answer,) = admin.describe_configs([ConfigResource("topic", name)], request_timeout=TIMEOUT).values()
-        config = {key: entry.value for key, entry in answer.result().items()}
-    except KafkaException as error:
-        if isinstance(fault := _fault(name, error.args[0]), TopicRefused):
-            return None  # DescribeConfigs is not needed for anything else
-        raise fault from None
+    name, cluster = settings.topic_of_decisions, Cluster(settings)
+    if not cluster.partitions([name]):
+        return f"{name} is missing, or hidden by an ACL; if `serve` does not create it, {advice(settings)}"
+    if cluster.embedded:
+        return None
+    allowed = cluster.allowed_operations(name)
+    if allowed is not None and not {"READ", "WRITE"} <= allowed:
+        return f"{name} may not be both read and written; {advice(settings)}"
+    if (config := cluster.topic_config(name)) is None:
+        return None  # the service needs DescribeConfigs for nothing else, so its absence is no fault
     if config.get("cleanup.policy") != "compact" and any(config.get(key) != "-1" for key in _RETENTION):
         return f"{name} forgets old messages; set its cleanup.policy to compact"
     return None

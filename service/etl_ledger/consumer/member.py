@@ -1,7 +1,7 @@
 """This replica's membership of the consumer group: which partitions it owns, and its commits.
 
-The member fetches nothing. Readers do, from numeric offsets, so that nothing ever has to seek: librdkafka
-can lose a seek to its own lookup of a logical offset.
+This consumer keeps its partitions paused. Separate consumers (see reader.py) fetch them, each assigned at a numeric
+offset. That avoids seek(), which librdkafka can undo when its own lookup of a logical offset finishes later.
 """
 
 import logging
@@ -18,7 +18,7 @@ from etl_ledger.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Member:
+class GroupMember:
     def __init__(self, settings: Settings) -> None:
         self._topics: frozenset[str] = frozenset()
         self._consumer = group_consumer(settings, error_cb=self._on_error, on_commit=self._on_commit)
@@ -27,7 +27,7 @@ class Member:
         self.joined = False
 
     def subscribe(self, topics: frozenset[str]) -> None:
-        """Give only those that exist and may be seen: the consumer protocol refuses a member that names any other."""
+        """Give only topics that exist and that we may describe: group.protocol=consumer refuses any other."""
         if topics and topics != self._topics:
             callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_revoke}
             self._consumer.subscribe(sorted(topics), **callbacks)
@@ -44,12 +44,12 @@ class Member:
             raise LedgerError(f"the Kafka consumer cannot go on: {self._fatal}")
 
     def _on_assign(self, consumer: Any, assigned: list[TopicPartition]) -> None:
-        parked = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in assigned]
+        paused = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in assigned]
         try:
-            consumer.incremental_assign(parked)
+            consumer.incremental_assign(paused)
         except KafkaException:  # the user has chosen an eager strategy
-            consumer.assign(parked)
-        consumer.pause(parked)
+            consumer.assign(paused)
+        consumer.pause(paused)
         self.joined = True
         self.owned.update((p.topic, p.partition) for p in assigned)
 

@@ -1,4 +1,4 @@
-"""Reading Kafka again on request, beside the service."""
+"""`etl-ledger replay`: read Kafka again and store what is missing. The service may be running meanwhile."""
 
 import time
 from collections import Counter
@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import datetime
 from functools import partial
 
+from etl_ledger.consumer import decisions_topic
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake
 from etl_ledger.consumer.reader import Reader
@@ -21,6 +22,7 @@ _STALL_SECONDS = 60
 
 def replay(db: Database, since: datetime | None, progress: Callable[[int, int], None]) -> Outcomes:
     """Store what Kafka holds from `since`, or from its start, up to now. It joins no group and moves no offset."""
+    decisions_topic.catch_up(db)  # or it would bring back what was erased or purged
     settings = db.settings
     cluster = Cluster(settings)
     partitions = each_partition(cluster.partitions(settings.topics))
@@ -48,9 +50,11 @@ def replay(db: Database, since: datetime | None, progress: Callable[[int, int], 
                 if read.end >= left[partition]:
                     reader.stop([partition])
                     del left[partition]
-            # Retention may overtake a replay that starts at the oldest message.
-            for partition, start in cluster.starts(left.keys() - reader.progress.keys()).items():
-                reader.start(partition, start, None)
+            # Retention may delete the oldest messages before they are read. Go on from the new start.
+            if expired := left.keys() - reader.progress.keys():
+                cluster.partitions(settings.topics)  # the leaders may have changed since the replay began
+                for partition, start in cluster.starts(expired).items():
+                    reader.start(partition, start, None)
             progress(done, total)
     if unread := sorted(set(partitions) - starts.keys()):
         raise Unavailable("{} [{}] has no leader; the rest was read, so replay again later".format(*unread[0]))

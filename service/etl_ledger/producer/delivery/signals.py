@@ -12,7 +12,7 @@ terminated = threading.Event()
 
 
 class _Handler:
-    """Runs that overlap, as those of asyncio's tasks do, share one, since they may end in any order."""
+    """Overlapping runs, as in asyncio tasks, share one handler, since they may end in any order."""
 
     def __init__(self, previous: Any) -> None:
         self.previous, self.runs, self.pid = previous, 0, os.getpid()
@@ -60,7 +60,7 @@ def sigterm_raises() -> Iterator[None]:
 
 
 @contextmanager
-def held() -> Iterator[list[int]]:
+def deferred() -> Iterator[list[int]]:
     """Put off SIGTERM and Ctrl-C until the block ends. The list that it gives holds those that have come."""
     received: list[int] = []
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query
 from msgspec import Struct
 from pydantic import AfterValidator, BaseModel, Field
 
-from etl_ledger.consumer.dead_letters import retry_letters
+from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.events.validity import clean_text
 from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
 from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store.admin import decisions
-from etl_ledger.store.queries import find_dead_letters, find_records, find_rejects, find_runs
+from etl_ledger.store.queries import find_records, find_rejects, find_runs
 from etl_ledger.store.queries.paging import MAX_ID, Page
 from etl_ledger.store.queries.results import (
     BadRecord,
@@ -212,5 +212,5 @@ def get_dead_letter(db: Db, given: Annotated[parameters.ById, Query()]) -> Store
 @route(router, "POST", "/dead-letters/retry", "dead letters")
 def retry_dead_letters(db: Db, actor: Actor, body: Retry, _: Annotated[parameters.Strict, Query()]) -> Retries:
     """Read messages again. Each that is stored now is removed. If an id is unknown, none is tried."""
-    tried = retry_letters(db, find_dead_letters.require_all(db, body.ids), actor)
+    tried = retry_each(db, body.ids, actor)
     return Retries([Retried(id_, not fault, str(fault) if fault else None) for id_, fault in tried])

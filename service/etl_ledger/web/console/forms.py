@@ -5,11 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 from pydantic import Field
 
-from etl_ledger.consumer.dead_letters import retry_letters
+from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store.admin import decisions
-from etl_ledger.store.queries import find_dead_letters
 from etl_ledger.store.queries.paging import MAX_ID
 from etl_ledger.web.params import Actor, Db
 from etl_ledger.web.render import link, redirect_back
@@ -49,7 +48,7 @@ def retry(
 ) -> Response:
     if not id:
         raise LedgerError("tick at least one dead letter")
-    failed = [id_ for id_, fault in retry_letters(db, find_dead_letters.require_all(db, id), actor) if fault]
+    failed = [id_ for id_, fault in retry_each(db, id, actor) if fault]
     if not failed:
         return redirect_back("/dead-letters", "stored", len(id))
     return redirect_back(
