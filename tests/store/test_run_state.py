@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from etl_ledger.events.model import COUNTS
-from etl_ledger.store.ingest.runs.steps import last_heartbeat_at
+from etl_ledger.store.ingest.runs.heartbeats import last_heartbeat_at
 from tests.support import at, reject, rows, status, store
 
 OUTCOME = [

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.rules.statuses import RunStatus
 
 ENDS = ("FAILED", "ABORTED", "SUCCEEDED", "SKIPPED")  # worst first
 
@@ -26,13 +28,13 @@ class Attempt:
     events: list[JobStatus] = field(default_factory=list)
 
     @property
-    def status(self) -> str:
-        return self.end.status if self.end else "RUNNING"
+    def status(self) -> RunStatus:
+        return RunStatus(self.end.status) if self.end else RunStatus.RUNNING
 
     @property
     def settled(self) -> bool:
         """Whether it has an end that a later SKIPPED attempt must not hide."""
-        return self.status not in ("RUNNING", "SKIPPED")
+        return self.status not in (RunStatus.RUNNING, RunStatus.SKIPPED)
 
     def counts(self) -> dict[str, int | None]:
         """Each count as the end gave it, or else as it was last given."""
@@ -69,8 +71,40 @@ def last_settled(history: Sequence[Attempt]) -> Attempt | None:
 
 
 def shown(history: Sequence[Attempt]) -> Attempt:
+    """The attempt that a run's or step's row describes: its last, unless that found nothing to do."""
     last = history[-1]
-    return (last_settled(history) or last) if last.status == "SKIPPED" else last
+    return (last_settled(history) or last) if last.status is RunStatus.SKIPPED else last
+
+
+class Outcome(NamedTuple):
+    """What a run and a step both show of their attempts."""
+
+    status: RunStatus
+    status_code: int | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    starts: int
+    attempts: int
+    settled_from: datetime | None  # earlier events can no longer change any of this
+    rows_read: int | None
+    rows_written: int | None
+    rows_rejected: int | None
+    rows_filtered: int | None
+
+
+def outcome(history: Sequence[Attempt], starts: int) -> Outcome:
+    attempt, settled = shown(history), last_settled(history)
+    end = attempt.end
+    return Outcome(
+        status=attempt.status,
+        status_code=end.status_code if end else None,
+        started_at=attempt.started_at,
+        ended_at=end.occurred_at if end else None,
+        starts=starts,
+        attempts=max(starts, 1),
+        settled_from=settled.since if settled else history[0].since,
+        **attempt.counts(),
+    )
 
 
 def newest_heartbeats(heartbeats: Iterable[JobStatus]) -> list[JobStatus]:

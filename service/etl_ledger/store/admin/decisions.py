@@ -8,15 +8,19 @@ from sqlalchemy import Connection, Text, cast, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.validity import clean_text
+from etl_ledger.rules.record_state import state_of
 from etl_ledger.rules.statuses import OUTCOMES
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.admin.outbox import Verdict as Verdict
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.db.row_locks import Row, save_rows
+from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.ingest.records import key_types
-from etl_ledger.store.ingest.records.bad_records import lock_datasets, state_of
+from etl_ledger.store.ingest.records.bad_records import lock_datasets
+from etl_ledger.store.rows import DatasetRow
 from etl_ledger.store.tables import audit_log, bad_records, datasets, job_control, jobs
+
+Row = dict[str, Any]
 
 
 def _need(note: str) -> str:
@@ -91,7 +95,7 @@ def _old_spellings(conn: Connection, ids: Sequence[bytes]) -> bool:
         return any(map(key_types.might_be_respelt, record_keys))
 
 
-def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Mapping[Any, Row]]:
+def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Mapping[Any, DatasetRow]]:
     """Those of the bad records that exist, and their datasets."""
     c = bad_records.c
     these = sql.one_of(conn, c.id, ids)
@@ -102,15 +106,15 @@ def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Map
     return [dict(row) for row in conn.execute(query).mappings() if (row["job"], row["dataset"]) in sets], sets
 
 
-def set_state(row: Row, sets: Mapping[Any, Row], verdict: Verdict) -> None:
-    of_set = sets[row["job"], row["dataset"]]
-    of_set[row["state"]] -= 1
-    derived = state_of(row["last_seen_at"], row["resolved_at"], of_set["checked_through"])
+def set_state(row: Row, sets: Mapping[Any, DatasetRow], verdict: Verdict) -> None:
+    totals = sets[row["job"], row["dataset"]]
+    totals.count(row["state"], -1)
+    derived = state_of(row["last_seen_at"], row["resolved_at"], totals.checked_through)
     row["state"] = "ignored" if verdict == "ignore" else derived
-    of_set[row["state"]] += 1
+    totals.count(row["state"], 1)
 
 
-def save_records(conn: Connection, rows: Sequence[Row], sets: Mapping[Any, Row], entries: Sequence[Row]) -> None:
+def save_records(conn: Connection, rows: Sequence[Row], sets: Mapping[Any, DatasetRow], entries: Sequence[Row]) -> None:
     save_rows(conn, bad_records, rows, only=["state", "resolved_at"])
     save_rows(conn, datasets, sets.values())
     if entries:

@@ -30,7 +30,7 @@ from etl_ledger.store.ingest import dead_letters
 from etl_ledger.store.ingest.batch import Batch, RunKey
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.ingest.records import spellings
-from etl_ledger.store.ingest.runs import steps
+from etl_ledger.store.ingest.runs import heartbeats
 from etl_ledger.store.tables import audit_log, job_control, job_events, jobs, rejects, waiting_decisions
 
 log = logging.getLogger(__name__)
@@ -148,7 +148,7 @@ def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
     elif run.status in ("RUNNING", "LOST"):  # it will be LOST again as soon as the clock is looked at
         holds = run.last_event_at <= decision.silent_since
     else:  # a lost run that turns out to have failed is still that failure, unless it came back to life between
-        beat = steps.last_heartbeat_at(conn, name) or EARLIEST
+        beat = heartbeats.last_heartbeat_at(conn, name) or EARLIEST
         holds = beat <= decision.silent_since and not _worked_after(conn, name, decision.at)
     if holds and run.acknowledged_at != decision.at:
         decisions.mark_acknowledged(conn, decision, NOTE)

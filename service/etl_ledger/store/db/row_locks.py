@@ -1,61 +1,65 @@
-"""Rows that are derived in Python under their own lock: read, changed as dicts, and written back."""
+"""Lock rows, read them into structs, and save what Python has changed in them."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, bindparam, select, tuple_
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import Connection, Select, Table, bindparam, select, tuple_
 
 from etl_ledger.store.db import sql
 
-Row = dict[str, Any]
+Row = TypeVar("Row", bound=Struct)
+
+
+def select_as(kind: type[Struct], table: Table) -> Select[Any]:
+    """The columns that the struct has fields for."""
+    return select(*(table.c[name] for name in kind.__struct_fields__))
+
+
+def read_as(kind: type[Row], conn: Connection, query: Select[Any]) -> list[Row]:
+    result = conn.execute(query)
+    names = list(map(str, result.keys()))  # msgspec takes no subclass of str
+    return [msgspec.convert(dict(zip(names, row, strict=True)), kind) for row in result]
 
 
 def lock_rows(
-    conn: Connection,
-    table: Table,
-    key: Sequence[str],
-    blanks: Mapping[Any, Mapping[str, Any]],
-    unread: Collection[str] = (),
+    conn: Connection, table: Table, kind: type[Row], key: Sequence[str], blanks: Mapping[Any, Mapping[str, Any]]
 ) -> dict[Any, Row]:
-    """Lock the rows with these keys in sorted order, first making each missing one from its blank.
+    """Lock the rows with these keys in sorted order, first inserting the blank of each that is missing.
 
-    A key of one column is its value, and of several a tuple. The `unread` columns are left out of the rows.
+    A key of one column is its value, and of several a tuple.
     """
     columns = [table.c[name] for name in key]
     identity = tuple_(*columns) if len(key) > 1 else columns[0]
 
     def key_of(row: Any) -> Any:
-        return tuple(row[name] for name in key) if len(key) > 1 else row[key[0]]
+        return tuple(getattr(row, name) for name in key) if len(key) > 1 else getattr(row, key[0])
 
     # PostgreSQL turns a list of pairs into nested ORs, which get slow to plan.
     parts = list(sql.chunks(sorted(blanks), 200))
-    there = {
-        key_of(row) for part in parts for row in conn.execute(select(*columns).where(identity.in_(part))).mappings()
-    }
+    there = {key_of(row) for part in parts for row in conn.execute(select(*columns).where(identity.in_(part)))}
     # Only the missing ones, since even a skipped insert uses up a number of the sequence.
     if missing := [blanks[name] for name in sorted(blanks.keys() - there)]:
         conn.execute(sql.insert(conn, table).on_conflict_do_nothing(index_elements=key), missing)
-    locking = select(*(column for column in table.c if column.name not in unread)).order_by(*columns).with_for_update()
-    return {
-        key_of(row): dict(row) for part in parts for row in conn.execute(locking.where(identity.in_(part))).mappings()
-    }
+    locking = select_as(kind, table).order_by(*columns).with_for_update()
+    return {key_of(row): row for part in parts for row in read_as(kind, conn, locking.where(identity.in_(part)))}
 
 
 def save_changes(conn: Connection, table: Table, versions: Iterable[tuple[Row, Row]]) -> None:
-    """Write back the columns that differ between any row's before and after, and those that were set unread."""
-    changed = [(before, after) for before, after in versions if before != after]
+    """Write back the columns that differ between any row's before and after."""
+    changed = [(asdict(before), asdict(after)) for before, after in versions if before != after]
     names = {name for before, after in changed for name, value in before.items() if after[name] != value}
-    alike: defaultdict[frozenset[str], list[Row]] = defaultdict(list)
-    for before, after in changed:
-        alike[frozenset(after.keys() - before.keys())].append(after)
-    for unread, rows in alike.items():
-        save_rows(conn, table, rows, only=sorted(names | unread))
+    save_rows(conn, table, (after for _, after in changed), only=sorted(names))
 
 
-def save_rows(conn: Connection, table: Table, rows: Iterable[Row], only: Sequence[str] = ()) -> None:
+def save_rows(
+    conn: Connection, table: Table, rows: Iterable[Struct | Mapping[str, Any]], only: Sequence[str] = ()
+) -> None:
     """Write back all columns, or `only` some, to rows of a table whose primary key is one column."""
     (key,) = table.primary_key
     names = only or [column.name for column in table.columns if column is not key]
-    if values := [{"_key": row[key.name], **{name: row[name] for name in names}} for row in rows]:
+    mappings = (asdict(row) if isinstance(row, Struct) else row for row in rows)
+    if values := [{"_key": row[key.name], **{name: row[name] for name in names}} for row in mappings]:
         conn.execute(table.update().where(key == bindparam("_key")), values)

@@ -65,7 +65,7 @@ def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outco
         spellings.join(conn, respellings)
 
         # 4. Apply what people had decided about these runs, jobs and records before a restore.
-        touched = [(change.after["job"], change.after["run_id"]) for change in changes]
+        touched = [change.after.key for change in changes]
         restore.follow(conn, new, touched, {old_id: one.new_id for old_id, one in respellings.items()})
 
         # 5. Keep what could not be read.

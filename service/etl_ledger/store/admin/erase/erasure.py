@@ -206,7 +206,7 @@ def _remove(conn: Connection, held: _Holdings) -> Counter[str]:
     sets = lock_datasets(conn, [(record.job, record.dataset) for record in held.records])
     taking = tables.bad_records.delete().where(sql.one_of(conn, records.id, ids))
     for job, dataset, state in conn.execute(taking.returning(records.job, records.dataset, records.state)).all():
-        sets[job, dataset][state] -= 1
+        sets[job, dataset].count(state, -1)
     save_rows(conn, tables.datasets, sets.values())
     conn.execute(
         tables.audit_log.update().where(sql.one_of(conn, log.record_id, ids)).values(note=None, record_id=None)

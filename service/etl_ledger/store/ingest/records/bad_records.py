@@ -6,15 +6,17 @@ from datetime import datetime
 
 import msgspec
 from msgspec.structs import asdict, astuple
-from sqlalchemy import Connection, func, null, select
+from sqlalchemy import ColumnElement, Connection, func, null, select
 
+from etl_ledger.rules.record_state import RecordState, state_of
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.db.row_locks import Row, lock_rows, save_rows
+from etl_ledger.store.db.row_locks import lock_rows, save_rows
 from etl_ledger.store.ingest.batch import Batch, RejectRow
 from etl_ledger.store.ingest.records import checks
 from etl_ledger.store.ingest.runs.control import RunChange
+from etl_ledger.store.rows import DatasetRow
 from etl_ledger.store.tables import bad_records, dataset_checks, datasets, resolutions
 
 STATES = ("open", "resolved", "ignored")
@@ -60,15 +62,10 @@ class Record(msgspec.Struct, gc=False):
             self.resolved_at = moment
 
 
-def state_of(last_seen_at: datetime, resolved_at: datetime | None, checked_through: datetime | None) -> str:
-    mended = (resolved_at and resolved_at > last_seen_at) or (checked_through and checked_through > last_seen_at)
-    return "resolved" if mended else "open"
-
-
-def lock_datasets(conn: Connection, names: Iterable[Dataset]) -> dict[Dataset, Row]:
+def lock_datasets(conn: Connection, names: Iterable[Dataset]) -> dict[Dataset, DatasetRow]:
     """A dataset's row guards its bad records, and counts them by state."""
     blanks = {(id_ := keys.dataset_id(*name)): {"id": id_, "job": name[0], "dataset": name[1]} for name in names}
-    return {(row["job"], row["dataset"]): row for row in lock_rows(conn, datasets, ("id",), blanks).values()}
+    return {(row.job, row.dataset): row for row in lock_rows(conn, datasets, DatasetRow, ("id",), blanks).values()}
 
 
 def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
@@ -84,10 +81,10 @@ def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
     sets = lock_datasets(conn, names)
     _apply_checks(conn, (sets[name] for name in checked))
 
-    # 1. What this batch says of each record.
+    # 1. What this write batch says of each record.
     records: dict[bytes, Record] = {}
     for name, seen in sightings.items():
-        dataset_id = sets[name]["id"]
+        dataset_id = sets[name].id
         for r, id_ in seen:
             at = r.occurred_at
             record = Record(
@@ -96,15 +93,15 @@ def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
             records[id_] = records[id_].merged(record) if id_ in records else record
     resolved = [(keys.record_id(event.job, event.dataset, event.key), event.occurred_at) for event in mended]
     for event in mended:
-        of_set = sets[event.job, event.dataset or None]
-        of_set["last_resolution_at"] = max(of_set["last_resolution_at"] or event.occurred_at, event.occurred_at)
+        totals = sets[event.job, event.dataset or None]
+        totals.last_resolution_at = max(totals.last_resolution_at or event.occurred_at, event.occurred_at)
     resolved += _earlier_resolutions(conn, sightings, sets)
 
     # 2. Merge in the stored rows, whose old states the totals need.
-    by_id = {of_set["id"]: of_set for of_set in sets.values()}
+    by_id = {totals.id: totals for totals in sets.values()}
     replaced, kept = [], set()
     for old in _stored(conn, [*records.keys() | {id_ for id_, _ in resolved}]):
-        by_id[old.dataset_id][old.state] -= 1
+        by_id[old.dataset_id].count(old.state, -1)
         records[old.id] = records[old.id].merged(old) if old.id in records else old
         if records[old.id] is old:
             kept.add(old.id)
@@ -114,10 +111,10 @@ def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
         if id_ in records:
             records[id_].resolve(moment)
     for record in records.values():
-        of_set = by_id[record.dataset_id]
+        totals = by_id[record.dataset_id]
         if record.state != "ignored":
-            record.state = state_of(record.last_seen_at, record.resolved_at, of_set["checked_through"])
-        of_set[record.state] += 1
+            record.state = state_of(record.last_seen_at, record.resolved_at, totals.checked_through)
+        totals.count(record.state, 1)
 
     # 3. Write them in their new states. Deleting and copying is quicker than an upsert.
     for part in sql.chunks(replaced):
@@ -140,13 +137,13 @@ def _stored(conn: Connection, ids: Sequence[bytes]) -> Iterable[Record]:
 
 
 def _earlier_resolutions(
-    conn: Connection, sightings: dict[Dataset, list[tuple[RejectRow, bytes]]], sets: dict[Dataset, Row]
+    conn: Connection, sightings: dict[Dataset, list[tuple[RejectRow, bytes]]], sets: dict[Dataset, DatasetRow]
 ) -> Iterable[tuple[bytes, datetime]]:
     """RESOLVED events that arrived before the reject that they answer."""
     hashes = {
         row.key_hash
         for name, seen in sightings.items()
-        if (last := sets[name]["last_resolution_at"])
+        if (last := sets[name].last_resolution_at)
         for row, _ in seen
         if row.occurred_at < last
     }
@@ -158,34 +155,35 @@ def _earlier_resolutions(
                 yield keys.record_id(job, dataset, key), moment
 
 
-def _apply_checks(conn: Connection, sets: Iterable[Row]) -> None:
+def _apply_checks(conn: Connection, sets: Iterable[DatasetRow]) -> None:
     """A record that was last seen before the latest complete check began is resolved."""
     room = MOVES_A_TRANSACTION
-    for of_set in sets:
+    for totals in sets:
         latest = select(func.max(dataset_checks.c.checked_from))
-        through = conn.execute(latest.filter_by(job=of_set["job"], dataset=of_set["dataset"])).scalar()
-        if through != of_set["checked_through"]:
-            of_set["checked_through"] = through
-            room -= _move_states(conn, of_set, room)
+        through = conn.execute(latest.filter_by(job=totals.job, dataset=totals.dataset)).scalar()
+        if through != totals.checked_through:
+            totals.checked_through = through
+            room -= _move_states(conn, totals, room)
 
 
-def _move_states(conn: Connection, of_set: Row, most: int) -> int:
+def _move_states(conn: Connection, totals: DatasetRow, most: int) -> int:
     """Make up to `most` records' states agree with the dataset's check, and mark it if more may be left."""
-    c, through = bad_records.c, of_set["checked_through"]
+    c, through = bad_records.c, totals.checked_through
     unmended = c.resolved_at.is_(None) | (c.resolved_at <= c.last_seen_at)
-    moves = [("resolved", "open", unmended & (c.last_seen_at >= through) if through else unmended)]
+    reopened: ColumnElement[bool] = unmended & (c.last_seen_at >= through) if through else unmended
+    moves = [(RecordState.RESOLVED, RecordState.OPEN, reopened)]
     if through:
-        moves.append(("open", "resolved", c.last_seen_at < through))
+        moves.append((RecordState.OPEN, RecordState.RESOLVED, c.last_seen_at < through))
     moved = 0
     for old, new, wrong in moves:
-        some = select(c.id).where(c.dataset_id == of_set["id"], c.state == old, wrong).limit(most - moved)
+        some = select(c.id).where(c.dataset_id == totals.id, c.state == old, wrong).limit(most - moved)
         ids = conn.execute(some).scalars().all()
         if ids:
             conn.execute(bad_records.update().where(sql.one_of(conn, c.id, ids)).values(state=new))
-        of_set[old] -= len(ids)
-        of_set[new] += len(ids)
+        totals.count(old, -len(ids))
+        totals.count(new, len(ids))
         moved += len(ids)
-    of_set["check_pending"] = moved == most
+    totals.check_pending = moved == most
     return moved
 
 
@@ -195,7 +193,7 @@ def continue_check(db: Database) -> bool:
         name = conn.execute(select(datasets.c.job, datasets.c.dataset).where(datasets.c.check_pending).limit(1)).first()
     if name:
         with db.write() as conn:
-            (of_set,) = lock_datasets(conn, [(name.job, name.dataset)]).values()
-            _move_states(conn, of_set, MOVES_A_TRANSACTION)
-            save_rows(conn, datasets, [of_set])
+            (totals,) = lock_datasets(conn, [(name.job, name.dataset)]).values()
+            _move_states(conn, totals, MOVES_A_TRANSACTION)
+            save_rows(conn, datasets, [totals])
     return name is not None

@@ -10,12 +10,12 @@ from etl_ledger.rules.balance import balance
 from etl_ledger.rules.run_state import Attempt
 from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
-from etl_ledger.store.db.row_locks import Row
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import between, of_run
 from etl_ledger.store.ingest.runs import checked_datasets, parts
 from etl_ledger.store.ingest.runs.control import RunChange
+from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import dataset_checks, job_events, job_steps, rejects
 
 # A run whose attempts have failed for longer than this proves nothing when at last one succeeds.
@@ -25,10 +25,10 @@ _MOST_EARLIER_EVENTS = 2000
 def record(conn: Connection, change: RunChange) -> list[tuple[str, str | None]]:
     """Note or take back what a run's success proves, and name the datasets that it may have changed."""
     row = change.after
-    if "SUCCEEDED" not in (change.before["status"], row["status"]):
+    if "SUCCEEDED" not in (change.before.status, row.status):
         return []
-    run = row["job"], row["run_id"]
-    names = list(checked_datasets.between(conn, run, row["declared"], row["attempt_since"], row["attempt_until"]))
+    run = row.key
+    names = list(checked_datasets.between(conn, run, row.declared, row.attempt_since, row.attempt_until))
     if not names:
         return []
     checked_from, nothing_lost = _resumed_work(conn, run, row)
@@ -41,31 +41,31 @@ def record(conn: Connection, change: RunChange) -> list[tuple[str, str | None]]:
     return [(run[0], name) for name in names]
 
 
-def _is_whole(conn: Connection, run: RunKey, row: Row) -> bool:
+def _is_whole(conn: Connection, run: RunKey, row: RunRow) -> bool:
     """Whether the shown attempt looked at all of its rows, and all that it found is stored."""
-    counts = balance(row["status"], **{name: row[name] for name in (*COUNTS, "rejects_stored")})
+    counts = balance(row.status, **{name: getattr(row, name) for name in (*COUNTS, "rejects_stored")})
     # Rows that are unaccounted for may be the rejects of a part that has not been heard from.
-    if row["status"] != "SUCCEEDED" or counts.missing_rejects or (counts.unaccounted or 0) > 0:
+    if row.status != "SUCCEEDED" or counts.missing_rejects or (counts.unaccounted or 0) > 0:
         return False
-    if not parts.Totals(row["declared"]).whole(row["flagged_stored"]):
+    if not parts.Totals(row.declared).whole(row.flagged_stored):
         return False
     c = job_steps.c
     broken_off = (c.status == "ABORTED") | ((c.status == "RUNNING") & c.started_at.is_not(None))
     return not conn.scalar(select(exists().where(of_run(job_steps, run), broken_off)))
 
 
-def _resumed_work(conn: Connection, run: RunKey, row: Row) -> tuple[datetime, bool]:
+def _resumed_work(conn: Connection, run: RunKey, row: RunRow) -> tuple[datetime, bool]:
     """When the check began, and whether all that its earlier attempts found is stored.
 
     An attempt may go on from where a failed one stopped. So the check began with the first attempt since the last
     one that succeeded, and a key that any of them rejected stays open.
     """
-    since = row["attempt_since"]
+    since = row.attempt_since
     if since is None:
-        return row["first_event_at"], True
+        return row.first_event_at, True
     c = job_events.c
-    telling = c.step.is_(None) | c.status.in_(REPORTED_FAILURES)
-    events = event_log.statuses(conn, run, telling, c.occurred_at < since, newest=_MOST_EARLIER_EVENTS)
+    ends_and_failed_steps = c.step.is_(None) | c.status.in_(REPORTED_FAILURES)
+    events = event_log.statuses(conn, run, ends_and_failed_steps, c.occurred_at < since, newest=_MOST_EARLIER_EVENTS)
     broken_at = [event.occurred_at for event in events if event.step]
     history = run_state.attempts(event for event in events if not event.step) if events else []
     began: datetime = since
@@ -75,7 +75,7 @@ def _resumed_work(conn: Connection, run: RunKey, row: Row) -> tuple[datetime, bo
         if attempt.status == "SUCCEEDED" and not steps_broke:
             break
         unfinished.append(attempt)
-        began = attempt.since or row["first_event_at"]
+        began = attempt.since or row.first_event_at
     else:
         if len(events) == _MOST_EARLIER_EVENTS:
             return since, False

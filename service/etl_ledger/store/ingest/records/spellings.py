@@ -14,13 +14,14 @@ import msgspec
 from sqlalchemy import Connection, bindparam, exists, select
 
 from etl_ledger.events.model import Reject
+from etl_ledger.rules.record_state import state_of
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db import sql
-from etl_ledger.store.db.row_locks import Row, save_rows
+from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.ingest.batch import Batch, Keyed
 from etl_ledger.store.ingest.records import key_types
-from etl_ledger.store.ingest.records.bad_records import lock_datasets, state_of
+from etl_ledger.store.ingest.records.bad_records import lock_datasets
 from etl_ledger.store.ingest.records.key_types import Types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import (
@@ -33,6 +34,8 @@ from etl_ledger.store.tables import (
     resolutions,
     waiting_decisions,
 )
+
+Row = dict[str, Any]  # of bad_records
 
 EVENTS_A_TRANSACTION = 5000
 _KEYS_A_TRANSACTION = 1000
@@ -239,7 +242,7 @@ def join(conn: Connection, found: Mapping[bytes, Respelling]) -> None:
     changed = {id_: found[id_] for id_ in old_records.keys() | resolved_at.keys()}
     records = _take_out(conn, list({one.new_id for one in changed.values()}))
     for record in (*old_records.values(), *records.values()):
-        sets[record["job"], record["dataset"]][record["state"]] -= 1
+        sets[record["job"], record["dataset"]].count(record["state"], -1)
     for id_, one in changed.items():
         if old := old_records.get(id_):
             old |= {"id": one.new_id, "record_key": one.new}
@@ -247,10 +250,10 @@ def join(conn: Connection, found: Mapping[bytes, Respelling]) -> None:
         if record := records.get(one.new_id, {}):
             record["resolved_at"] = _latest(record["resolved_at"], resolved_at.get(id_))
     for record in records.values():
-        of_set = sets[record["job"], record["dataset"]]
+        totals = sets[record["job"], record["dataset"]]
         if record["state"] != "ignored":
-            record["state"] = state_of(record["last_seen_at"], record["resolved_at"], of_set["checked_through"])
-        of_set[record["state"]] += 1
+            record["state"] = state_of(record["last_seen_at"], record["resolved_at"], totals.checked_through)
+        totals.count(record["state"], 1)
     if records:
         conn.execute(bad_records.insert(), list(records.values()))
     save_rows(conn, datasets, sets.values())
@@ -317,7 +320,7 @@ def move_events(conn: Connection) -> None:
     hashes = list({keys.value_hash(row.record_key.values()) for row in moving.values()})
     for table in (rejects, resolutions):
         query = select(table.c.id, table.c.job, table.c.dataset, table.c.record_key)
-        changes: list[Row] = []
+        changes: list[dict[str, Any]] = []
         with conn.execute(
             query.where(sql.one_of(conn, table.c.key_hash, hashes)).execution_options(yield_per=500)
         ) as rows:

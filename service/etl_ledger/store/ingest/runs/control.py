@@ -1,10 +1,11 @@
-"""job_control: the run-state rule, applied to what a batch adds."""
+"""job_control: the run-state rule, applied to the events of a write batch."""
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
@@ -12,22 +13,20 @@ from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.rules import run_state
 from etl_ledger.rules.declared import declare, stamp, value_of
 from etl_ledger.rules.run_state import Attempt
-from etl_ledger.rules.statuses import REPORTED_FAILURES
-from etl_ledger.store.db.row_locks import Row, lock_rows, save_changes
+from etl_ledger.rules.statuses import REPORTED_FAILURES, RunStatus
+from etl_ledger.store.db.row_locks import lock_rows, save_changes, save_rows
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import Batch, RunKey
 from etl_ledger.store.ingest.counts import Tally
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
-from etl_ledger.store.ingest.runs import checked_datasets, parts, steps
+from etl_ledger.store.ingest.runs import checked_datasets, heartbeats, parts, steps
+from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import job_control, job_events, job_steps, rejects
 
 DEFAULT_SILENCE_SECONDS = 86_400
 
-_STORED = {"REJECTED": "rejects_stored", "FLAGGED": "flagged_stored"}
 _DECLARED_COLUMNS = ("batch_id", "owner", "parent_job", "parent_run_id")
 _ACKNOWLEDGEMENT = ("acknowledged_at", "acknowledged_by", "acknowledged_note")
-# A batch may touch thousands of runs, and each of these may be a megabyte. They are written, and never read here.
-UNREAD = (*END_TEXTS, "log_url", "acknowledged_by", "acknowledged_note")
 
 _this_run = job_control.update().where(job_control.c.id == bindparam("_id"))
 _its_event = select(job_events).filter_by(
@@ -41,21 +40,21 @@ _CLEAR_TEXTS = _this_run.values(dict.fromkeys(END_TEXTS))
 
 @dataclass
 class RunChange:
-    """What a batch did to one run, for the totals that are derived from runs."""
+    """What a write batch did to one run, for the totals that are derived from runs."""
 
-    before: Row
-    after: Row
+    before: RunRow
+    after: RunRow
     statuses: list[JobStatus] = field(default_factory=list)
-    ends: list[tuple[str, datetime]] = field(default_factory=list)
+    ends: list[tuple[RunStatus, datetime]] = field(default_factory=list)
 
     @property
-    def first_ends(self) -> set[str]:
+    def first_ends(self) -> set[RunStatus]:
         """The ends that the run had not shown before."""
-        return set(self.after["ends_counted"]) - set(self.before["ends_counted"])
+        return set(self.after.ends_counted) - set(self.before.ends_counted)
 
-    def show_end(self, status: str, moment: datetime) -> None:
+    def show_end(self, status: RunStatus, moment: datetime) -> None:
         self.ends.append((status, moment))
-        self.after["ends_counted"] = sorted({*self.after["ends_counted"], status})
+        self.after.ends_counted = sorted({*self.after.ends_counted, status})
 
 
 def update(conn: Connection, new: Batch, tallies: Sequence[Tally]) -> list[RunChange]:
@@ -72,25 +71,26 @@ def update(conn: Connection, new: Batch, tallies: Sequence[Tally]) -> list[RunCh
 
     blanks = {run: _blank(run, min(moments)) for run, moments in times.items()}
     changes = []
-    for run, before in lock_rows(conn, job_control, ("job", "run_id"), blanks, UNREAD).items():
-        row = before | {"declared": dict(before["declared"])}
+    for run, before in lock_rows(conn, job_control, RunRow, ("job", "run_id"), blanks).items():
+        row = before.copy()
         change = RunChange(before, row, statuses[run])
-        row["first_event_at"] = min(row["first_event_at"], *times[run])
-        row["last_event_at"] = max(row["last_event_at"], *times[run])
-        _declare(row, statuses[run], tallies_of[run])
-        checked_datasets.note(conn, run, row["declared"], statuses[run])
+        row.first_event_at = min(row.first_event_at, *times[run])
+        row.last_event_at = max(row.last_event_at, *times[run])
+        _declare(conn, row, statuses[run], tallies_of[run])
+        checked_datasets.note(conn, run, row.declared, statuses[run])
         if statuses[run]:
             _derive(conn, run, change)
             if any(event.status != "RUNNING" for event in statuses[run]):
-                row["status_received_at"] = new.received_at
+                row.status_received_at = new.received_at
         _count_rejects(conn, run, change, tallies_of[run])
-        _mind_silence(change)
+        _set_lost_after(change)
+        _clear_old_acknowledgement(conn, change)
         changes.append(change)
     save_changes(conn, job_control, ((change.before, change.after) for change in changes))
     return changes
 
 
-def _blank(run: RunKey, moment: datetime) -> Row:
+def _blank(run: RunKey, moment: datetime) -> dict[str, Any]:
     return {
         "job": run[0],
         "run_id": run[1],
@@ -103,112 +103,122 @@ def _blank(run: RunKey, moment: datetime) -> Row:
     }
 
 
-def _declare(row: Row, statuses: Sequence[JobStatus], tallies: Sequence[Tally]) -> None:
-    declared = row["declared"]
+def _declare(conn: Connection, row: RunRow, statuses: Sequence[JobStatus], tallies: Sequence[Tally]) -> None:
+    declared, log_url = row.declared, None
     for event in statuses:
         when = stamp(event.occurred_at, event.event_id)
         for name in (*_DECLARED_COLUMNS, "silence_limit_seconds"):
             declare(declared, name, getattr(event, name), when)
         if event.log_url is not None and declare(declared, "log_url", True, when):
-            row["log_url"] = event.log_url or None
+            log_url = event.log_url
+    if log_url is not None:
+        save_rows(conn, job_control, [{"id": row.id, "log_url": log_url or None}], only=["log_url"])
     for tally in tallies:
-        for batch_id in tally.batch_ids:  # any status event's word counts for more than a reject's
+        for batch_id in tally.batch_ids:  # with a stamp that any status event's batch_id overrides
             declare(declared, "batch_id", batch_id, f"0 {batch_id}")
     for name in _DECLARED_COLUMNS:
         if name in declared:
-            row[name] = value_of(declared, name)
+            setattr(row, name, value_of(declared, name))
 
 
-def _window(row: Row) -> tuple[datetime | None, datetime | None]:
-    return row["attempt_since"], row["attempt_until"]
+def _set(row: RunRow, columns: Mapping[str, Any]) -> None:
+    for name, value in columns.items():
+        setattr(row, name, value)
 
 
 def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     before, row, new = change.before, change.after, change.statuses
     own = [event for event in new if not event.step]
-    since = before["settled_from"]
-    beats = steps.merge_heartbeats(conn, run, new)
+    since = before.settled_from
+    beats = heartbeats.merge(conn, run, new)
     events = event_log.statuses(conn, run, job_events.c.step.is_(None), *between(job_events, since, None))
     events += [beat for beat in beats.get("", ()) if run_state.within(beat.occurred_at, since, None)]
-    events += _purged(before, events)
+    events += _purged_events(before, events)
     history = run_state.attempts(events, since)
     attempt = run_state.shown(history)
-    row |= steps.outcome(history, before["starts"] + sum(event.status == "STARTED" for event in own))
-    row["attempt_since"], row["attempt_until"] = attempt.since, attempt.until
-    moved = _window(row) != _window(before)
-    totals = parts.update(conn, run, row["declared"], own, attempt, anew=moved)
-    row |= totals.counts(attempt.counts())
+    _set(row, run_state.outcome(history, before.starts + sum(event.status == "STARTED" for event in own))._asdict())
+    row.attempt_since, row.attempt_until = attempt.since, attempt.until
+    attempt_changed = row.window != before.window
+    totals = parts.update(conn, run, row.declared, own, attempt, attempt_changed)
+    _set(row, totals.counts(attempt.counts()))
     reads = [totals.rows_read_in_any_attempt, *(event.rows_read or 0 for event in own)]
-    row["most_rows_read"] = max(row["most_rows_read"], *reads)
+    row.most_rows_read = max(row.most_rows_read, *reads)
 
     # A heartbeat changes no end. A purged end has no event to copy from, and its texts stay.
     end, ends_changed = attempt.end, any(event.status != "RUNNING" for event in new)
     if ends_changed and end and end.event_id:
-        conn.execute(_COPY_EVENTS_TEXTS, {"_id": row["id"], "_at": end.occurred_at, "_event": end.event_id})
-    elif not end and before["ended_at"]:
-        conn.execute(_CLEAR_TEXTS, {"_id": row["id"]})
+        conn.execute(_COPY_EVENTS_TEXTS, {"_id": row.id, "_at": end.occurred_at, "_event": end.event_id})
+    elif not end and before.ended_at:
+        conn.execute(_CLEAR_TEXTS, {"_id": row.id})
 
-    steps.update(conn, run, row["declared"], attempt, new, beats, anew=moved)
-    step = steps.telling_step(conn, run)
-    row["last_step"] = step.step if step else None
-    if row["status"] == "SUCCEEDED" and step and step.status == "FAILED":
-        row |= {"status": "FAILED", "status_code": step.status_code}
+    steps.update(conn, run, row.declared, attempt, new, beats, attempt_changed)
+    step = steps.step_to_show(conn, run)
+    row.last_step = step.step if step else None
+    if row.status == "SUCCEEDED" and step and step.status == "FAILED":
+        row.status, row.status_code = RunStatus.FAILED, step.status_code
         if ends_changed:
-            conn.execute(_COPY_STEPS_TEXTS, {"_id": row["id"], "_step": step.step})
+            conn.execute(_COPY_STEPS_TEXTS, {"_id": row.id, "_step": step.step})
     _show_ends(change, history, attempt)
 
 
-def _purged(row: Row, events: Sequence[JobStatus]) -> list[JobStatus]:
+def _purged_events(row: RunRow, events: Sequence[JobStatus]) -> list[JobStatus]:
     """The start and end that the row still shows, where a purge has removed the events themselves."""
-    stand_in = {"event_id": "", "job": row["job"], "run_id": row["run_id"]}
-    start: Row = {"status": "STARTED"}
-    end = {name: row[name] for name in ("status", "status_code", *COUNTS)}
+    stand_in: dict[str, Any] = {"event_id": "", "job": row.job, "run_id": row.run_id}
+    start: dict[str, Any] = {"status": "STARTED"}
+    end = {name: getattr(row, name) for name in ("status", "status_code", *COUNTS)}
     times = {event.occurred_at for event in events}
     return [
-        JobStatus(occurred_at=row[name], **stand_in, **fields)
-        for name, fields in (("started_at", start), ("ended_at", end))
-        if row[name] and row[name] not in times
+        JobStatus(occurred_at=moment, **stand_in, **fields)
+        for moment, fields in ((row.started_at, start), (row.ended_at, end))
+        if moment and moment not in times
     ]
 
 
 def _show_ends(change: RunChange, history: Sequence[Attempt], shown: Attempt) -> None:
     row = change.after
-    # An attempt that ended and was retried within one batch has never been the shown one, and still counts.
+    # An attempt that ended and was retried within one write batch has never been the shown one, and still counts.
     fresh = {event.event_id for event in change.statuses}
     for attempt in history:
         if attempt is not shown and attempt.settled and attempt.end and attempt.end.event_id in fresh:
             change.show_end(attempt.status, attempt.end.occurred_at)
     if shown.end:
-        change.show_end(row["status"], shown.end.occurred_at)
+        change.show_end(row.status, shown.end.occurred_at)
     # Spark may say COMPLETE and FAIL of one attempt, in either order.
-    success = row["succeeded_at"]
-    if success and row["status"] in REPORTED_FAILURES and run_state.within(success, shown.since, shown.until):
+    success = row.succeeded_at
+    if success and row.status in REPORTED_FAILURES and run_state.within(success, shown.since, shown.until):
         success = None
     successes = [moment for status, moment in change.ends if status == "SUCCEEDED"]
-    row["succeeded_at"] = max(filter(None, [success, *successes]), default=None)
+    row.succeeded_at = max(filter(None, [success, *successes]), default=None)
 
 
 def _count_rejects(conn: Connection, run: RunKey, change: RunChange, tallies: Sequence[Tally]) -> None:
     row = change.after
-    since, until = _window(row)
-    if (since, until) != _window(change.before):
+    since, until = row.window
+    if (since, until) != change.before.window:
         query = select(rejects.c.disposition, func.count()).where(of_run(rejects, run))
         query = query.where(*between(rejects, since, until)).group_by(rejects.c.disposition)
         found = dict(conn.execute(query).all())
-        row |= {column: found.get(disposition, 0) for disposition, column in _STORED.items()}
+        row.rejects_stored, row.flagged_stored = found.get("REJECTED", 0), found.get("FLAGGED", 0)
         return
     for _, group, times, _ in tallies:
-        if column := _STORED.get(group.disposition):
-            last = bisect_left(times, until) if until else len(times)
-            row[column] += last - (bisect_left(times, since) if since else 0)
+        count = (bisect_left(times, until) if until else len(times)) - (bisect_left(times, since) if since else 0)
+        if group.disposition == "REJECTED":
+            row.rejects_stored += count
+        elif group.disposition == "FLAGGED":
+            row.flagged_stored += count
 
 
-def _mind_silence(change: RunChange) -> None:
+def _set_lost_after(change: RunChange) -> None:
     before, row = change.before, change.after
-    limit = value_of(row["declared"], "silence_limit_seconds") or DEFAULT_SILENCE_SECONDS
-    row["lost_after"] = row["last_event_at"] + timedelta(seconds=limit)
-    if before["status"] == "LOST" and row["status"] in ("RUNNING", "LOST"):
-        row["status"] = "RUNNING" if row["last_event_at"] > before["last_event_at"] else "LOST"
-    # An acknowledgement is for one failure. A lost run that turns out to have failed is still that one.
-    if row["acknowledged_at"] and (row["status"] == "RUNNING" or row["attempt_since"] != before["attempt_since"]):
-        row |= dict.fromkeys(_ACKNOWLEDGEMENT)
+    limit = value_of(row.declared, "silence_limit_seconds") or DEFAULT_SILENCE_SECONDS
+    row.lost_after = row.last_event_at + timedelta(seconds=limit)
+    if before.status == "LOST" and row.status in ("RUNNING", "LOST"):
+        row.status = RunStatus.RUNNING if row.last_event_at > before.last_event_at else RunStatus.LOST
+
+
+def _clear_old_acknowledgement(conn: Connection, change: RunChange) -> None:
+    """An acknowledgement is for one failure. A lost run that turns out to have failed is still that one."""
+    before, row = change.before, change.after
+    if row.acknowledged_at and (row.status == "RUNNING" or row.attempt_since != before.attempt_since):
+        row.acknowledged_at = None
+        conn.execute(_this_run.values(dict.fromkeys(_ACKNOWLEDGEMENT)), {"_id": row.id})

@@ -70,14 +70,14 @@ class Totals:
 
 
 def update(
-    conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobStatus], attempt: Attempt, anew: bool
+    conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobStatus], attempt: Attempt, attempt_changed: bool
 ) -> Totals:
     """Keep each part's newest report, and bring the totals in `declared` up to date."""
     reports = [_Report(event.occurred_at, event.event_id, part) for event in new if (part := part_of(event))]
     if not reports and _FIELD not in declared:
         return Totals({})
-    totals = Totals({} if anew else declared)
-    if anew:
+    totals = Totals({} if attempt_changed else declared)
+    if attempt_changed:
         for _, text in run_notes.read_all(conn, run, PARTS):
             totals.add(_decode(text), attempt)
     newest = {report.part.id: report for report in sorted(reports, key=lambda report: report.rank)}

@@ -1,11 +1,11 @@
 """Runs that have stopped reporting."""
 
-from sqlalchemy import select
-
+from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.db.row_locks import save_rows
+from etl_ledger.store.db.row_locks import read_as, save_rows, select_as
 from etl_ledger.store.ingest import jobs, offsets
-from etl_ledger.store.ingest.runs.control import UNREAD, RunChange
+from etl_ledger.store.ingest.runs.control import RunChange
+from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import job_control
 
 _AT_A_TIME = 500
@@ -19,13 +19,13 @@ def mark_lost(db: Database) -> list[tuple[str, str]]:
         if clock is None:
             return []
         # A row that is locked is hearing from its run right now, or being marked by another replica.
-        columns = (column for column in c if column.name not in UNREAD)
-        silent = select(*columns).where(c.status == "RUNNING", c.lost_after < clock).limit(_AT_A_TIME)
+        silent = select_as(RunRow, job_control).where(c.status == "RUNNING", c.lost_after < clock).limit(_AT_A_TIME)
         changes = []
-        for row in conn.execute(silent.with_for_update(skip_locked=True)).mappings():
-            change = RunChange(dict(row), {**row, "status": "LOST"})
-            change.show_end("LOST", row["lost_after"])
+        for row in read_as(RunRow, conn, silent.with_for_update(skip_locked=True)):
+            change = RunChange(row, row.copy())
+            change.after.status = RunStatus.LOST
+            change.show_end(RunStatus.LOST, row.lost_after or clock)
             changes.append(change)
         save_rows(conn, job_control, (change.after for change in changes), only=["status", "ends_counted"])
         jobs.update(conn, changes, db.settings.max_jobs)
-    return [(change.after["job"], change.after["run_id"]) for change in changes]
+    return [change.after.key for change in changes]

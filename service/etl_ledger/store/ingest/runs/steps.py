@@ -1,15 +1,14 @@
-"""job_steps, and the heartbeats that are kept beside the stored events."""
+"""job_steps: the run-state rule, applied to each step of a run's shown attempt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
-import msgspec
 from sqlalchemy import Connection, bindparam, func, or_, select
 
-from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.events.model import JobStatus
 from etl_ledger.rules import run_state
 from etl_ledger.rules.declared import Declared
 from etl_ledger.rules.run_state import Attempt
@@ -18,20 +17,17 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
-from etl_ledger.store.ingest.runs import run_notes, step_parts
-from etl_ledger.store.ingest.runs.run_notes import RESERVED, STEPS
-from etl_ledger.store.tables import IDENTITY, job_control, job_events, job_steps
-
-Heartbeats = dict[str, list[JobStatus]]  # by step; "" is the run itself
+from etl_ledger.store.ingest.runs import heartbeats, run_notes, step_parts
+from etl_ledger.store.ingest.runs.heartbeats import Heartbeats
+from etl_ledger.store.ingest.runs.run_notes import STEPS
+from etl_ledger.store.tables import job_control, job_events, job_steps
 
 _STEPS_AT_A_TIME = 100
-_BEAT_FIELDS = (*IDENTITY, "step", "status", *COUNTS)
 _OUTCOME = [column.name for column in job_steps.columns if not column.primary_key]
 
-_decode = msgspec.json.Decoder(list[JobStatus]).decode
 _c = job_steps.c
 # Of equal ends the first is shown.
-_its_end = (
+_end_event = (
     select(job_events)
     .filter_by(job=_c.job, run_id=_c.run_id, step=_c.step, occurred_at=_c.ended_at, status=_c.status)
     .order_by(job_events.c.event_id)
@@ -41,51 +37,8 @@ _COPY_TEXTS = (
     job_steps.update()
     .where(_c.job == bindparam("_job"), _c.run_id == bindparam("_run_id"))
     .where(_c.step.in_(bindparam("_steps", expanding=True)))
-    .values(texts_of(job_events, _its_end))
+    .values(texts_of(job_events, _end_event))
 )
-
-
-def merge_heartbeats(conn: Connection, run: RunKey, new: Sequence[JobStatus]) -> Heartbeats:
-    """Store the new heartbeats. Gives those of the run itself, and of each step that has a new event."""
-    kept = _heartbeats(conn, run, {"", *(event.step or "" for event in new)})
-    changed = set()
-    for event in new:
-        if event.status == "RUNNING" and not (step := event.step or "").startswith(RESERVED):
-            kept[step] = run_state.newest_heartbeats([*kept.get(step, ()), event])
-            changed.add(step)
-    run_notes.write(conn, run, STEPS, {step: _dump(kept[step]) for step in changed})
-    return kept
-
-
-def _heartbeats(conn: Connection, run: RunKey, steps: Iterable[str]) -> Heartbeats:
-    stored = run_notes.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
-    return {step: _decode(text) for step, text in stored.items()}
-
-
-def last_heartbeat_at(conn: Connection, run: RunKey) -> datetime | None:
-    """Of the run or of any of its steps."""
-    texts = chain(run_notes.read(conn, run, STEPS, [""]).items(), run_notes.read_all(conn, run, STEPS))
-    return max((beat.occurred_at for _, text in texts for beat in _decode(text)), default=None)
-
-
-def _dump(beats: list[JobStatus]) -> list[dict[str, Any]]:
-    return [{name: getattr(beat, name) for name in _BEAT_FIELDS} for beat in beats]
-
-
-def outcome(history: Sequence[Attempt], starts: int) -> dict[str, Any]:
-    """The columns that job_control and job_steps share, but for the end's texts."""
-    attempt, settled = run_state.shown(history), run_state.last_settled(history)
-    end = attempt.end
-    return {
-        "status": attempt.status,
-        "status_code": end and end.status_code,
-        "started_at": attempt.started_at,
-        "ended_at": end and end.occurred_at,
-        **attempt.counts(),
-        "starts": starts,
-        "attempts": max(starts, 1),
-        "settled_from": settled.since if settled else history[0].since,
-    }
 
 
 def update(
@@ -95,14 +48,14 @@ def update(
     attempt: Attempt,
     new: Sequence[JobStatus],
     beats: Heartbeats,
-    anew: bool,
+    attempt_changed: bool,
 ) -> None:
-    """Derive the steps of the run's shown attempt: those with new events, or all if it is shown `anew`."""
+    """Derive the steps of the run's shown attempt: those with new events, or all if that attempt has changed."""
     step_parts.note(conn, run, declared, new)
-    if anew:
+    if attempt_changed:
         conn.execute(job_steps.delete().where(of_run(job_steps, run)))
         for names in _all_names(conn, run, attempt):
-            _derive(conn, run, declared, attempt, _heartbeats(conn, run, names), dict.fromkeys(names), {})
+            _derive(conn, run, declared, attempt, heartbeats.of_steps(conn, run, names), dict.fromkeys(names), {})
         return
     starts: dict[str, int] = {}
     for event in new:
@@ -150,7 +103,7 @@ def _derive(
     rows = []
     for step, own in by_step.items():
         history = run_state.attempts(own, before[step].settled_from if step in before else None)
-        state = outcome(history, starts[step] or counted[step]) | dict.fromkeys(END_TEXTS)
+        state = run_state.outcome(history, starts[step] or counted[step])._asdict() | dict.fromkeys(END_TEXTS)
         for name, total in step_parts.sums(conn, run, declared, step, attempt).items():
             state[name] = max(state[name] or 0, total)  # the opener's step of that name may give the whole's count
         last_event_at = max(event.occurred_at for event in own)
@@ -166,7 +119,7 @@ def _unsettled(step: str, before: dict[str, Any]) -> Any:
     return own & (job_events.c.occurred_at >= settled_from) if settled_from else own
 
 
-def telling_step(conn: Connection, run: RunKey) -> Any:
+def step_to_show(conn: Connection, run: RunKey) -> Any:
     """The step to name for the run: the one that failed, or else the one that was heard from last.
 
     Of several failures it is the first with the run's own message, which is the innermost of nested steps.

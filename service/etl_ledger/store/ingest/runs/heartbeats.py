@@ -1,0 +1,48 @@
+"""The few heartbeats of a run or step that still count. They are kept as run notes, and not as events."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.rules import run_state
+from etl_ledger.store.ingest.batch import RunKey
+from etl_ledger.store.ingest.runs import run_notes
+from etl_ledger.store.ingest.runs.run_notes import RESERVED, STEPS
+from etl_ledger.store.tables import IDENTITY
+
+Heartbeats = dict[str, list[JobStatus]]  # by step; "" is the run itself
+
+_BEAT_FIELDS = (*IDENTITY, "step", "status", *COUNTS)
+_decode = msgspec.json.Decoder(list[JobStatus]).decode
+
+
+def merge(conn: Connection, run: RunKey, new: Sequence[JobStatus]) -> Heartbeats:
+    """Store the new heartbeats. Gives those of the run itself, and of each step that has a new event."""
+    kept = of_steps(conn, run, {"", *(event.step or "" for event in new)})
+    changed = set()
+    for event in new:
+        if event.status == "RUNNING" and not (step := event.step or "").startswith(RESERVED):
+            kept[step] = run_state.newest_heartbeats([*kept.get(step, ()), event])
+            changed.add(step)
+    run_notes.write(conn, run, STEPS, {step: _dump(kept[step]) for step in changed})
+    return kept
+
+
+def of_steps(conn: Connection, run: RunKey, steps: Iterable[str]) -> Heartbeats:
+    stored = run_notes.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
+    return {step: _decode(text) for step, text in stored.items()}
+
+
+def last_heartbeat_at(conn: Connection, run: RunKey) -> datetime | None:
+    """Of the run or of any of its steps."""
+    texts = chain(run_notes.read(conn, run, STEPS, [""]).items(), run_notes.read_all(conn, run, STEPS))
+    return max((beat.occurred_at for _, text in texts for beat in _decode(text)), default=None)
+
+
+def _dump(beats: list[JobStatus]) -> list[dict[str, Any]]:
+    return [{name: getattr(beat, name) for name in _BEAT_FIELDS} for beat in beats]
