@@ -23,7 +23,7 @@ from etl_ledger.cli.output import print_json, print_table, say, say_if_more, wri
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import formatting
 from etl_ledger.reports.parsing import parse_record_id
-from etl_ledger.rules.record_states import RecordState
+from etl_ledger.rules.record_state import RecordState
 
 if TYPE_CHECKING:
     from etl_ledger.store.queries.find_records import RecordFilter

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
-from etl_ledger.rules.record_states import RecordState
+from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database

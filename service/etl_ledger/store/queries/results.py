@@ -13,7 +13,7 @@ from sqlalchemy import Row
 
 from etl_ledger.events.model import Disposition, RowError
 from etl_ledger.rules.balance import Balance, balance, rejected_rows
-from etl_ledger.rules.record_states import RecordState
+from etl_ledger.rules.record_state import RecordState
 from etl_ledger.rules.statuses import RunStatus
 
 AnyRow = Row[*tuple[Any, ...]]

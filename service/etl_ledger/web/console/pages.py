@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec.structs import asdict
 
 from etl_ledger.reports import dead_letters, explain, key_history, overview, period
-from etl_ledger.rules.record_states import RecordState
+from etl_ledger.rules.record_state import RecordState
 from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.queries import find_jobs, find_records, find_rejects, find_runs
 from etl_ledger.store.queries.find_records import RecordFilter
