@@ -25,7 +25,7 @@ from etl_ledger.settings import Settings
 from etl_ledger.store import tables
 from etl_ledger.store.db.database import Database, QueryFailed
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.ingest.batch import Batch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.write import write
 from tests.servers.local import Missing, free_port, wait_for
 
@@ -71,7 +71,7 @@ def reject(seconds=1, code="BAD", field=None, **fields):
 
 def store(db, *events):
     """Store events as one batch, without Kafka."""
-    return write(db, Batch.of(events))
+    return write(db, WriteBatch.of(events))
 
 
 def rows(db, table, **where):

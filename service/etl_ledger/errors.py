@@ -11,6 +11,10 @@ class Unavailable(LedgerError):
     """Wait and try again: the database, Kafka or the registry is out, and no event is at fault."""
 
 
+class NotFound(LedgerError):
+    """Check the name or id: there is no such job, run, reject or record."""
+
+
 class InvalidEvent(LedgerError, ValueError):
     """Set this event aside. `reason` is a short fixed word, fit for a metric label."""
 

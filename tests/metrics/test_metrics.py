@@ -15,7 +15,7 @@ from etl_ledger.store.admin import decisions
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.counts import MAX_SERIES_A_JOB, OTHER
 from etl_ledger.store.ingest.write import write
 from tests.metrics.scrape import read_through, scrape, with_settings
@@ -200,7 +200,7 @@ def test_raising_the_cap_gives_jobs_their_gauges_and_lowers_no_counter(db):
 
 def test_dead_letters_and_expired_messages_are_counted(db):
     topic = db.settings.rejects_topic
-    write(db, Batch(letters=[DeadLetter(topic, 0, 0, 0, None, b"?", [], "undecodable", "it is noise")]))
+    write(db, WriteBatch(letters=[DeadLetter(topic, 0, 0, 0, None, b"?", [], "undecodable", "it is noise")]))
     for low in (0, 25):
         with db.write() as conn:
             offsets.resume(conn, {(topic, 0): offsets.Log("id", low, False, None)})

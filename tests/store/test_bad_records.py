@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from etl_ledger.store.admin.decisions import decide_records
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from tests.ledger_state import everything
 from tests.support import at, cli, reject, rows, status, store
@@ -124,7 +124,7 @@ def test_erase_blanks_a_key_everywhere_and_neither_a_replay_nor_a_late_event_bri
     letters = [
         DeadLetter("t", 0, n, 0, None, b'{"id":"%s"' % key, [], "x", "") for n, key in enumerate([b"k-77", b"k-777"])
     ]
-    write(db, Batch(letters=letters))
+    write(db, WriteBatch(letters=letters))
     decide_records(db, [rows(db, "bad_records", job="other")[0].id], "ignore", "Zoe asked", "steward")
     before, counts = everything(db), rows(db, "reject_counts")
 

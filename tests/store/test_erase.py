@@ -13,7 +13,7 @@ from etl_ledger.events.parts import Part
 from etl_ledger.store.admin import purge, restore
 from etl_ledger.store.admin.decisions import acknowledge, retire
 from etl_ledger.store.admin.erase.erasure import erase
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import at, container, reject, rows, status, store
@@ -135,13 +135,13 @@ def letters(value, partition):
 @pytest.mark.parametrize("value", ["C1042", 42, "a value whose length Avro writes as a letter", "Zoë"])
 def test_a_dead_letter_goes_however_it_is_compressed_and_whenever_it_arrives(db, value):
     held, others = letters(value, 0), letters("C10420", 1)
-    write(db, Batch(letters=[*held, *others]))
+    write(db, WriteBatch(letters=[*held, *others]))
     assert erased(db, {"customer": str(value)})["dead_letters"] == len(held)
     with empty_ledger(db) as other:
         carry_decisions(db, other)
         sent_again = letters(value, 2)
         for ledger in (db, other):
-            write(ledger, Batch(letters=[*held, *others, *sent_again]))
+            write(ledger, WriteBatch(letters=[*held, *others, *sent_again]))
             assert [letter.value for letter in rows(ledger, "dead_letters")] == [letter.value for letter in others]
 
 
@@ -151,7 +151,7 @@ def test_a_dead_letter_goes_however_it_is_compressed_and_whenever_it_arrives(db,
 def test_a_dead_letter_that_is_too_large_to_search_goes_too(db, monkeypatch, compress):
     monkeypatch.setattr(unpack, "_MOST_A_PIECE", 1000)
     values = [bytes(compress(b" " * 5000)), b"\x1f\x8b damaged"]
-    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    write(db, WriteBatch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
     erased(db)
     assert [letter.value for letter in rows(db, "dead_letters")] == values[1:]
 
@@ -161,7 +161,7 @@ def test_a_late_dead_letter_that_takes_long_to_search_is_searched_beside_the_sto
     monkeypatch.setattr("etl_ledger.store.admin.erase.mentions._WINDOW_BYTES", 202)
     erased(db)
     values = [gzip.compress(b" " * 200 + key) for key in (b"C7", b"C1042")]
-    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    write(db, WriteBatch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
     assert len(rows(db, "dead_letters")) == 2
     restore.finish(db)
     assert [letter.value for letter in rows(db, "dead_letters")] == values[:1]
@@ -197,17 +197,17 @@ def test_a_plain_value_takes_no_dead_letter_of_another_key(db):
         avro.encode(reject(key={"id": "42"})),
     ]
     sent = [DeadLetter("t", 0, n, 0, None, value, [], "invalid", "") for n, value in enumerate([*theirs, *own])]
-    write(db, Batch(letters=sent))
+    write(db, WriteBatch(letters=sent))
     store(db, status("FAILED", message="run_id 42 failed", attributes={"task_id": "42"}))
     erased(db, {"id": "42"})
-    write(db, Batch(letters=[replace(letter, kafka_partition=1) for letter in sent]))
+    write(db, WriteBatch(letters=[replace(letter, kafka_partition=1) for letter in sent]))
     assert [letter.value for letter in rows(db, "dead_letters")] == theirs * 2
     assert "[erased]" not in everything(db)
 
 
 def test_a_key_of_several_columns_takes_no_dead_letter_that_shares_only_one(db):
     values = [b'{"country": "Germany", "no": 8, "qty": 7}', b'{"country": "Germany", "no": 7}']
-    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
+    write(db, WriteBatch(letters=[DeadLetter("t", 0, 0, 0, None, value, [], "x", "") for value in values]))
     erased(db, {"country": "Germany", "no": "7"})
     assert [letter.value for letter in rows(db, "dead_letters")] == values[:1]
 
@@ -219,7 +219,7 @@ def test_a_repeated_erasure_spares_the_dead_letters_that_were_sent_after_it(db, 
     values = [b"C1042", gzip.compress(b" " * 5000)]
     sent = [DeadLetter("t", 0, 0, moment, None, value, [], "x", "") for moment in (0, later) for value in values]
     with empty_ledger(db) as other:
-        write(other, Batch(letters=sent))
+        write(other, WriteBatch(letters=sent))
         carry_decisions(db, other)
         assert [letter.value for letter in rows(other, "dead_letters")] == values
 

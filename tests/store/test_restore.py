@@ -12,7 +12,7 @@ from etl_ledger.store.admin import decisions, outbox, purge, restore
 from etl_ledger.store.admin.discard import discard_dead_letters
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.runs import silence
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_rejects
@@ -66,7 +66,7 @@ def history(db):
         reject(-500, run_id="purged"),
     ]
     store(db, *before)
-    write(db, Batch(letters=LETTERS))
+    write(db, WriteBatch(letters=LETTERS))
     mark_lost(db)
 
     def decide(verdict, *names):
@@ -126,7 +126,7 @@ def test_decisions_hold_in_whatever_order_the_events_are_read_again(db, dump):
     with empty_ledger(db) as other:
         if dump != "empty":
             store(other, *before)
-            write(other, Batch(letters=LETTERS))
+            write(other, WriteBatch(letters=LETTERS))
             mark_lost(other)
         carry_decisions(db, other)
         # Kafka keeps each job's statuses in order, and nothing else.
@@ -135,7 +135,7 @@ def test_decisions_hold_in_whatever_order_the_events_are_read_again(db, dump):
         random.Random(1).shuffle(rejects)
         for event in (*statuses, *rejects):
             store(other, event)
-        write(other, Batch(letters=LETTERS))
+        write(other, WriteBatch(letters=LETTERS))
         mark_lost(other)
         assert decided(other) == DECIDED
         entries = rows(other, "audit_log")
@@ -209,6 +209,6 @@ def test_a_malformed_message_holds_up_neither_the_next_nor_any_event(db, fields)
         outbox.start_over(conn, topic)
     assert restore.store(db, topic, 0, 2, [bad, good])
     restore.finish(db)
-    write(db, Batch(letters=LETTERS))
+    write(db, WriteBatch(letters=LETTERS))
     assert store(db, reject(), status("RUNNING", job="other")) == {"stored": 2}
     assert (decided(db)["retired"], len(rows(db, "job_events"))) == ({"orders"}, 1)

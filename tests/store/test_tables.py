@@ -8,7 +8,7 @@ from etl_ledger.settings import Settings
 from etl_ledger.store import tables
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from tests.support import ROOT, reject, store
 
@@ -27,7 +27,7 @@ def migrate_with(**settings):
 
 
 def test_each_example_query_finds_something(db, nights):
-    write(db, Batch(letters=[DeadLetter("t", 0, 0, 0, None, b"x", [], "undecodable", "why")]))
+    write(db, WriteBatch(letters=[DeadLetter("t", 0, 0, 0, None, b"x", [], "undecodable", "why")]))
     other = "-- SQLite" if db.postgres else "-- PostgreSQL"
     examples = [text for text in re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL) if not text.startswith(other)]
     assert len(examples) >= 6

@@ -18,7 +18,7 @@ from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.db import schema
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
@@ -113,7 +113,7 @@ def test_erase_finds_a_number_in_its_old_spelling(upgraded):
 def test_a_replay_adds_nothing(upgraded):
     counts = rows(upgraded, "reject_counts")
     assert store(upgraded, *EVENTS) == {"expired": 3, "duplicate": len(EVENTS) - 3}
-    assert write(upgraded, Batch(letters=LETTERS)) == {"duplicate": 2}
+    assert write(upgraded, WriteBatch(letters=LETTERS)) == {"duplicate": 2}
     assert rows(upgraded, "reject_counts") == counts
 
 
@@ -121,7 +121,7 @@ def test_what_people_had_decided_outlives_it(upgraded):
     with empty_ledger(upgraded) as other:
         carry_decisions(upgraded, other)
         store(other, *EVENTS)
-        write(other, Batch(letters=LETTERS))
+        write(other, WriteBatch(letters=LETTERS))
         store(
             other, reject(key={"id": "99"}, record='{"id":99.00,"name":"Forgotten"}', occurred_at=EVENTS[5].occurred_at)
         )

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from etl_ledger.events.codec.json_form import to_json
 from etl_ledger.store.admin.erase.erasure import erase
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from tests.support import T0, reject, rows, status, store
 
@@ -16,7 +16,7 @@ def add_letters(db, *values):
     letters = [
         DeadLetter("etl.rejects", 0, n, 0, b"<i ", v, [("h", b"\xff")], "invalid", MARKUP) for n, v in enumerate(values)
     ]
-    write(db, Batch(letters=letters))
+    write(db, WriteBatch(letters=letters))
 
 
 def crawl(web):

@@ -11,7 +11,8 @@ from etl_ledger.events.codec import from_mapping
 from etl_ledger.events.codec.wire import Decoded
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import Event, JobStatus
-from etl_ledger.events.validity import check, make_storable
+from etl_ledger.events.sanitize import make_storable
+from etl_ledger.events.validity import check
 
 _STATUSES = {"START": "STARTED", "RUNNING": "RUNNING", "COMPLETE": "SUCCEEDED", "FAIL": "FAILED", "ABORT": "ABORTED"}
 # What a job may declare, as a tag or in a facet named etl_ledger.

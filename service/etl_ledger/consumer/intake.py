@@ -19,7 +19,7 @@ from etl_ledger.events.codec.container import CONTAINER
 from etl_ledger.events.model import Event, JobStatus
 from etl_ledger.store.db.database import Database, QueryFailed, Refused
 from etl_ledger.store.db.table_check import check_tables
-from etl_ledger.store.ingest.batch import Batch, DeadLetter
+from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import Outcomes, write
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Intake:
     """A write batch that is being filled, with the messages that it came from."""
 
     max_rows: int = MAX_ROWS
-    batch: Batch = field(default_factory=Batch)
+    batch: WriteBatch = field(default_factory=WriteBatch)
     events: list[Event] = field(default_factory=list)
     messages: list[Any] = field(default_factory=list)  # the one that each event came in
     outcomes: Outcomes = field(default_factory=Counter)
@@ -116,10 +116,10 @@ class Intake:
                 self.batch.letters.append(_dead_letter(self.messages[refusal[0]], refusal[1]))
             yield
         # The offsets go in last, so after a crash before this point the messages are read again.
-        self.outcomes += write(db, Batch(letters=self.batch.letters, ranges=self.batch.ranges))
+        self.outcomes += write(db, WriteBatch(letters=self.batch.letters, ranges=self.batch.ranges))
 
 
-def _write(db: Database, batch: Batch, expect_repeats: bool) -> Outcomes:
+def _write(db: Database, batch: WriteBatch, expect_repeats: bool) -> Outcomes:
     """Raises Refused for any failure that may be one event's fault."""
     try:
         return write(db, batch, expect_repeats=expect_repeats)
@@ -144,7 +144,7 @@ def store_each(db: Database, events: Sequence[Event]) -> Iterator[tuple[Outcomes
     while parts:
         part, outcomes, refusal = parts.pop(), Counter[str](), None
         try:
-            outcomes = _write(db, Batch.of(events[part.start : part.stop]), expect_repeats=True)
+            outcomes = _write(db, WriteBatch.of(events[part.start : part.stop]), expect_repeats=True)
         except Refused as refused:
             if half := len(part) // 2:
                 parts += (part[half:], part[:half])

@@ -22,7 +22,7 @@ from etl_ledger.server import logs
 from etl_ledger.server.service import Service
 from etl_ledger.settings import PREFIX, Settings
 from etl_ledger.store.db import schema
-from etl_ledger.store.ingest.batch import Batch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_rejects, find_runs
 
@@ -90,7 +90,7 @@ def running(*, once: bool) -> Iterator[Demo]:
         service = Service(Settings.load(http_port=0 if once else defaults.http_port, **own), banner=BANNER)
         schema.migrate(service.db)
         now = datetime.now(UTC)
-        write(service.db, Batch.of(history.events(now)))
+        write(service.db, WriteBatch.of(history.events(now)))
         to_export = {PREFIX + name.upper(): value for name, value in own.items()}
         service.start()
         try:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from etl_ledger.events.codec.avro import encode
 from etl_ledger.events.model import Event, JobStatus, Reject
-from etl_ledger.events.validity import cleaned
+from etl_ledger.events.sanitize import cleaned
 
 # Under the default limits of the broker (1,048,588) and of librdkafka (1,000,000), with room for framing.
 MAX_MESSAGE_BYTES = 980_000

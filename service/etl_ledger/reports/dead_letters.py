@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection
 
+from etl_ledger.errors import NotFound
 from etl_ledger.store.queries import find_dead_letters
-from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, Page
 from etl_ledger.store.queries.results import (
     DeadLetterSummary,

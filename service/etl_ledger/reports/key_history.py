@@ -5,13 +5,13 @@ from datetime import datetime
 from msgspec import UNSET, Struct, UnsetType
 from sqlalchemy import Connection
 
+from etl_ledger.errors import NotFound
 from etl_ledger.events.model import RowError
 from etl_ledger.reports import formatting
 from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store import keys
 from etl_ledger.store.queries import find_records, find_rejects
 from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
-from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.results import BadRecord, StoredReject
 
 MAX_ENTRIES = 30

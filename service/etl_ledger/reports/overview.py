@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from etl_ledger.errors import NotFound
 from etl_ledger.reports.problems import Problem, problems
 from etl_ledger.rules.attention import BY_URGENCY
 from etl_ledger.settings import Settings
@@ -16,7 +17,6 @@ from etl_ledger.store.queries import find_dead_letters, find_jobs, find_records,
 from etl_ledger.store.queries.find_jobs import JobHealth
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_runs import RunFilter
-from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, page_of, place_of
 from etl_ledger.store.queries.results import Run, RunSummary
 from etl_ledger.store.queries.run_totals import Totals

@@ -6,14 +6,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
-from etl_ledger.errors import LedgerError
+from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.reports import formatting
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.parsing import parse_day, parse_time
 from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.store.queries import find_runs, run_totals
 from etl_ledger.store.queries.find_runs import RunFilter
-from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.results import (
     JobCause,
     Run,

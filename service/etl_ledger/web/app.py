@@ -11,10 +11,9 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from etl_ledger.errors import LedgerError, Unavailable
+from etl_ledger.errors import LedgerError, NotFound, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
-from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.web.api import answers, ingest, routes
 from etl_ledger.web.auth import sign_in
 from etl_ledger.web.auth.access import Access

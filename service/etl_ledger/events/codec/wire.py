@@ -8,7 +8,8 @@ from typing import Any
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec import avro, container, from_mapping, json_form
 from etl_ledger.events.model import Event, Kind, Reject
-from etl_ledger.events.validity import check, make_storable
+from etl_ledger.events.sanitize import make_storable
+from etl_ledger.events.validity import check
 
 SchemaById = Callable[[int], str]
 Decoded = tuple[list[Event], InvalidEvent | None]

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.store.tables import audit_log
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Text, cast, select
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.rules.record_state import RecordState, state_of
 from etl_ledger.rules.statuses import OUTCOMES
 from etl_ledger.store.admin import audit, outbox

@@ -9,11 +9,11 @@ from sqlalchemy import Connection, select
 
 from etl_ledger.store import keys, tables
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import Batch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.queries.cut_offs import last_cut_off
 
 
-def without_expired(conn: Connection, batch: Batch) -> Batch:
+def without_expired(conn: Connection, batch: WriteBatch) -> WriteBatch:
     """Leave out what a purge has removed. An old event that was never stored, as of a file imported late, stays."""
     oldest = last_cut_off(conn)
     if oldest is None:

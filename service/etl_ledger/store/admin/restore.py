@@ -29,7 +29,7 @@ from etl_ledger.store.admin.outbox import (
 )
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.ingest.batch import Batch, RunKey
+from etl_ledger.store.ingest.batch import RunKey, WriteBatch
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.ingest.records import spellings
 from etl_ledger.store.ingest.runs import heartbeats
@@ -91,7 +91,7 @@ def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
     return {"at": decision.at, "job": decision.job}
 
 
-def apply_waiting(conn: Connection, new: Batch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
+def apply_waiting(conn: Connection, new: WriteBatch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
     """Apply the decisions that wait for this write batch's runs, jobs and records.
 
     `respelt` maps the old id of a record whose key is now spelt otherwise to its new id.

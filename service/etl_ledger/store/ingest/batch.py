@@ -84,7 +84,7 @@ class OffsetRange:
 
 
 @dataclass
-class Batch:
+class WriteBatch:
     received_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     rejects: list[Keyed] = field(default_factory=list)
     groups: dict[bytes, Group] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class Batch:
     _group_ids: dict[tuple[object, ...], bytes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, events: Iterable[Event]) -> "Batch":
+    def of(cls, events: Iterable[Event]) -> "WriteBatch":
         batch = cls()
         for event in events:
             batch.add(event)

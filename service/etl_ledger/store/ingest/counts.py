@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import Batch, Group, RejectRow
+from etl_ledger.store.ingest.batch import Group, RejectRow, WriteBatch
 from etl_ledger.store.tables import job_codes, reject_causes, reject_counts, reject_series
 
 OTHER = "__other__"  # the label of whatever is past a cap
@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     batch_ids: set[str | None]
 
 
-def tally(new: Batch) -> list[Tally]:
+def tally(new: WriteBatch) -> list[Tally]:
     members: defaultdict[bytes, list[RejectRow]] = defaultdict(list)
     for row, _ in new.rejects:
         members[row.group_id].append(row)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, select
 
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.batch import DeadLetter

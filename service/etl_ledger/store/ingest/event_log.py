@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, select
 from etl_ledger.events.model import COUNTS, JobStatus, Reject
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import Batch, RejectRow, RunKey
+from etl_ledger.store.ingest.batch import RejectRow, RunKey, WriteBatch
 from etl_ledger.store.tables import IDENTITY, job_events, rejects, resolutions
 
 _STATUS_FIELDS = [name for name in JobStatus.__struct_fields__ if name != "attributes"]
@@ -32,9 +32,9 @@ def _json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def append(conn: Connection, batch: Batch, all_new: bool) -> Batch:
+def append(conn: Connection, batch: WriteBatch, all_new: bool) -> WriteBatch:
     """The part of the batch that was new. Heartbeats are not kept here, and pass as new."""
-    new = Batch(batch.received_at, groups=batch.groups)
+    new = WriteBatch(batch.received_at, groups=batch.groups)
 
     reject_rows = [row for row, _ in batch.rejects]
     if all_new and reject_rows:

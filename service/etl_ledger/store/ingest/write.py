@@ -10,7 +10,7 @@ from etl_ledger.store.admin.erase import incoming
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Conflict, Database, Refused
 from etl_ledger.store.ingest import counts, dead_letters, event_log, jobs, offsets
-from etl_ledger.store.ingest.batch import Batch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.records import bad_records, spellings
 from etl_ledger.store.ingest.runs import control
 
@@ -21,7 +21,7 @@ _TRIES = 6
 _USUAL_TABLES = [name for name in tables.metadata.tables if not name.startswith(("dead_letter", "audit_log"))]
 
 
-def write(db: Database, batch: Batch, *, expect_repeats: bool = False) -> Outcomes:
+def write(db: Database, batch: WriteBatch, *, expect_repeats: bool = False) -> Outcomes:
     """Store all of the batch or none of it. Raises Unavailable, Refused or offsets.DatabaseBehindKafka.
 
     Repeats are rare, so rejects are first copied in as if all were new, which is the faster way by far.
@@ -42,7 +42,7 @@ def write(db: Database, batch: Batch, *, expect_repeats: bool = False) -> Outcom
         all_new = False
 
 
-def _store(db: Database, conn: Connection, batch: Batch, all_new: bool) -> Outcomes:
+def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> Outcomes:
     """Every writer takes its locks in this order: runs, jobs, datasets, offsets."""
     sql.give_way_to_restore(conn, _USUAL_TABLES)
     outcomes: Outcomes = Counter()

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from etl_ledger.events.key_text import untyped_text
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database

@@ -7,14 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from etl_ledger.errors import LedgerError
+from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.events.model import COUNTS
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.queries.find_rejects import equal, owned_by
-from etl_ledger.store.queries.not_found import NotFound
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
 from etl_ledger.store.queries.results import (
     Run,

@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import Column, ColumnElement, Connection, FromClause, Select, Table, literal, select, true, tuple_
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.queries.results import AnyRow
 

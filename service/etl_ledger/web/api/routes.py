@@ -7,7 +7,7 @@ from msgspec import Struct
 from pydantic import AfterValidator, BaseModel, Field
 
 from etl_ledger.consumer.dead_letters import retry_each
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
 from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store.admin import decisions

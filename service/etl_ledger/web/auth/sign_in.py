@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from etl_ledger.events.validity import clean_text
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.web.auth.access import COOKIE, SESSION_SECONDS, Access, is_token
 from etl_ledger.web.render import page, redirect_back
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.validity import cleaned
+from etl_ledger.events.sanitize import cleaned
 from etl_ledger.store import keys
 from etl_ledger.store.admin import audit, outbox, removal_lock
 from etl_ledger.store.admin.erase import erased_keys, find, remove, scrub

@@ -27,7 +27,7 @@ from etl_ledger.store.admin.erase.erased_keys import ids_of, search_for
 from etl_ledger.store.admin.erase.mentions import Search, Words
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import dead_letters
-from etl_ledger.store.ingest.batch import Batch, DeadLetter, Keyed, RejectRow, RunKey
+from etl_ledger.store.ingest.batch import DeadLetter, Keyed, RejectRow, RunKey, WriteBatch
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
 
@@ -65,7 +65,7 @@ def _dead_letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter]
     return holds
 
 
-def without_erased_keys(conn: Connection, batch: Batch) -> tuple[Batch, Callable[[DeadLetter], bool]]:
+def without_erased_keys(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, Callable[[DeadLetter], bool]]:
     """The write batch without keys erased after its events, and a test of whether a dead letter holds one."""
     if conn.execute(select(func.max(erasures.c.erased_at))).scalar() is None:
         return batch, lambda _: False
@@ -89,7 +89,7 @@ def _status_without(search: Search, event: JobStatus) -> JobStatus:
     return event if clean == texts else msgspec.structs.replace(event, **clean, original=None)
 
 
-def _without_sources(batch: Batch, search: Search) -> Batch:
+def _without_sources(batch: WriteBatch, search: Search) -> WriteBatch:
     """A source such as a file may be named after the key, and other rows come from it too."""
     clean: dict[tuple[str, str | None, int], Any] = {}
     groups, rows = dict(batch.groups), []
@@ -103,7 +103,7 @@ def _without_sources(batch: Batch, search: Search) -> Batch:
     return replace(batch, rejects=rows, groups=groups)
 
 
-def _without_keys(conn: Connection, batch: Batch, since: dict[bytes, Any]) -> Batch:
+def _without_keys(conn: Connection, batch: WriteBatch, since: dict[bytes, Any]) -> WriteBatch:
     latest = max(row.erased_at for row in since.values())
     noted: set[tuple[bytes, RunKey]] = set()
 

@@ -13,7 +13,7 @@ from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import lock_rows, save_rows
-from etl_ledger.store.ingest.batch import Batch, RejectRow
+from etl_ledger.store.ingest.batch import RejectRow, WriteBatch
 from etl_ledger.store.ingest.records import checks
 from etl_ledger.store.ingest.runs.control import RunChange
 from etl_ledger.store.rows import DatasetRow
@@ -67,7 +67,7 @@ def lock_datasets(conn: Connection, names: Iterable[Dataset]) -> dict[Dataset, D
     return {(row.job, row.dataset): row for row in lock_rows(conn, datasets, DatasetRow, ("id",), blanks).values()}
 
 
-def update(conn: Connection, new: Batch, changes: Sequence[RunChange]) -> None:
+def update(conn: Connection, new: WriteBatch, changes: Sequence[RunChange]) -> None:
     sightings: defaultdict[Dataset, list[tuple[RejectRow, bytes]]] = defaultdict(list)
     for row, record_id in new.rejects:
         if record_id:

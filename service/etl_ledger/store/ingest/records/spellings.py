@@ -19,7 +19,7 @@ from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import save_rows
-from etl_ledger.store.ingest.batch import Batch, Keyed
+from etl_ledger.store.ingest.batch import Keyed, WriteBatch
 from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.ingest.records.bad_records import lock_datasets
 from etl_ledger.store.ingest.records.key_types import Types
@@ -70,7 +70,7 @@ def _number_hash(key: Key) -> int | None:
     return keys.value_hash(key_types.as_numbers(key).values())
 
 
-def respelt(conn: Connection, batch: Batch) -> tuple[Batch, dict[bytes, Respelling]]:
+def respelt(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, dict[bytes, Respelling]]:
     """The batch with its numbers in their one spelling; and the records to `join` afterwards, by their old ids."""
     names = {row.job for row, id_ in batch.rejects if id_} | {event.job for event in batch.resolutions}
     if not names:
@@ -205,7 +205,7 @@ def others_of(conn: Connection, key: Mapping[str, str], job: str | None) -> list
     return found
 
 
-def earlier_ids(batch: Batch) -> dict[bytes, bytes]:
+def earlier_ids(batch: WriteBatch) -> dict[bytes, bytes]:
     """The ids of the batch's records, by those that they would have had with their numbers in an old spelling."""
     found: dict[bytes, bytes] = {}
     for id_, row in {id_: row for row, id_ in batch.rejects if id_}.items():

@@ -16,7 +16,7 @@ from etl_ledger.rules.run_state import Attempt
 from etl_ledger.rules.statuses import REPORTED_FAILURES, RunStatus
 from etl_ledger.store.db.row_locks import lock_rows, save_changes, save_rows
 from etl_ledger.store.ingest import event_log
-from etl_ledger.store.ingest.batch import Batch, RunKey
+from etl_ledger.store.ingest.batch import RunKey, WriteBatch
 from etl_ledger.store.ingest.counts import Tally
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
 from etl_ledger.store.ingest.runs import checked_datasets, heartbeats, parts, steps
@@ -57,7 +57,7 @@ class RunChange:
         self.after.ends_counted = sorted({*self.after.ends_counted, status})
 
 
-def update(conn: Connection, new: Batch, tallies: Sequence[Tally]) -> list[RunChange]:
+def update(conn: Connection, new: WriteBatch, tallies: Sequence[Tally]) -> list[RunChange]:
     times: defaultdict[RunKey, list[datetime]] = defaultdict(list)
     statuses: defaultdict[RunKey, list[JobStatus]] = defaultdict(list)
     tallies_of: defaultdict[RunKey, list[Tally]] = defaultdict(list)
