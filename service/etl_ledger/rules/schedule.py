@@ -16,6 +16,25 @@ _SHORTHANDS = {
 }
 
 
+_DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+
+
+def _plain(expression: str) -> str:
+    """Without two forms that many schedulers take and cronsim does not: `?`, and days that run past Sunday."""
+    *times, day, month, weekdays = expression.upper().split()
+    weekdays = ",".join(map(_through_sunday, weekdays.split(",")))
+    return " ".join([*times, "*" if day == "?" else day, month, "*" if weekdays == "?" else weekdays])
+
+
+def _through_sunday(days: str) -> str:
+    """SAT-SUN as 6,0, and FRI-MON as 5,6,0,1."""
+    numbers = {name: number for number, name in enumerate(_DAYS)} | {str(number): number for number in range(8)}
+    first, _, last = days.partition("-")
+    if first in numbers and last in numbers and numbers[first] > numbers[last]:
+        return ",".join(str(day % 7) for day in range(numbers[first], numbers[last] + 8))
+    return days
+
+
 def next_start(schedule: str, after: datetime) -> datetime:
     """The first scheduled start after `after`. Raises ValueError, with the cause, for a bad schedule."""
     words = schedule.split()
@@ -31,7 +50,9 @@ def next_start(schedule: str, after: datetime) -> datetime:
         raise ValueError("a cron expression has five fields, such as '0 2 * * *'")
     try:
         # In the hour that repeats when the clocks go back, the first of these may lie before `after`.
-        starts = (start.astimezone(UTC) for start in CronSim(expression, after.astimezone(zone)))
+        cron = CronSim(_plain(expression), after.astimezone(zone))
+        # A time that is skipped when the clocks go forward comes as 03:00. Some schedulers run then, and some do not.
+        starts = (start.astimezone(UTC) for start in cron if start.hour in cron.hours and start.minute in cron.minutes)
         return next(start for start in starts if start > after)
     except CronSimError as error:
         raise ValueError(f"not a cron expression: {error}") from None
