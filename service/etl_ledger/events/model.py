@@ -8,6 +8,11 @@ from msgspec import Struct
 Disposition = Literal["REJECTED", "FLAGGED", "RESOLVED", "UNKNOWN"]
 Status = Literal["STARTED", "RUNNING", "SUCCEEDED", "FAILED", "ABORTED", "SKIPPED", "UNKNOWN"]
 
+RUN_KINDS = ("LOAD", "IMPORT", "REPAIR")
+SEVERITIES = ("critical", "warning")
+# An attribute of a reject whose row an earlier run had rejected, and that was only tried again.
+TRIED_AGAIN = "etl_ledger.tried_again"
+
 COUNTS = ("rows_read", "rows_written", "rows_rejected", "rows_filtered")
 
 
@@ -26,8 +31,8 @@ class _Event(Struct, kw_only=True, gc=False):
     step: str | None = None
     attributes: dict[str, str] = {}
 
-    # Not on the wire: what was sent, where the stored form has to differ from it.
-    original: bytes | None = None
+    original: bytes | None = None  # what was sent, where the stored form has to differ from it
+    arrived_at: datetime | None = None  # when Kafka or the service first had it, by a clock that is not the job's
 
 
 class Reject(_Event, kw_only=True):
@@ -63,7 +68,16 @@ class JobStatus(_Event, kw_only=True):
     max_reject_ratio: float | None = None
     max_rejects: int | None = None
     checked_dataset: str | None = None
+    part: str | None = None
+    run_kind: str | None = None
+    cumulative: bool | None = None
+    retry_grace_seconds: int | None = None
+    max_duration_seconds: int | None = None
+    min_rows: int | None = None
+    severity: str | None = None
 
+
+NOT_ON_THE_WIRE = ("original", "arrived_at")
 
 Event = Reject | JobStatus
 Kind = type[Reject] | type[JobStatus]

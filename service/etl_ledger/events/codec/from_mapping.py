@@ -11,7 +11,17 @@ from typing import Any, get_args
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.events.key_text import key_text, number_text
-from etl_ledger.events.model import COUNTS, Disposition, Event, JobStatus, Kind, Reject, RowError, Status
+from etl_ledger.events.model import (
+    COUNTS,
+    NOT_ON_THE_WIRE,
+    Disposition,
+    Event,
+    JobStatus,
+    Kind,
+    Reject,
+    RowError,
+    Status,
+)
 
 _ERROR_PARTS = ("code", "field", "message")
 
@@ -141,7 +151,7 @@ _TYPED: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(COUNTS, _whole(64, else_unknown=True)),
     **dict.fromkeys(_SYMBOLS, lambda value: _name(value).strip().upper()),
 }
-_FIELDS = {kind: set(kind.__struct_fields__) - {"original"} for kind in (Reject, JobStatus)}
+_FIELDS = {kind: set(kind.__struct_fields__) - set(NOT_ON_THE_WIRE) for kind in (Reject, JobStatus)}
 _REQUIRED = ("event_id", "occurred_at", "job", "run_id")
 
 

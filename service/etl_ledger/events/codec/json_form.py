@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from etl_ledger.errors import InvalidEvent
-from etl_ledger.events.model import Event
+from etl_ledger.events.model import NOT_ON_THE_WIRE, Event
 
 
 class Number(str):
@@ -99,5 +99,6 @@ def read_only_object(text: str) -> dict[str, Any]:
 def to_json(event: Event) -> str:
     """One line that reads back as the same event. Fields that are null or empty are left out."""
     fields = {name: value for name, value in asdict(event).items() if value not in (None, {}, [])}
-    fields.pop("original", None)
+    for name in NOT_ON_THE_WIRE:
+        fields.pop(name, None)
     return msgspec.json.encode(fields).decode()

@@ -1,0 +1,62 @@
+"""Which later run puts a finding right."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import timedelta
+
+from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey
+from etl_ledger.rules.incidents.kinds import NOT_LOADED
+from etl_ledger.rules.incidents.model import Finding, Job
+from etl_ledger.rules.incidents.usual import Usual
+from etl_ledger.rules.statuses import RunStatus
+
+LONGEST_DELIVERY = timedelta(minutes=10)  # an event that is older on arrival has been in a spool
+
+
+def began_after(attempt: Attempt, finding: Finding) -> bool:
+    if attempt.run_id == finding.run_id:
+        return attempt.since > finding.since
+    if not (finding.ended_at and finding.end_arrived_at):
+        return False
+    if attempt.clock_ahead or finding.clock_ahead:  # a time that is known to be wrong: go by the order of arrival
+        arrived_later = attempt.first_arrived_at > finding.end_arrived_at
+        return arrived_later and attempt.began_at > finding.ended_at - LONGEST_DELIVERY
+    return attempt.began_at >= finding.ended_at
+
+
+def line_of_work(job: Job, one: Attempt | Finding) -> tuple[str | None, ...]:
+    """Runs that may stand in for each other. In a cumulative job that is so across batches."""
+    return (None if job.cumulative else one.batch_id, one.part, one.run_kind)
+
+
+def _is_backfill(attempt: Attempt, finding: Finding) -> bool:
+    return bool(attempt.batch_time and finding.batch_time and attempt.batch_time < finding.batch_time)
+
+
+def is_retry(attempt: Attempt, finding: Finding) -> bool:
+    """Of two in one line of work: whether the attempt does the finding's work again."""
+    return began_after(attempt, finding) and not _is_backfill(attempt, finding)
+
+
+def mend(job: Job, usual: Usual, findings: Iterable[Finding], not_loaded: Collection[AttemptKey]) -> None:
+    """Mark the findings that a success has put right. `not_loaded` are attempts that only say that they succeeded."""
+    successes = [attempt for attempt in job.attempts if attempt.status is RunStatus.SUCCEEDED]
+    by_line = defaultdict(list)
+    for attempt in successes:
+        if attempt.key not in not_loaded:
+            by_line[line_of_work(job, attempt)].append(attempt)
+    for finding in findings:
+        if finding.mended_at or not finding.run_id:
+            continue
+        if finding.kind in NOT_LOADED:
+            menders = (attempt for attempt in by_line.get(line_of_work(job, finding), ()) if is_retry(attempt, finding))
+        else:
+            menders = (attempt for attempt in successes if _has_newer_figures(attempt, finding, usual))
+        if mender := next(menders, None):
+            finding.mended_at, finding.mended_by = max(mender.ended_at, finding.at), mender.run_id
+
+
+def _has_newer_figures(attempt: Attempt, finding: Finding, usual: Usual) -> bool:
+    """A run that loaded its rows is not run again, so the next run replaces its figures, good or bad."""
+    same_share = attempt.part == finding.part or attempt.batch_id != finding.batch_id
+    return same_share and attempt.run_kind in (finding.run_kind, usual.run_kind) and is_retry(attempt, finding)

@@ -1,0 +1,82 @@
+"""How long a failure waits for a retry, or for its parent, before it pages."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from etl_ledger.rules.incidents import family
+from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey, RunKey
+from etl_ledger.rules.incidents.kinds import Kind
+from etl_ledger.rules.incidents.mending import is_retry, line_of_work
+from etl_ledger.rules.incidents.model import Finding, Situation
+from etl_ledger.rules.statuses import RunStatus
+
+WAIT_FOR_PARENT = timedelta(minutes=15)
+WAIT_FOR_REJECTS = timedelta(minutes=10)
+LAST_FAILURE = 3  # no retry holds the page for this one
+
+
+def set_due_times(situation: Situation, findings: Iterable[Finding], attempts: Mapping[AttemptKey, Attempt]) -> None:
+    """Of standing findings. `due_at` is None while a retry is running."""
+    failures: defaultdict[tuple[str, tuple[str | None, ...]], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        if finding.kind in (Kind.FAILED, Kind.LOST) and finding.attempt in attempts:
+            failures[finding.job, line_of_work(situation.jobs[finding.job], finding)].append(finding)
+        else:
+            finding.due_at = finding.at + (WAIT_FOR_REJECTS if finding.kind is Kind.REJECTS_MISSING else timedelta(0))
+
+    running = defaultdict(list)
+    for attempt in attempts.values():
+        if attempt.status is RunStatus.RUNNING:
+            running[attempt.job, line_of_work(situation.jobs[attempt.job], attempt)].append(attempt)
+
+    due_of_run: dict[RunKey, datetime | None] = {}
+    for line, own in sorted(failures.items(), key=lambda item: item[1][0].depth):  # parents first
+        own.sort(key=lambda finding: finding.at)
+        tries = [attempts[finding.attempt] for finding in own]
+        for_parent = _wait_for_parents(situation, tries[0], tries[-1], due_of_run)
+        due_at = _after_retries(situation.jobs[line[0]].retry_grace, own, tries, running[line], for_parent)
+        for finding in own:
+            finding.due_at = due_of_run[finding.job, finding.run_id] = due_at
+
+
+def _failed_at(attempt: Attempt) -> datetime:
+    return attempt.last_arrived_at if attempt.clock_behind else attempt.ended_at
+
+
+def _wait_for_parents(
+    situation: Situation, first: Attempt, last: Attempt, due_of_run: Mapping[RunKey, datetime | None]
+) -> datetime | None:
+    """A running parent may still retry its child, and so may the retry of a parent that has failed."""
+    latest = _failed_at(first) + WAIT_FOR_PARENT
+    waits = []
+    for run in family.ancestors_of(last, situation.ancestors):
+        if run in situation.ancestors and situation.ancestors[run].status is RunStatus.RUNNING:
+            waits.append(latest)
+        elif run in due_of_run:
+            waits.append(min(due_of_run[run] or latest, latest))
+    return max(waits, default=None)
+
+
+def _after_retries(
+    grace: timedelta, failures: list[Finding], tries: list[Attempt], running: list[Attempt], for_parent: datetime | None
+) -> datetime | None:
+    """Follow one line of work from its first failure, for as long as each was retried in time."""
+    index = 0
+    while True:
+        failure, attempt = failures[index], tries[index]
+        own_wait = failure.at if failure.kind is Kind.LOST else _failed_at(attempt) + grace  # LOST has waited already
+        due_at = max(own_wait, for_parent or own_wait)
+        if index + 1 >= LAST_FAILURE:
+            return due_at
+        # The same wait, by the clock that the retry's start is on.
+        retry_by = due_at - (_failed_at(attempt) - attempt.ended_at)
+        if attempt.parent:  # its parent may have ended since it started the retry
+            retry_by = max(retry_by, tries[0].ended_at + WAIT_FOR_PARENT)
+        failed_too = (n for n in range(index + 1, len(tries)) if _is_in_time(tries[n], failure, retry_by))
+        if not (index := next(failed_too, 0)):
+            return None if any(_is_in_time(retry, failure, retry_by) for retry in running) else due_at
+
+
+def _is_in_time(attempt: Attempt, failure: Finding, retry_by: datetime) -> bool:
+    return attempt.began_at <= retry_by and is_retry(attempt, failure)
