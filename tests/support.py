@@ -15,6 +15,7 @@ import fastavro
 import httpx
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
@@ -70,8 +71,8 @@ def reject(seconds=1, code="BAD", field=None, **fields):
 
 
 def store(db, *events):
-    """Store events as one batch, without Kafka."""
-    return write(db, WriteBatch.of(events))
+    """Store events as one write batch, without Kafka. Unless it says otherwise, each arrived when it happened."""
+    return write(db, WriteBatch.of(replace(e, arrived_at=e.arrived_at or e.occurred_at) for e in events))
 
 
 def rows(db, table, **where):

@@ -15,7 +15,7 @@ from etl_ledger.demo.broker import EmbeddedBroker
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store import keys
-from etl_ledger.store.admin import decisions, outbox, purge, restore
+from etl_ledger.store.admin import acknowledging, decisions, outbox, purge, restore
 from etl_ledger.store.admin.discard import discard_dead_letters
 from etl_ledger.store.admin.erase import erasure
 from etl_ledger.store.db.database import Database
@@ -138,7 +138,7 @@ def test_a_restore_and_a_refill_bring_back_nothing_erased_and_page_nobody(start_
     dump("older")
     publish(personal(2), reject(key={"customer": "7"}), status("FAILED", 9, message="no C1042"))
     service.wait_for_rows("rejects", 4), service.wait_for_rows("job_control", status="FAILED")
-    decisions.acknowledge(db, "orders", "r1", "known", "steward")
+    acknowledging.acknowledge_run(db, "orders", "r1", "known", "steward")
     decisions.decide_records(db, [keys.record_id("orders", None, {"customer": "7"})], "ignore", "a test", "steward")
     discard_dead_letters(db, [1], "steward")
     erasure.erase(db, {"customer": "C1042"}, None, "steward", dry_run=False)

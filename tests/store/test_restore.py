@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from etl_ledger.store import keys, tables
-from etl_ledger.store.admin import decisions, outbox, purge, restore
+from etl_ledger.store.admin import acknowledging, decisions, outbox, purge, restore
 from etl_ledger.store.admin.discard import discard_dead_letters
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest import offsets
@@ -74,7 +74,7 @@ def history(db):
         assert decisions.decide_records(db, ids, verdict, "Zoe asked", "steward") == len(names)
 
     for job in ("failed", "retried", "second attempt", *silent):
-        decisions.acknowledge(db, job, None, "Zoe knows", "steward")
+        acknowledging.acknowledge_run(db, job, None, "Zoe knows", "steward")
     for job in ("retired", "back"):
         decisions.retire(db, job, "Zoe left", "steward")
     decide("resolve", "resolved", "reopened")
@@ -156,7 +156,7 @@ def test_no_value_and_no_note_is_in_a_message(db):
 def test_an_acknowledged_silence_does_not_cover_a_failure_after_the_run_went_on(db, sign, way):
     store(db, start := status("STARTED", silence_limit_seconds=60))
     mark_lost(db)
-    decisions.acknowledge(db, "orders", None, "it hangs", "steward")
+    acknowledging.acknowledge_run(db, "orders", None, "it hangs", "steward")
     now = {"occurred_at": datetime.now(UTC)}
     later = [reject(**now) if sign == "reject" else status("STARTED", step="load", **now)]
     later.append(status("FAILED", occurred_at=datetime.now(UTC)))

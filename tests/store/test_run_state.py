@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from etl_ledger.events.model import COUNTS
-from etl_ledger.store.ingest.runs.heartbeats import last_heartbeat_at
 from tests.support import at, reject, rows, status, store
 
 OUTCOME = [
@@ -88,13 +87,6 @@ def test_heartbeats_give_counts_and_are_not_kept_as_events(db):
     store(db, status("RUNNING", 5, rows_read=50), status("RUNNING", 3, rows_read=30, rows_written=7))
     assert (control(db).status, control(db).rows_read, control(db).rows_written) == ("RUNNING", 50, 7)
     assert rows(db, "job_events") == []
-
-
-def test_the_last_heartbeat_is_the_runs_own_or_a_steps(db):
-    for seconds, step in ((1, None), (2, "a"), (3, None)):
-        store(db, status("RUNNING", seconds, step=step, checked_dataset="d"))
-        with db.read() as conn:
-            assert last_heartbeat_at(conn, ("orders", "r1")) == at(seconds)
 
 
 def test_a_failed_child_leaves_its_parent_alone(db):

@@ -8,7 +8,7 @@ import pytest
 from etl_ledger.errors import LedgerError
 from etl_ledger.rules.schedule import next_start
 from etl_ledger.settings import Settings
-from etl_ledger.store.admin import decisions
+from etl_ledger.store.admin import acknowledging, decisions
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
 from etl_ledger.store.ingest import offsets
@@ -155,7 +155,7 @@ def test_the_next_start_follows_the_zone_and_daylight_saving(schedule, after, du
 
 def test_acknowledging_clears_the_alert_keeps_the_status_and_covers_one_failure(db):
     store(db, status("STARTED"), status("FAILED", 1))
-    assert decisions.acknowledge(db, "orders", None, "the feed is late", "tester") == "r1"
+    assert acknowledging.acknowledge_run(db, "orders", None, "the feed is late", "tester") == "r1"
     assert state(db) == ["FAILED"]
     assert (scrape(db).value("etl_job_last_run_failed"), scrape(db).value("etl_job_last_run_acknowledged")) == (0, 1)
     store(db, status("STARTED", 10), status("FAILED", 11))
@@ -166,7 +166,7 @@ def test_an_acknowledged_lost_run_that_turns_out_to_have_failed_stays_quiet(db):
     store(db, status("STARTED", silence_limit_seconds=60))
     read_through(db, at(100))
     mark_lost(db)
-    decisions.acknowledge(db, "orders", "r1", "killed it", "tester")
+    acknowledging.acknowledge_run(db, "orders", "r1", "killed it", "tester")
     assert scrape(db).value("etl_job_last_run_lost") == 0
     store(db, status("FAILED", 50))
     assert (state(db), scrape(db).value("etl_job_last_run_failed")) == (["FAILED"], 0)
@@ -178,7 +178,7 @@ def test_an_acknowledged_lost_run_that_turns_out_to_have_failed_stays_quiet(db):
 def test_acknowledging_needs_a_note_and_an_ended_run(db, run_id, note, said):
     store(db, status("STARTED"))
     with pytest.raises(LedgerError, match=said):
-        decisions.acknowledge(db, "orders", run_id, note, "tester")
+        acknowledging.acknowledge_run(db, "orders", run_id, note, "tester")
 
 
 def test_a_retired_job_has_no_series_until_it_reports_again(db):

@@ -97,10 +97,10 @@ def _run_line(run: "Run") -> list[object]:
 @runs.command()
 def ack(job: JobName, note: Note, run_id: RunId = None) -> None:
     """Acknowledge a run, which clears its alerts. It keeps its status."""
-    from etl_ledger.store.admin import decisions
+    from etl_ledger.store.admin import acknowledging
 
     with ledger() as db:
-        acknowledged = decisions.acknowledge(db, job, run_id, note, actor())
+        acknowledged = acknowledging.acknowledge_run(db, job, run_id, note, actor())
     print(plain(f"Acknowledged run {acknowledged} of {job}."))
 
 

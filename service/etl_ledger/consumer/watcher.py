@@ -1,4 +1,4 @@
-"""The slow work beside the loop: topics, lag, the clock of what has been read, and lost runs and large checks."""
+"""The slow work beside the loop: topics, lag, how far all is read, lost runs, incidents and large checks."""
 
 import logging
 import threading
@@ -9,6 +9,7 @@ from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, each_partition
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database
+from etl_ledger.store.incidents.review import review
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import Partition
 from etl_ledger.store.ingest.records import bad_records
@@ -107,3 +108,5 @@ class Watcher:
             self._stored = offsets.next_offsets(conn)
         for job, run_id in silence.mark_lost(self._db):
             log.warning("run %r of job %r is LOST: it has been silent past its limit", run_id, job)
+        for incident in review(self._db):
+            log.warning("incident %d of job %r alerts: %s", incident.id, incident.job, incident.kind)

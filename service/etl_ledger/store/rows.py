@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
+from etl_ledger.rules import clocks
 from etl_ledger.rules.declared import Declared
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.rules.statuses import RunStatus
@@ -24,6 +25,8 @@ class RunRow(Struct, kw_only=True):
     owner: str | None
     parent_job: str | None
     parent_run_id: str | None
+    part: str | None
+    run_kind: str | None
     last_step: str | None
     status: RunStatus
     status_code: int | None
@@ -43,6 +46,9 @@ class RunRow(Struct, kw_only=True):
     flagged_stored: int
     first_event_at: datetime
     last_event_at: datetime
+    heard_at: datetime | None
+    finished_at: datetime | None
+    seconds_ahead: float
     status_received_at: datetime | None
     lost_after: datetime | None
     succeeded_at: datetime | None
@@ -59,6 +65,10 @@ class RunRow(Struct, kw_only=True):
         """The times between which the shown attempt's events lie."""
         return self.attempt_since, self.attempt_until
 
+    def between_runs(self, moment: datetime) -> datetime:
+        """One of its times, to compare with another run's."""
+        return clocks.no_later_than_arrival(moment, self.heard_at or moment)
+
     def copy(self) -> Self:
         return msgspec.structs.replace(self, declared=dict(self.declared))
 
@@ -70,10 +80,15 @@ class JobRow(Struct, kw_only=True):
     schedule_error: str | None
     max_reject_ratio: float | None
     max_rejects: int | None
+    cumulative: bool | None
+    retry_grace_seconds: int | None
+    max_duration_seconds: int | None
+    min_rows: int | None
+    severity: str | None
+    schedule_since: datetime | None
     declared: Declared
+    changes: int
     last_run: int | None
-    last_started_at: datetime | None
-    due_at: datetime | None
     last_success_at: datetime | None
     last_failure_at: datetime | None
     first_ended_at: datetime | None

@@ -71,6 +71,16 @@ def _outcome() -> list[Column[Any]]:
     ]
 
 
+def _limits() -> list[Column[Any]]:
+    """What a job may declare about its incidents."""
+    return [
+        Column("cumulative", Boolean),
+        *_optional(Integer, "retry_grace_seconds", "max_duration_seconds"),
+        Column("min_rows", BigInteger),
+        Column("severity", Name),
+    ]
+
+
 # Events, each stored once.
 
 rejects = _events(
@@ -110,6 +120,9 @@ job_events = _events(
     Column("max_reject_ratio", Double),
     Column("attributes", Json, nullable=False),
     Column("original", LargeBinary),
+    *_optional(Name, "part", "run_kind"),
+    *_limits(),
+    Column("arrived_at", Time),  # see Event.arrived_at; the first release kept none
     Index("job_events_step", "job", "run_id", "step", "occurred_at"),
 )
 
@@ -160,6 +173,11 @@ job_control = Table(
     Column("declared", Json, nullable=False),  # see declared.py
     Column("ends_counted", Json, nullable=False),
     *_totals("most_rows_read"),
+    *_optional(Name, "part", "run_kind"),
+    Column("heard_at", Time),  # when its latest event arrived
+    Column("finished_at", Time),  # when it ended or was last heard from, if it has an outcome; no later than heard_at
+    Column("seconds_ahead", Double, nullable=False, server_default="0"),  # of its clock, as far as is known
+    Index("job_control_finished", "job", "finished_at"),
     Index("job_control_run", "job", "run_id", unique=True),
     Index("job_control_job_time", "job", "last_event_at"),
     Index("job_control_time", "last_event_at"),
@@ -186,11 +204,104 @@ jobs = Table(
     Column("max_rejects", BigInteger),
     Column("declared", Json, nullable=False),
     Column("last_run", BigInteger),  # job_control.id of the last run that ended or was lost, SKIPPED aside
-    *_optional(Time, "last_started_at", "due_at", "last_success_at", "last_failure_at", "first_ended_at"),
+    *_optional(Time, "due_at", "last_success_at", "last_failure_at", "first_ended_at"),
     Column("retired_at", Time),
     *_totals("rows_read", "runs_succeeded", "runs_failed", "runs_aborted", "runs_skipped", "runs_lost"),
     Column("overflow", Boolean, nullable=False),  # past the cap on jobs in /metrics
+    *_limits(),
+    Column("schedule_since", Time),  # when the schedule replaced another
+    # Each change to one of its attempts has the next number, and those up to `reviewed` have been judged.
+    *_totals("changes", "reviewed"),
+    Column("review_at", Time),  # when its verdict may change though no event comes
 )
+
+# Incidents. The structs in rules/incidents say what the columns mean.
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, postgresql_where=text(where), sqlite_where=text(where))
+
+
+def _work() -> list[Column[Any]]:
+    return [*_optional(Name, "batch_id", "part", "owner"), *_required(Name, "run_kind"), Column("batch_time", Time)]
+
+
+job_attempts = Table(
+    "job_attempts",
+    metadata,
+    *_key(Name, "job", "run_id"),
+    *_key(Time, "since"),
+    *_required(Name, "status"),
+    *_work(),
+    *_optional(Name, "parent_job", "parent_run_id"),
+    *_required(Time, "first_at", "last_at", "first_arrived_at", "last_arrived_at", "began_at"),
+    *_optional(Time, "lost_at", "active_at"),
+    *_optional(BigInteger, "status_code", *COUNTS, "min_rows", "max_duration_seconds"),
+    *_totals("change", "rejects_stored", "rejects_excused"),
+    Column("minutes", Json, nullable=False),
+    Index("job_attempts_change", "job", "change"),
+    Index("job_attempts_time", "job", "run_kind", "began_at"),
+    Index("job_attempts_status", "job", "status", "run_kind", "began_at"),
+    _partial("job_attempts_batch", "job", "run_kind", "batch_time", "began_at", where="batch_time IS NOT NULL"),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_required(Name, "job", "kind", "severity", "state"),
+    Column("owner", Name),
+    *_required(Time, "opened_at"),
+    *_optional(Time, "alerted_at", "closed_at"),
+    Index("incidents_job", "job", "opened_at"),
+    Index("incidents_opened", "opened_at"),
+    Index("incidents_closed", "closed_at"),
+    sqlite_autoincrement=True,
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("incident_id", BigInteger),
+    *_required(Name, "job", "run_id", "kind", "severity"),
+    *_required(Time, "since", "at"),
+    *_optional(Double, "figure", "bound"),
+    *_work(),
+    *_optional(Name, "root_job", "root_run_id", "mended_by"),
+    *_optional(Time, "ended_at", "end_arrived_at", "active_at", "due_at", "due_seen_at"),
+    *_optional(Time, "mended_at", "acknowledged_at"),
+    *_required(Boolean, "clock_ahead", "dismissed"),
+    *_totals("depth"),
+    Index("findings_incident", "incident_id", "at"),
+    Index("findings_run", "job", "run_id"),
+    Index("findings_time", "job", "at"),
+    _partial("findings_unmended", "job", where="mended_at IS NULL"),
+    _partial("findings_family", "root_job", where="mended_at IS NULL AND acknowledged_at IS NULL"),
+    sqlite_autoincrement=True,
+)
+
+acknowledgements = Table(
+    "acknowledgements",
+    metadata,
+    *_key(Name, "job", "run_id", "kind"),  # "" for no run, and for every kind
+    *_key(Time, "at"),
+    *_required(Time, "through"),
+    Column("actor", Name),
+)
+
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_optional(Name, "job", "owner"),
+    *_required(Time, "since", "until", "at"),
+    *_required(Name, "actor"),
+    sqlite_autoincrement=True,
+)
+
+# One row: the incidents take account of every status event that Kafka held at this time.
+incident_clock = Table("incident_clock", metadata, *_key(Integer, "id"), *_required(Time, "judged_through"))
 
 # Totals. They outlive a purge. Each `id` is a digest of the columns that name the row, since some may be null.
 
@@ -271,6 +382,7 @@ bad_records = Table(
     Column("times_seen", BigInteger, nullable=False),
     *_required(Name, "last_run_id", "last_event_id"),  # with job and last_seen_at, the latest reject
     Column("resolved_at", Time),  # the latest RESOLVED event or person's word
+    Column("last_occurred_at", Time),  # the latest reject's own time, where its clock was ahead of last_seen_at
     Index("bad_records_state", "dataset_id", "state", "last_seen_at"),
 )
 
@@ -347,7 +459,10 @@ audit_log = Table(
     *_optional(Name, "job", "run_id"),
     Column("record_id", LargeBinary),
     Column("note", Text),
+    Column("incident_id", BigInteger),
     Index("audit_log_record", "record_id"),
+    Index("audit_log_incident", "incident_id"),
+    Index("audit_log_run", "job", "run_id"),
     sqlite_autoincrement=True,
 )
 

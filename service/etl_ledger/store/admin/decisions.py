@@ -1,4 +1,4 @@
-"""What people decide: to acknowledge a failure, retire a job, or resolve or ignore a bad record."""
+"""What people decide: to retire a job, or to resolve or ignore a bad record."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -9,72 +9,48 @@ from sqlalchemy import Connection, Text, cast, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sanitize import clean_text
+from etl_ledger.rules.incidents.model import Acknowledgement
 from etl_ledger.rules.record_state import RecordState, state_of
-from etl_ledger.rules.statuses import OUTCOMES
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.admin.outbox import Verdict as Verdict
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import save_rows
+from etl_ledger.store.incidents import acknowledgements, review
 from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.ingest.records.bad_records import lock_datasets
 from etl_ledger.store.queries import find_records
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.rows import DatasetRow
-from etl_ledger.store.tables import audit_log, bad_records, datasets, job_control, jobs
+from etl_ledger.store.tables import audit_log, bad_records, datasets, jobs
 
 Row = dict[str, Any]
 
 
-def _required_note(note: str) -> str:
-    if not note.strip():
-        raise LedgerError("give a note that says why, for whoever looks next")
-    return clean_text(note.strip())
-
-
-def acknowledge(db: Database, job: str, run_id: str | None, note: str, actor: str) -> str:
-    """Clear the alerts of a run, by default the job's last, and keep its status. Gives the run's id."""
-    note, job, run_id = _required_note(note), clean_text(job), run_id and clean_text(run_id)
-    c = job_control.c
-    last_run = select(jobs.c.last_run).where(jobs.c.job == job).scalar_subquery()
+def retire(db: Database, job: str, note: str | None, actor: str, *, now: datetime | None = None) -> None:
+    """Close a job's incidents, and take it out of the metrics until it reports again. Its rows stay."""
+    job, now = clean_text(job), now or datetime.now(UTC)
     with db.write() as conn:
-        query = select(c.run_id, c.status, c.attempt_since, c.last_event_at)
-        query = query.where(c.job == job, c.run_id == run_id if run_id else c.id == last_run)
-        run = conn.execute(query.with_for_update()).first()
-        if run is None:
-            which = f"run {run_id!r}" if run_id else "run that has ended"
-            raise LedgerError(f"job {job!r} has no {which}; `etl-ledger runs` lists the runs")
-        # A run that succeeded may be over its reject limit, or out of balance.
-        if run.status not in OUTCOMES:
-            raise LedgerError(f"run {run.run_id!r} is {run.status}, and raises no alert to acknowledge")
-        silent_since = run.last_event_at if run.status == "LOST" else None
-        now = datetime.now(UTC)
-        decision = outbox.Acknowledged(now, clean_text(actor), job, run.run_id, run.attempt_since, silent_since)
-        mark_acknowledged(conn, decision, note)
-        audit.record(conn, actor, "acknowledge", note, at=now, job=job, run_id=run.run_id)
-        outbox.add(conn, decision)
-    return str(run.run_id)
-
-
-def mark_acknowledged(conn: Connection, decision: outbox.Acknowledged, note: str) -> None:
-    values = {"acknowledged_at": decision.at, "acknowledged_by": decision.actor, "acknowledged_note": note}
-    conn.execute(job_control.update().filter_by(job=decision.job, run_id=decision.run_id).values(values))
-
-
-def retire(db: Database, job: str, note: str | None, actor: str) -> None:
-    """Take a job out of the metrics until it reports again. Its rows stay."""
-    job = clean_text(job)
-    with db.write() as conn:
-        now = datetime.now(UTC)
+        review.lock(conn)
         if not conn.execute(jobs.update().where(jobs.c.job == job).values(retired_at=now)).rowcount:
             raise LedgerError(f"there is no job {job!r}; `etl-ledger runs` lists the runs of each")
         audit.record(conn, actor, "retire", note, at=now, job=job)
         outbox.add(conn, outbox.Retired(now, clean_text(actor), job))
+        dismiss_findings(conn, job, now)
+    with db.write() as conn:
+        review.lock(conn)
+        review.review_jobs(conn, db.settings, [job], now)
+
+
+def dismiss_findings(conn: Connection, job: str, until: datetime) -> None:
+    """What went wrong before a job was retired stays quiet if the job comes back."""
+    acknowledgements.add(conn, [Acknowledgement(job=job, run_id="", kind=None, through=until, at=until, actor=None)])
+    review.review_soon(conn, [job])
 
 
 def decide_records(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, actor: str) -> int:
     """Give one verdict on bad records, and say how many there were. If an id is unknown, nothing changes."""
-    note = _required_note(note)
+    note = audit.required_note(note)
     c = bad_records.c
     with db.read() as conn:
         for part in sql.chunks(ids):
@@ -97,7 +73,7 @@ def decide_matching(
         raise LedgerError(f"no {wanted.state} bad record matches; `etl-ledger records` lists them")
     if first.next and not several:
         raise LedgerError("more than one record matches; add --all to change them all, or narrow the options")
-    note = _required_note(note)
+    note = audit.required_note(note)
     pages = ([record.stored_id for record in page] for page in find_records.pages(db, wanted))
     return sum(_decide(db, ids, verdict, note, actor) for ids in pages)
 

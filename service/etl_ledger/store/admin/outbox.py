@@ -14,12 +14,14 @@ from msgspec import Meta, Struct
 from sqlalchemy import Connection, select
 
 from etl_ledger.events.validity import MOST_AHEAD
+from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase.mentions import Words
 from etl_ledger.store.db import sql
 from etl_ledger.store.tables import outbox, outbox_offsets
 
 MAX_ITEMS = 2000  # in a message's list, which keeps it far under Kafka's megabyte
+MAX_RUNS = 250  # a run's id may be 500 bytes, and six times that as JSON
 
 Verdict = Literal["resolve", "ignore", "unignore"]
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -48,11 +50,25 @@ class Purged(_Decision, tag="purge"):
 
 
 class Acknowledged(_Decision, tag="acknowledge"):
-    actor: Name
+    """See rules.incidents.model.Acknowledgement."""
+
+    actor: Name | None
     job: Name
-    run_id: Name
-    attempt_since: Moment | None = None
-    silent_since: Moment | None = None  # the last event of a run that was LOST
+    about: Items[tuple[Name, Kind | None, Moment]]  # each one's run_id, kind and through
+
+
+class Paused(_Decision, tag="pause"):
+    actor: Name
+    job: Name | None
+    owner: Name | None
+    since: Moment
+    until: Moment
+
+
+class Resumed(_Decision, tag="resume"):
+    actor: Name
+    job: Name | None
+    owner: Name | None
 
 
 class Retired(_Decision, tag="retire"):
@@ -78,7 +94,9 @@ class RecordsJoined(_Decision, tag="respell"):
     joins: Items[Digest]  # keys.join_id
 
 
-Decision = Erased | Purged | Acknowledged | Retired | RecordsDecided | DeadLettersRemoved | RecordsJoined
+Decision = (
+    Erased | Purged | Acknowledged | Paused | Resumed | Retired | RecordsDecided | DeadLettersRemoved | RecordsJoined
+)
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Decision).decode

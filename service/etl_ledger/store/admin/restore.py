@@ -13,31 +13,32 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, exists, func, select
 
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.rules.statuses import REPORTED_FAILURES
+from etl_ledger.rules.incidents.model import Acknowledgement
 from etl_ledger.store import keys
-from etl_ledger.store.admin import audit, decisions, discard, outbox, purge, removal_lock
+from etl_ledger.store.admin import acknowledging, audit, decisions, discard, outbox, pausing, purge, removal_lock
 from etl_ledger.store.admin.erase import erased_keys, repeat
 from etl_ledger.store.admin.outbox import (
     Acknowledged,
     DeadLettersRemoved,
     Decision,
     Erased,
+    Paused,
     Purged,
     RecordsDecided,
     RecordsJoined,
+    Resumed,
     Retired,
 )
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
+from etl_ledger.store.incidents import acknowledgements, review
 from etl_ledger.store.ingest.batch import RunKey, WriteBatch
-from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.ingest.records import spellings
-from etl_ledger.store.ingest.runs import heartbeats
-from etl_ledger.store.tables import audit_log, job_control, job_events, jobs, rejects, waiting_decisions
+from etl_ledger.store.tables import audit_log, job_control, jobs, waiting_decisions
 
 log = logging.getLogger(__name__)
 
-NOTE = "(restored from Kafka, which keeps no notes)"
+NOTE = acknowledgements.RESTORED_NOTE
 
 
 def store(db: Database, topic: outbox.TopicState, start: int, end: int, messages: Sequence[bytes]) -> bool:
@@ -50,6 +51,7 @@ def store(db: Database, topic: outbox.TopicState, start: int, end: int, messages
             return False
         outbox.mark_sent(conn, [keys.digest(message) for message in readable])
         if new := outbox.receive(conn, list(readable)):
+            review.lock(conn)
             removal_lock.wait_for_writers(conn)  # or a write batch and a decision on its run might miss each other
         for message in new:
             _carry_out(conn, readable[message])
@@ -72,10 +74,13 @@ def _carry_out(conn: Connection, decision: Decision) -> None:
         case DeadLettersRemoved():
             discard.restore_removal(conn, decision)
         case Acknowledged():
-            _add_waiting(conn, "run", {keys.run_digest(decision.job, decision.run_id): decision})
-            audit.record(conn, decision.actor, "acknowledge", NOTE, **_about(decision), run_id=decision.run_id)
             _acknowledge(conn, decision)
+        case Paused():
+            pausing.apply_pause(conn, decision, NOTE)
+        case Resumed():
+            pausing.apply_resume(conn, decision)
         case Retired():
+            decisions.dismiss_findings(conn, decision.job, decision.at)
             _add_waiting(conn, "job", {keys.run_digest(decision.job, None): decision})
             audit.record(conn, decision.actor, "retire", NOTE, **_about(decision))
             _retire(conn, decision)
@@ -92,16 +97,13 @@ def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
 
 
 def apply_waiting(conn: Connection, new: WriteBatch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
-    """Apply the decisions that wait for this write batch's runs, jobs and records.
+    """Apply the decisions that wait for this write batch's jobs and records.
 
     `respelt` maps the old id of a record whose key is now spelt otherwise to its new id.
     """
     c = waiting_decisions.c
-    kinds = [exists().where(c.kind == kind) for kind in ("run", "job", "record", "spelling")]
-    any_runs, any_jobs, any_records, any_spellings = list(conn.execute(select(*kinds)).one())
-    if any_runs:
-        for _, decision in _waiting(conn, [keys.run_digest(*run) for run in runs]):
-            _acknowledge(conn, decision)
+    kinds = [exists().where(c.kind == kind) for kind in ("job", "record", "spelling")]
+    any_jobs, any_records, any_spellings = list(conn.execute(select(*kinds)).one())
     if any_jobs:
         for _, decision in _waiting(conn, {keys.run_digest(job, None) for job, _ in runs}):
             _retire(conn, decision)
@@ -141,34 +143,18 @@ def _stop_waiting(conn: Connection, record_ids: Sequence[bytes]) -> None:
 
 
 def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
-    """The decision stays in waiting_decisions: as a run's events are read again, some clear its acknowledgement."""
-    name = (decision.job, decision.run_id)
-    run = conn.execute(select(job_control).filter_by(job=name[0], run_id=name[1]).with_for_update()).first()
-    if not run or (run.acknowledged_at and run.acknowledged_at > decision.at):
-        return
-    if (run.attempt_since or EARLIEST) > (decision.attempt_since or EARLIEST):
-        return  # it has been tried again
-    if not decision.silent_since:
-        holds = run.status != "RUNNING"
-    elif run.status in ("RUNNING", "LOST"):  # the next check for silent runs makes it LOST again
-        holds = run.last_event_at <= decision.silent_since
-    else:  # a lost run that turns out to have failed is still that failure, unless it came back to life between
-        beat = heartbeats.last_heartbeat_at(conn, name) or EARLIEST
-        holds = beat <= decision.silent_since and not _worked_after(conn, name, decision.at)
-    if holds and run.acknowledged_at != decision.at:
-        decisions.mark_acknowledged(conn, decision, NOTE)
-    elif not holds and run.acknowledged_at == decision.at:  # its end was read before its rejects
-        cleared = dict.fromkeys(("acknowledged_at", "acknowledged_by", "acknowledged_note"))
-        conn.execute(job_control.update().filter_by(id=run.id).values(cleared))
-
-
-def _worked_after(conn: Connection, run: RunKey, moment: datetime) -> bool:
-    r, e = rejects.c, job_events.c
-    rejected = exists().where(of_run(rejects, run), r.occurred_at > moment)
-    step = exists().where(
-        of_run(job_events, run), e.occurred_at > moment, e.step.is_not(None), ~e.status.in_(REPORTED_FAILURES)
-    )
-    return bool(conn.scalar(select(rejected | step)))
+    """It need not wait for its runs: the rules look for it whenever they find something wrong with one."""
+    given = [
+        Acknowledgement(
+            job=decision.job, run_id=run_id, kind=kind, through=through, at=decision.at, actor=decision.actor
+        )
+        for run_id, kind, through in decision.about
+    ]
+    acknowledging.store(conn, given, NOTE)
+    review.review_soon(conn, [decision.job])
+    if decision.actor:
+        for run_id in sorted({one.run_id for one in given} - {""}) or [""]:
+            audit.record(conn, decision.actor, "acknowledge", NOTE, **_about(decision), run_id=run_id or None)
 
 
 def _retire(conn: Connection, decision: Retired) -> None:
@@ -178,7 +164,7 @@ def _retire(conn: Connection, decision: Retired) -> None:
 
 
 def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> None:
-    """Unlike an acknowledgement, a verdict is never cleared, so it stops waiting once its record exists."""
+    """A verdict stops waiting once its record exists."""
     verdicts: defaultdict[bytes, list[RecordsDecided]] = defaultdict(list)
     for id_, decision in _waiting(conn, record_ids):
         verdicts[id_].append(decision)

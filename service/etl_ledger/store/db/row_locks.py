@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Select, Table, bindparam, select, tuple_
+from sqlalchemy import Connection, Executable, Select, Table, bindparam, select, tuple_
 
 from etl_ledger.store.db import sql
 
@@ -18,8 +18,8 @@ def select_as(kind: type[Struct], table: Table) -> Select[Any]:
     return select(*(table.c[name] for name in kind.__struct_fields__))
 
 
-def read_as(kind: type[Row], conn: Connection, query: Select[Any]) -> list[Row]:
-    result = conn.execute(query)
+def read_as(kind: type[Row], conn: Connection, query: Executable, **parameters: Any) -> list[Row]:
+    result = conn.execute(query, parameters)
     names = list(map(str, result.keys()))  # msgspec takes no subclass of str
     return [msgspec.convert(dict(zip(names, row, strict=True)), kind) for row in result]
 

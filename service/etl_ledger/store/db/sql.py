@@ -5,7 +5,19 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from psycopg.adapt import PyFormat
-from sqlalchemy import ColumnElement, Connection, LargeBinary, Table, any_, bindparam, cast, func, literal, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    LargeBinary,
+    Table,
+    any_,
+    bindparam,
+    cast,
+    func,
+    literal,
+    select,
+    tuple_,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from etl_ledger.store.db.column_types import Time
@@ -35,6 +47,13 @@ def one_of(conn: Connection, column: ColumnElement[Any], values: Sequence[Any]) 
     if isinstance(column.type, LargeBinary):  # psycopg takes ten times as long to write this array
         return column == any_(cast(literal("{" + ",".join([f"\\\\x{value.hex()}" for value in values]) + "}"), array))
     return column == any_(bindparam(None, list(values), type_=array))
+
+
+def one_of_runs(table: Table, runs: Sequence[tuple[str, str]]) -> ColumnElement[bool]:
+    """For a few hundred at most. SQLite would scan the table for a list of pairs alone."""
+    job, run_id = table.c.job, table.c.run_id
+    each = job.in_({run[0] for run in runs}) & run_id.in_({run[1] for run in runs})
+    return each & tuple_(job, run_id).in_(runs)
 
 
 def lock(conn: Connection, name: str, *, shared: bool = False) -> None:

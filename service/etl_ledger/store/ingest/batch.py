@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 
 from etl_ledger.events.model import Event, JobStatus, Reject
+from etl_ledger.rules import clocks
 from etl_ledger.store import keys
 
 RunKey = tuple[str, str]  # job, run_id
@@ -92,7 +93,10 @@ class WriteBatch:
     statuses: list[JobStatus] = field(default_factory=list)
     letters: list[DeadLetter] = field(default_factory=list)
     ranges: dict[Partition, OffsetRange] = field(default_factory=dict)
+    arrivals: dict[RunKey, datetime] = field(default_factory=dict)  # of each run's last event
+    ahead: dict[RunKey, timedelta] = field(default_factory=dict)  # for the runs whose clocks are
     cause_rows: int = 0  # what its groups add to reject_causes
+    _last_status: dict[str, datetime] = field(default_factory=dict)
     _group_ids: dict[tuple[object, ...], bytes] = field(default_factory=dict)
 
     @classmethod
@@ -106,12 +110,24 @@ class WriteBatch:
         return len(self.rejects) + len(self.resolutions) + len(self.statuses) + len(self.letters)
 
     def add(self, event: Event) -> None:
+        run, arrived_at = (event.job, event.run_id), event.arrived_at or self.received_at
+        if arrived_at >= self.arrivals.get(run, arrived_at):
+            self.arrivals[run] = arrived_at
+        if clocks.is_ahead(event.occurred_at, arrived_at):
+            self.ahead[run] = max(event.occurred_at - arrived_at, self.ahead.get(run, timedelta(0)))
         if isinstance(event, JobStatus):
-            self.statuses.append(event)
+            self._add_status(event, arrived_at)
         elif event.disposition == "RESOLVED":
             self.resolutions.append(event)
         else:
             self._add_reject(event)
+
+    def _add_status(self, event: JobStatus, arrived_at: datetime) -> None:
+        """Of a job's statuses that arrived together, each gets a later time than the last, which keeps their order."""
+        last = self._last_status.get(event.job)
+        together = last and timedelta(0) <= last - arrived_at < timedelta(milliseconds=1)
+        self._last_status[event.job] = last + timedelta(microseconds=1) if last and together else arrived_at
+        self.statuses.append(msgspec.structs.replace(event, arrived_at=self._last_status[event.job]))
 
     def _add_reject(self, event: Reject) -> None:
         job, dataset, key, errors = event.job, event.dataset or None, event.key, event.errors

@@ -15,7 +15,18 @@ from etl_ledger.store.tables import IDENTITY, job_events, rejects, resolutions
 _STATUS_FIELDS = [name for name in JobStatus.__struct_fields__ if name != "attributes"]
 _RESOLUTION_FIELDS = [*IDENTITY, "batch_id", "step", "dataset"]
 # What the run-state rule reads. It needs none of the texts, and each of those may be a megabyte.
-_STATE_FIELDS = ["event_id", "occurred_at", "step", "status", "status_code", *COUNTS]
+_STATE_FIELDS = [
+    "event_id",
+    "occurred_at",
+    "step",
+    "status",
+    "status_code",
+    *COUNTS,
+    "batch_id",
+    "part",
+    "run_kind",
+    "arrived_at",
+]
 END_TEXTS = ("message", "sql_state", "stack_trace")
 
 
@@ -34,7 +45,7 @@ def _json(value: Any) -> str:
 
 def append(conn: Connection, batch: WriteBatch, all_new: bool) -> WriteBatch:
     """The part of the batch that was new. Heartbeats are not kept here, and pass as new."""
-    new = WriteBatch(batch.received_at, groups=batch.groups)
+    new = WriteBatch(batch.received_at, groups=batch.groups, arrivals=batch.arrivals, ahead=batch.ahead)
 
     reject_rows = [row for row, _ in batch.rejects]
     if all_new and reject_rows:

@@ -11,8 +11,8 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Conflict, Database, Refused
 from etl_ledger.store.ingest import counts, dead_letters, event_log, jobs, offsets
 from etl_ledger.store.ingest.batch import WriteBatch
-from etl_ledger.store.ingest.records import bad_records, spellings
-from etl_ledger.store.ingest.runs import control
+from etl_ledger.store.ingest.records import bad_records, excused, spellings
+from etl_ledger.store.ingest.runs import attempts, control
 
 Outcomes = Counter[str]  # events by what became of them: stored, duplicate, expired, dead_letter
 
@@ -59,7 +59,8 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
 
         # 3. Derive, under each row's lock: runs, then jobs and their totals, then bad records.
         changes = control.update(conn, new, tallies)
-        overflow = jobs.update(conn, changes, db.settings.max_jobs)
+        job_rows = jobs.update(conn, changes, db.settings.max_jobs)
+        overflow = {job for job, row in job_rows.items() if row.overflow}
         counts.add(conn, tallies, overflow, db.settings.max_reject_series)
         bad_records.update(conn, new, changes)
         spellings.join(conn, respellings)
@@ -68,7 +69,10 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
         touched = [change.after.key for change in changes]
         restore.apply_waiting(conn, new, touched, {old_id: one.new_id for old_id, one in respellings.items()})
 
-        # 5. Keep what could not be read.
+        # 5. Keep each attempt of those runs, for the watcher to judge.
+        attempts.update(conn, changes, job_rows, excused.by_run(conn, new))
+
+        # 6. Keep what could not be read.
         letters = dead_letters.add(conn, fresh.letters, batch.received_at, holds_erased_key)
         outcomes.update(
             stored=len(new),
@@ -79,6 +83,6 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
 
     spellings.move_events(conn)
 
-    # 6. Record how far Kafka has been read, unless the database has lost what came before.
+    # 7. Record how far Kafka has been read, unless the database has lost what came before.
     offsets.advance(conn, batch.ranges)
     return +outcomes

@@ -9,10 +9,10 @@ from sqlalchemy import Connection, and_, func, select
 
 from etl_ledger.rules import attention
 from etl_ledger.rules.attention import Outcome, ProblemKind
+from etl_ledger.rules.incidents.model import DEFAULT_MAX_REJECT_RATIO
 from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.ingest.jobs import DEFAULT_MAX_REJECT_RATIO
 from etl_ledger.store.queries.results import (
     AnyRow,
     balance_of,

@@ -10,7 +10,7 @@ from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.events.sanitize import clean_text
 from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
 from etl_ledger.reports.parsing import parse_record_id
-from etl_ledger.store.admin import decisions
+from etl_ledger.store.admin import acknowledging, decisions
 from etl_ledger.store.queries import find_records, find_rejects, find_runs
 from etl_ledger.store.queries.paging import MAX_ID, Page
 from etl_ledger.store.queries.results import (
@@ -54,7 +54,7 @@ class Retry(BaseModel):
 
 class AcknowledgedRun(Struct, frozen=True):
     job: str
-    run_id: str
+    run_id: str | None
 
 
 class RejectPage(Page[StoredReject], frozen=True):
@@ -121,7 +121,7 @@ def acknowledge_run(
     db: Db, actor: Actor, body: Acknowledgement, _: Annotated[parameters.Strict, Query()]
 ) -> AcknowledgedRun:
     """Clear a run's alerts. It keeps its status."""
-    return AcknowledgedRun(body.job, decisions.acknowledge(db, body.job, body.run_id, body.note, actor))
+    return AcknowledgedRun(body.job, acknowledging.acknowledge_run(db, body.job, body.run_id, body.note, actor))
 
 
 @route(router, "GET", "/report", "runs", files=_REPORTS)

@@ -8,7 +8,7 @@ from pydantic import Field
 from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports.parsing import parse_record_id
-from etl_ledger.store.admin import decisions
+from etl_ledger.store.admin import acknowledging, decisions
 from etl_ledger.store.queries.paging import MAX_ID
 from etl_ledger.web.params import Actor, Db
 from etl_ledger.web.render import link, redirect_back
@@ -22,7 +22,7 @@ Note = Annotated[str, Form(max_length=2000)]
 
 @router.post("/run/acknowledge")
 def acknowledge(db: Db, actor: Actor, job: str, run_id: str, note: Note = "") -> Response:
-    decisions.acknowledge(db, job, run_id, note, actor)
+    acknowledging.acknowledge_run(db, job, run_id, note, actor)
     return redirect_back(link("/run", job=job, run_id=run_id), "acknowledge")
 
 

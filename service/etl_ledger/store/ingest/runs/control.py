@@ -1,5 +1,6 @@
 """job_control: the run-state rule, applied to the events of a write batch."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,10 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, func, select
 
 from etl_ledger.events.model import COUNTS, JobStatus
-from etl_ledger.rules import run_state
+from etl_ledger.rules import clocks, run_state
 from etl_ledger.rules.declared import declare, stamp, value_of
 from etl_ledger.rules.run_state import Attempt
-from etl_ledger.rules.statuses import REPORTED_FAILURES, RunStatus
+from etl_ledger.rules.statuses import OUTCOMES, REPORTED_FAILURES, RunStatus
 from etl_ledger.store.db.row_locks import lock_rows, save_changes, save_rows
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey, WriteBatch
@@ -23,10 +24,11 @@ from etl_ledger.store.ingest.runs import checked_datasets, heartbeats, parts, st
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import job_control, job_events, job_steps, rejects
 
-DEFAULT_SILENCE_SECONDS = 86_400
+_DECLARED_COLUMNS = ("batch_id", "owner", "parent_job", "parent_run_id", "part", "run_kind")
+_LIMITS = ("silence_limit_seconds", "max_duration_seconds", "min_rows")
 
-_DECLARED_COLUMNS = ("batch_id", "owner", "parent_job", "parent_run_id")
-_ACKNOWLEDGEMENT = ("acknowledged_at", "acknowledged_by", "acknowledged_note")
+# The id that `etl-ledger import` gives a run of its own. Version 1 of JobStatus has no run_kind to say so.
+_IMPORTED = re.compile("import-[0-9a-f]{16}")
 
 _this_run = job_control.update().where(job_control.c.id == bindparam("_id"))
 _its_event = select(job_events).filter_by(
@@ -45,7 +47,10 @@ class RunChange:
     before: RunRow
     after: RunRow
     statuses: list[JobStatus] = field(default_factory=list)
+    tallies: list[Tally] = field(default_factory=list)
+    history: list[Attempt] = field(default_factory=list)  # from the last settled attempt on, if it has new statuses
     ends: list[tuple[RunStatus, datetime]] = field(default_factory=list)
+    number: int = 0  # among its job's changes
 
     @property
     def first_ends(self) -> set[RunStatus]:
@@ -73,7 +78,7 @@ def update(conn: Connection, new: WriteBatch, tallies: Sequence[Tally]) -> list[
     changes = []
     for run, before in lock_rows(conn, job_control, RunRow, ("job", "run_id"), blanks).items():
         row = before.copy()
-        change = RunChange(before, row, statuses[run])
+        change = RunChange(before, row, statuses[run], tallies_of[run])
         row.first_event_at = min(row.first_event_at, *times[run])
         row.last_event_at = max(row.last_event_at, *times[run])
         _declare(conn, row, statuses[run], tallies_of[run])
@@ -83,8 +88,7 @@ def update(conn: Connection, new: WriteBatch, tallies: Sequence[Tally]) -> list[
             if any(event.status != "RUNNING" for event in statuses[run]):
                 row.status_received_at = new.received_at
         _count_rejects(conn, run, change, tallies_of[run])
-        _set_lost_after(change)
-        _clear_old_acknowledgement(conn, change)
+        _set_clocks(change, max(times[run]), new)
         changes.append(change)
     save_changes(conn, job_control, ((change.before, change.after) for change in changes))
     return changes
@@ -95,6 +99,7 @@ def _blank(run: RunKey, moment: datetime) -> dict[str, Any]:
         "job": run[0],
         "run_id": run[1],
         "status": "UNKNOWN",
+        "run_kind": "IMPORT" if _IMPORTED.fullmatch(run[1]) else None,
         "attempts": 1,
         "first_event_at": moment,
         "last_event_at": moment,
@@ -107,7 +112,7 @@ def _declare(conn: Connection, row: RunRow, statuses: Sequence[JobStatus], talli
     declared, log_url = row.declared, None
     for event in statuses:
         when = stamp(event.occurred_at, event.event_id)
-        for name in (*_DECLARED_COLUMNS, "silence_limit_seconds"):
+        for name in (*_DECLARED_COLUMNS, *_LIMITS):
             declare(declared, name, getattr(event, name), when)
         if event.log_url is not None and declare(declared, "log_url", True, when):
             log_url = event.log_url
@@ -134,7 +139,7 @@ def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     events = event_log.statuses(conn, run, job_events.c.step.is_(None), *between(job_events, since, None))
     events += [beat for beat in beats.get("", ()) if run_state.within(beat.occurred_at, since, None)]
     events += _purged_events(before, events)
-    history = run_state.attempts(events, since)
+    history = change.history = run_state.attempts(events, since)
     attempt = run_state.shown(history)
     _set(row, run_state.outcome(history, before.starts + sum(event.status == "STARTED" for event in own))._asdict())
     row.attempt_since, row.attempt_until = attempt.since, attempt.until
@@ -208,17 +213,26 @@ def _count_rejects(conn: Connection, run: RunKey, change: RunChange, tallies: Se
             row.flagged_stored += count
 
 
-def _set_lost_after(change: RunChange) -> None:
+def _set_clocks(change: RunChange, newest: datetime, new: WriteBatch) -> None:
+    """`newest` is the time of the run's latest event in this write batch."""
     before, row = change.before, change.after
-    limit = value_of(row.declared, "silence_limit_seconds") or DEFAULT_SILENCE_SECONDS
-    row.lost_after = row.last_event_at + timedelta(seconds=limit)
-    if before.status == "LOST" and row.status in ("RUNNING", "LOST"):
-        row.status = RunStatus.RUNNING if row.last_event_at > before.last_event_at else RunStatus.LOST
+    if (ahead := new.ahead.get(row.key)) and ahead > timedelta(seconds=row.seconds_ahead) + clocks.TOLERANCE:
+        row.seconds_ahead = ahead.total_seconds()
+    # An old event that comes late, or again, is no sign of life.
+    if not before.heard_at or (newest != before.last_event_at and newest > min(before.last_event_at, before.heard_at)):
+        row.heard_at = max(new.arrivals[row.key], before.heard_at or new.arrivals[row.key])
+    seconds = value_of(row.declared, "silence_limit_seconds")
+    limit = timedelta(seconds=seconds) if seconds else clocks.DEFAULT_SILENCE
+    row.lost_after = clocks.lost_after(row.last_event_at, row.heard_at or newest, limit)
+    if before.status is RunStatus.LOST and row.status in (RunStatus.RUNNING, RunStatus.LOST):
+        alive = (row.heard_at, row.last_event_at) != (before.heard_at, before.last_event_at)
+        row.status = RunStatus.RUNNING if alive else RunStatus.LOST
+    set_finished_at(change)
 
 
-def _clear_old_acknowledgement(conn: Connection, change: RunChange) -> None:
-    """An acknowledgement is for one failure. A lost run that turns out to have failed is still that one."""
+def set_finished_at(change: RunChange) -> None:
     before, row = change.before, change.after
-    if row.acknowledged_at and (row.status == "RUNNING" or row.attempt_since != before.attempt_since):
-        row.acknowledged_at = None
-        conn.execute(_this_run.values(dict.fromkeys(_ACKNOWLEDGEMENT)), {"_id": row.id})
+    if row.status not in OUTCOMES:
+        row.finished_at = None
+    elif not row.finished_at or row.ended_at != before.ended_at:
+        row.finished_at = row.between_runs(row.ended_at or row.last_event_at)

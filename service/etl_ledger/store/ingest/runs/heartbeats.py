@@ -1,8 +1,6 @@
 """The few heartbeats of a run or step that still count. They are kept as run notes, and not as events."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -36,12 +34,6 @@ def merge(conn: Connection, run: RunKey, new: Sequence[JobStatus]) -> Heartbeats
 def of_steps(conn: Connection, run: RunKey, steps: Iterable[str]) -> Heartbeats:
     stored = run_notes.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
     return {step: _decode(text) for step, text in stored.items()}
-
-
-def last_heartbeat_at(conn: Connection, run: RunKey) -> datetime | None:
-    """Of the run or of any of its steps."""
-    texts = chain(run_notes.read(conn, run, STEPS, [""]).items(), run_notes.read_all(conn, run, STEPS))
-    return max((beat.occurred_at for _, text in texts for beat in _decode(text)), default=None)
 
 
 def _dump(beats: list[JobStatus]) -> list[dict[str, Any]]:

@@ -4,7 +4,8 @@ from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import read_as, save_rows, select_as
 from etl_ledger.store.ingest import jobs, offsets
-from etl_ledger.store.ingest.runs.control import RunChange
+from etl_ledger.store.ingest.runs import attempts
+from etl_ledger.store.ingest.runs.control import RunChange, set_finished_at
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import job_control
 
@@ -25,7 +26,10 @@ def mark_lost(db: Database) -> list[tuple[str, str]]:
             change = RunChange(row, row.copy())
             change.after.status = RunStatus.LOST
             change.show_end(RunStatus.LOST, row.lost_after or clock)
+            set_finished_at(change)
             changes.append(change)
-        save_rows(conn, job_control, (change.after for change in changes), only=["status", "ends_counted"])
-        jobs.update(conn, changes, db.settings.max_jobs)
+        save_rows(
+            conn, job_control, (change.after for change in changes), only=["status", "ends_counted", "finished_at"]
+        )
+        attempts.update(conn, changes, jobs.update(conn, changes, db.settings.max_jobs), {})
     return [change.after.key for change in changes]

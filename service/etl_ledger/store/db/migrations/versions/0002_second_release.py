@@ -13,6 +13,7 @@ from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db.column_types import Json, JsonText, Name, Serial, Time
+from etl_ledger.store.db.migrations import incidents_0002
 from etl_ledger.store.ingest.records import key_types
 
 revision = "0002"
@@ -26,8 +27,9 @@ def upgrade() -> None:
     )
     _shorten_sources(schema)
     _add_tables(schema)
+    incidents_0002.add_tables(schema)
     _list_key_spellings(schema)
-    _fill_outbox(schema)
+    _fill_outbox(schema, incidents_0002.fill(schema))
 
 
 def _shorten_sources(schema: str | None) -> None:
@@ -124,10 +126,10 @@ def _list_key_spellings(schema: str | None) -> None:
     _insert(_table(schema, "key_spellings", "job", "dataset", **typed), listed())
 
 
-def _fill_outbox(schema: str | None) -> None:
+def _fill_outbox(schema: str | None, acknowledged: Iterable[outbox.Decision]) -> None:
     """All that has been removed or decided so far, for the service to send to Kafka."""
-    kinds = (_erasures, _purges, _removed_letters, _acknowledgements, _retirements, _verdicts)
-    messages = (outbox.encode(decision) for kind in kinds for decision in kind(schema))
+    kinds = (_erasures, _purges, _removed_letters, _retirements, _verdicts)
+    messages = map(outbox.encode, itertools.chain(*(kind(schema) for kind in kinds), acknowledged))
     table = _table(schema, "outbox", digest=sa.LargeBinary, message=sa.LargeBinary)
     for message in messages:
         op.get_bind().execute(table.insert(), {"digest": keys.digest(message), "message": message})
@@ -171,16 +173,6 @@ def _removed_letters(schema: str | None) -> Iterator[outbox.Decision]:
     seen = (digest for (digest,) in _rows(sa.select(_table(schema, "dead_letters_seen", digest=sa.LargeBinary))))
     for part in _parts(itertools.chain(kept, seen)):
         yield outbox.DeadLettersRemoved(datetime.now(UTC), part)
-
-
-def _acknowledgements(schema: str | None) -> Iterator[outbox.Decision]:
-    times = dict.fromkeys(("acknowledged_at", "attempt_since", "last_event_at"), Time)
-    runs = _table(schema, "job_control", "job", "run_id", "status", "acknowledged_by", **times)
-    for run in _rows(sa.select(runs).where(runs.c.acknowledged_at.is_not(None))):
-        silent_since = run.last_event_at if run.status == "LOST" else None
-        yield outbox.Acknowledged(
-            run.acknowledged_at, run.acknowledged_by, run.job, run.run_id, run.attempt_since, silent_since
-        )
 
 
 def _audit_log(schema: str | None) -> sa.Table:

@@ -1,0 +1,1 @@
+"""Alembic's revisions, and the code that only they use."""

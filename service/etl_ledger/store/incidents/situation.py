@@ -1,0 +1,204 @@
+"""Read what the rules need to judge some jobs. None of it grows with a job's history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, or_, select, union_all
+
+from etl_ledger.rules.incidents.attempt import Attempt, RunKey
+from etl_ledger.rules.incidents.grouping import SAME_TROUBLE_WITHIN
+from etl_ledger.rules.incidents.kinds import NOT_LOADED, Kind
+from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY
+from etl_ledger.rules.incidents.model import Ancestor, Finding, Incident, Job, Pause, Situation
+from etl_ledger.rules.incidents.of_attempt import ALL_REJECTED_FROM
+from etl_ledger.rules.incidents.usual import LAST_SUCCESSES, Usual
+from etl_ledger.rules.statuses import FAILURES, RunStatus
+from etl_ledger.store.db import sql
+from etl_ledger.store.db.row_locks import read_as, select_as
+from etl_ledger.store.incidents import acknowledgements
+from etl_ledger.store.tables import findings, incidents, job_attempts, job_control, jobs, pauses
+
+CHANGES_AT_A_TIME = 500  # of one job
+_RECENT_ATTEMPTS = 30
+_SUCCESSES_WITH_PARTS = 10 * LAST_SUCCESSES
+_POSSIBLE_MENDERS = 20
+_PAUSES_FOR = timedelta(days=400)  # a yearly job's missed start may lie in one that is over
+
+_a, _f = job_attempts.c, findings.c
+_attempts = select_as(Attempt, job_attempts).where(_a.job == bindparam("job"))
+_findings = select_as(Finding, findings)
+STANDS = (_f.mended_at.is_(None), _f.acknowledged_at.is_(None), ~_f.dismissed)
+
+
+def _newest(count: int, *conditions: ColumnElement[bool], by: Sequence[Any] = ()) -> Select[Any]:
+    order = (column.desc() for column in (*by, _a.began_at))
+    return select(_attempts.where(*conditions).order_by(*order).limit(count).subquery())
+
+
+def _recent(run_kind: str) -> list[Select[Any]]:
+    own = _a.run_kind == run_kind
+    return [
+        _newest(_RECENT_ATTEMPTS, own),
+        _newest(1, own, _a.batch_time.is_not(None), by=[_a.batch_time]),  # which a long backfill would push out
+    ]
+
+
+_SUCCEEDED = _a.status == RunStatus.SUCCEEDED
+_CHANGED = _attempts.where(_a.change > bindparam("reviewed"), _a.change <= bindparam("through"))
+_USUAL = union_all(_CHANGED, _attempts.where(_a.status == RunStatus.RUNNING), *_recent("LOAD"), *_recent("IMPORT"))
+_SUCCESSES = _attempts.where(_SUCCEEDED, _a.run_kind == bindparam("run_kind"))
+_LAST_SUCCESSES = _SUCCESSES.order_by(_a.began_at.desc()).limit(bindparam("count"))
+
+
+class Reader:
+    def __init__(self, conn: Connection, now: datetime) -> None:
+        self._conn, self._now = conn, now
+        self.situation = Situation(jobs={})
+        self.reviewed: dict[str, int] = {}  # the last change that has been read, of each job
+        self._since: dict[str, int] = {}  # the last that had been judged before
+        self._findings: dict[int, Finding] = {}
+        self._incidents: dict[int, Incident] = {}
+
+    def read(self, names: Collection[str]) -> Situation:
+        """These jobs, and with them the jobs that start them."""
+        situation, asked, runs = self.situation, set[str](), set[RunKey]()
+        wanted = set(names)
+        while wanted:
+            asked |= wanted
+            some = [
+                self._job(row) for row in self._conn.execute(select(jobs).where(self._among(jobs.c.job, wanted))).all()
+            ]
+            situation.jobs |= {job.job: job for job in some}
+            judged = self._read_findings(some)
+            runs |= {(attempt.job, attempt.run_id) for attempt in judged}
+            parents = {job for job, _ in self._read_ancestors(judged)} | {Usual(job).parent for job in some}
+            wanted = set(filter(None, parents)) - asked
+        self._read_incidents(asked)
+        situation.findings = [self._findings[id_] for id_ in sorted(self._findings)]
+        situation.incidents = list(self._incidents.values())
+        runs |= {(finding.job, finding.run_id) for finding in situation.findings if not finding.mended_at}
+        situation.acknowledgements = acknowledgements.of_runs(self._conn, runs | {(job, "") for job in asked})
+        not_long_over = pauses.c.until > self._now - _PAUSES_FOR
+        situation.pauses = read_as(Pause, self._conn, select_as(Pause, pauses).where(not_long_over))
+        return situation
+
+    def _among(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+        return sql.one_of(self._conn, column, list(values))
+
+    def _job(self, row: Any) -> Job:
+        job = msgspec.convert(row._mapping, Job)
+        job.declares_schedule = "schedule" in row.declared
+        through = self.reviewed[job.job] = min(row.changes, row.reviewed + CHANGES_AT_A_TIME)
+        job.complete = through == row.changes
+        _add(job, read_as(Attempt, self._conn, _USUAL, job=job.job, reviewed=row.reviewed, through=through))
+        usual = Usual(job)
+        count = _SUCCESSES_WITH_PARTS if any(attempt.part for attempt in usual.attempts) else LAST_SUCCESSES + 1
+        if len(usual.attempts) >= _RECENT_ATTEMPTS:
+            _add(job, read_as(Attempt, self._conn, _LAST_SUCCESSES, job=job.job, run_kind=usual.run_kind, count=count))
+        job.changed = {attempt.key for attempt in job.attempts if attempt.change > row.reviewed}
+        self._since[job.job] = row.reviewed
+        return job
+
+    def _read_findings(self, some: Sequence[Job]) -> list[Attempt]:
+        """Those that may change, with their attempts and possible menders. Gives the attempts to be judged."""
+        own = self._among(_f.job, (job.job for job in some))
+        succeeded = [
+            a for job in some for a in job.attempts if a.key in job.changed and a.status is RunStatus.SUCCEEDED
+        ]
+        # What was acknowledged and never loaded may be thousands, and only a success of its batch can change it.
+        may_change = or_(
+            _f.acknowledged_at.is_(None) & ~_f.dismissed,
+            _f.kind.not_in(sorted(NOT_LOADED)),
+            _f.batch_id.is_(None),
+            self._among(_f.batch_id, {attempt.batch_id or "" for attempt in succeeded}),
+            self._among(_f.job, {a.job for a in succeeded if self.situation.jobs[a.job].cumulative}),
+        )
+        found = self._keep(_findings.where(own, _f.mended_at.is_(None), may_change))
+        self._keep(_findings.where(own, _f.at > self._now - 2 * SAME_TROUBLE_WITHIN))
+        self._read_open({finding.incident_id for finding in found if finding.stands})
+
+        standing = defaultdict(set)
+        for finding in found:
+            alerts = finding.incident_id in self._incidents and self._incidents[finding.incident_id].alerted_at
+            if finding.stands and finding.run_id and not (alerts and finding.kind is Kind.FAILED):
+                standing[finding.job].add(finding.attempt)
+        judged: list[Attempt] = []
+        for job in some:
+            missing = standing[job.job] - {attempt.key for attempt in job.attempts}
+            for part in sql.chunks(sorted({run_id for _, run_id, _ in missing})):
+                query = _attempts.where(self._among(_a.run_id, part), _a.since >= min(key[2] for key in missing))
+                _add(job, (a for a in read_as(Attempt, self._conn, query, job=job.job) if a.key in missing))
+            keys = job.changed | standing[job.job]
+            self._read_menders(job, [attempt for attempt in job.attempts if attempt.key in keys])
+            job.changed = {attempt.key for attempt in job.attempts if attempt.change > self._since[job.job]}
+            keys |= job.changed
+            judged += [a for a in job.attempts if a.key in keys or a.status is RunStatus.RUNNING]
+        for runs in sql.chunks(sorted({(attempt.job, attempt.run_id) for attempt in judged}), 200):
+            self._keep(_findings.where(sql.one_of_runs(findings, runs)))
+        return judged
+
+    def _read_menders(self, job: Job, judged: Iterable[Attempt]) -> None:
+        """For attempts from before the job's recent ones, as a spool, a replay or a long wait gives."""
+        recent: defaultdict[str, list[datetime]] = defaultdict(list)
+        for attempt in job.attempts:
+            recent[attempt.run_kind].append(attempt.began_at)
+        earliest: dict[tuple[Any, ...], Attempt] = {}
+        for attempt in judged:
+            times = recent[attempt.run_kind]
+            all_read = len(times) < _RECENT_ATTEMPTS or times[-_RECENT_ATTEMPTS] < attempt.ended_at - LONGEST_DELIVERY
+            if (attempt.run_kind == "REPAIR" or not all_read) and _may_not_have_loaded(attempt):
+                earliest.setdefault(attempt.work, attempt)
+        for attempt in earliest.values():
+            query = _SUCCESSES.where(_a.part.is_not_distinct_from(attempt.part))
+            query = query if job.cumulative else query.where(_a.batch_id.is_not_distinct_from(attempt.batch_id))
+            query = query.where(_a.began_at > attempt.ended_at - LONGEST_DELIVERY).order_by(_a.began_at.desc())
+            found = read_as(Attempt, self._conn, query.limit(_POSSIBLE_MENDERS), job=job.job, run_kind=attempt.run_kind)
+            _add(job, found)
+
+    def _read_ancestors(self, attempts: Iterable[Attempt]) -> set[RunKey]:
+        known, c = self.situation.ancestors, job_control.c
+        asked: set[RunKey] = set()
+        wanted = {attempt.parent for attempt in attempts if attempt.parent} - known.keys()
+        while wanted:
+            asked |= wanted
+            for part in sql.chunks(sorted(wanted), 200):
+                query = select(c.job, c.run_id, c.status, c.owner, c.parent_job, c.parent_run_id)
+                for row in self._conn.execute(query.where(sql.one_of_runs(job_control, part))):
+                    parent = (row.parent_job, row.parent_run_id or "") if row.parent_job else None
+                    known[row.job, row.run_id] = Ancestor(RunStatus(row.status), row.owner, parent)
+            wanted = {one.parent for one in known.values() if one.parent} - known.keys() - asked
+        return asked
+
+    def _read_incidents(self, names: Collection[str]) -> None:
+        """The open ones that these jobs' findings are in or may join, each with the findings that still matter."""
+        self._keep(_findings.where(self._among(_f.root_job, names), *STANDS))
+        self._read_open({finding.incident_id for finding in self._findings.values()})
+        waiting = [incident.id for incident in self._incidents.values() if not incident.alerted_at]
+        matters = _f.mended_at.is_(None) | (_f.at > self._now - 2 * SAME_TROUBLE_WITHIN)
+        for part in sql.chunks(list(self._incidents)):
+            these = _findings.where(self._among(_f.incident_id, part))
+            self._keep(these.where(matters | self._among(_f.incident_id, set(part).intersection(waiting))))
+
+    def _read_open(self, ids: set[int | None]) -> None:
+        for part in sql.chunks(list(ids - {None} - self._incidents.keys())):
+            query = select_as(Incident, incidents).where(self._among(incidents.c.id, part))
+            self._incidents |= {one.id: one for one in read_as(Incident, self._conn, query) if not one.closed_at}
+
+    def _keep(self, query: Select[Any]) -> list[Finding]:
+        found = read_as(Finding, self._conn, query)
+        self._findings |= {finding.id: finding for finding in found}
+        return found
+
+
+def _add(job: Job, attempts: Iterable[Attempt]) -> None:
+    by_key = {attempt.key: attempt for attempt in (*attempts, *job.attempts)}
+    job.attempts = sorted(by_key.values(), key=lambda attempt: (attempt.began_at, attempt.key))
+
+
+def _may_not_have_loaded(attempt: Attempt) -> bool:
+    if attempt.status is RunStatus.SUCCEEDED:
+        return attempt.min_rows is not None or attempt.balance.rejected >= ALL_REJECTED_FROM
+    return attempt.status in FAILURES
