@@ -89,8 +89,8 @@ def history(db):
         status("STARTED", 20, job="retried"),
         status("FAILED", 21, job="retried"),
         status("FAILED", 30, job="lost then failed"),
-        status("RUNNING", 30, job="revived"),
-        status("FAILED", 31, job="revived"),
+        status("RUNNING", job="revived", **now),
+        status("FAILED", job="revived", **now),
         status("SUCCEEDED", job="back", run_id="r2", **now),
         *(reject(key={"id": key}, **now) for key in ("reopened", "ignored", "erased")),
     ]

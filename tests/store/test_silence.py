@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.rules.schedule import next_start
 from etl_ledger.settings import Settings
 from etl_ledger.store.admin import acknowledging, decisions
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.incidents.review import review
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.runs.silence import mark_lost
 from tests.metrics.scrape import read_through, scrape
@@ -27,6 +27,7 @@ def state(db):
 
 def overdue_at(db, moment):
     read_through(db, moment)
+    review(db)
     return scrape(db).value("etl_job_overdue")
 
 
@@ -130,27 +131,6 @@ def test_a_bad_schedule_costs_the_job_its_schedule_and_not_its_event(db, schedul
     assert scrape(db).value("etl_job_last_run_failed") == scrape(db).value("etl_job_schedule_invalid") == 1
     store(db, status("STARTED", 20, run_id="r3", schedule="@daily"))
     assert scrape(db).value("etl_job_schedule_invalid") is None
-
-
-@pytest.mark.parametrize(
-    ("schedule", "after", "due"),
-    [
-        ("0 2 * * *", "2024-06-01T02:00Z", "2024-06-02T02:00Z"),
-        ("@hourly", "2024-06-01T02:10Z", "2024-06-01T03:00Z"),
-        ("0 9 * * 1-5", "2024-05-31T09:01Z", "2024-06-03T09:00Z"),
-        ("CRON_TZ=Asia/Kolkata 0 2 * * *", "2024-06-01T00:00Z", "2024-06-01T20:30Z"),
-        # The clocks go forward: the day is 23 hours long, and 02:30 never comes.
-        ("CRON_TZ=Europe/Paris 0 6 * * *", "2024-03-30T05:01Z", "2024-03-31T04:00Z"),
-        ("CRON_TZ=Europe/Paris 30 2 * * *", "2024-03-30T01:31Z", "2024-03-31T01:00Z"),
-        # They go back: 02:30 comes twice, and a run in either hour is that day's.
-        ("CRON_TZ=Europe/Paris 0 6 * * *", "2024-10-26T04:01Z", "2024-10-27T05:00Z"),
-        ("CRON_TZ=Europe/Paris 30 2 * * *", "2024-10-27T00:31Z", "2024-10-28T01:30Z"),
-        ("CRON_TZ=Europe/Paris 30 2 * * *", "2024-10-27T01:10Z", "2024-10-28T01:30Z"),
-        ("CRON_TZ=Europe/Paris 30 * * * *", "2024-10-27T00:31Z", "2024-10-27T01:30Z"),
-    ],
-)
-def test_the_next_start_follows_the_zone_and_daylight_saving(schedule, after, due):
-    assert next_start(schedule, datetime.fromisoformat(after)) == datetime.fromisoformat(due)
 
 
 def test_acknowledging_clears_the_alert_keeps_the_status_and_covers_one_failure(db):

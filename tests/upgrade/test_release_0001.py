@@ -1,11 +1,7 @@
 """A database that the first release wrote. write_release_0001.py says what is in it."""
 
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
-import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
@@ -13,18 +9,16 @@ from sqlalchemy import inspect, select
 
 from etl_ledger.events.codec import wire
 from etl_ledger.events.model import JobStatus, Reject
-from etl_ledger.settings import Settings
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.db import schema
-from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import reject, rows, store
+from tests.upgrade.dumps import FOLDER, loaded
 
-FOLDER = Path(__file__).with_name("release_0001")
 EVENTS = [
     wire.decode(line, JobStatus if b'"status"' in line else Reject, datetime.now(UTC))[0][0]
     for line in (FOLDER / "events.jsonl").read_bytes().splitlines()
@@ -34,13 +28,7 @@ LETTERS = [DeadLetter("etl.rejects", 0, n, 1000, None, b"garbage %d" % n, [], "u
 
 @pytest.fixture
 def released(database_url):
-    with closing(Database(Settings.load(database_url=database_url))) as db:
-        if db.postgres:
-            with psycopg.connect(database_url) as conn:
-                conn.execute((FOLDER / "postgresql.sql").read_bytes())
-        else:
-            with closing(sqlite3.connect(db.file)) as conn:
-                conn.executescript((FOLDER / "sqlite.sql").read_text(encoding="utf-8"))
+    with loaded(database_url, lambda dialect: (FOLDER / f"{dialect}.sql").read_text(encoding="utf-8")) as db:
         yield db
 
 
@@ -61,6 +49,8 @@ def test_it_migrates_whole_to_the_declared_tables_and_a_long_source_is_still_fou
     assert schema.migrate(released)
     for row in before["reject_causes"]:
         row["source"] = keys.short_source(row["source"])
+    for row in before["jobs"]:
+        del row["last_started_at"]  # job_attempts has each start
     for name, after in content(before).items():
         assert len(after) == len(before[name])
         assert all(any(old.items() <= new.items() for new in after) for old in before[name]), name

@@ -127,9 +127,24 @@ def add_tables(schema: str | None) -> None:
     )
 
 
-def _table(schema: str | None, name: str, *times: str) -> sa.Table:
-    """As it stands in the database now, so that a later revision's tables cannot break this one."""
-    return sa.Table(name, sa.MetaData(), *_optional(Time, *times), schema=schema, autoload_with=op.get_bind())
+def _tables(schema: str | None) -> list[sa.Table]:
+    """With only the columns that are used here, so that a later revision's tables cannot break this one."""
+
+    def table(name: str, names: str, numbers: str, times: str, *more: sa.Column[Any]) -> sa.Table:
+        kinds = ((Name, names), (sa.BigInteger, numbers), (Time, times))
+        columns = (column for kind, words in kinds for column in _optional(kind, *words.split()))
+        return sa.Table(name, sa.MetaData(), *columns, *more, schema=schema)
+
+    names = "job run_id status batch_id owner parent_job parent_run_id run_kind"
+    numbers = f"status_code rejects_stored {' '.join(_COUNTS)}"
+    of_run = "started_at ended_at first_event_at last_event_at status_received_at lost_after heard_at finished_at"
+    of_attempt = "since first_at last_at first_arrived_at last_arrived_at began_at lost_at batch_time"
+    return [
+        table("job_control", f"{names} acknowledged_by", f"id {numbers}", f"{of_run} attempt_since acknowledged_at"),
+        table("jobs", "job", "last_run changes", "retired_at"),
+        table("job_attempts", names, f"change {numbers}", of_attempt, sa.Column("minutes", Json)),
+        table("acknowledgements", "job run_id kind actor", "", "at through"),
+    ]
 
 
 def _earlier(one: Any, other: Any) -> Any:
@@ -139,9 +154,7 @@ def _earlier(one: Any, other: Any) -> Any:
 def fill(schema: str | None) -> list[outbox.Acknowledged]:
     """Gives the messages for the decisions topic."""
     conn = op.get_bind()
-    times = ("attempt_since", "acknowledged_at", "first_event_at", "last_event_at", "status_received_at")
-    runs, jobs = _table(schema, "job_control", *times), _table(schema, "jobs", "retired_at")
-    attempts = _table(schema, "job_attempts", "began_at", "batch_time")
+    runs, jobs, attempts, acknowledgements = _tables(schema)
     r = runs.c
     messages = list(_acknowledgements(runs, jobs))
     rows = [
@@ -150,7 +163,7 @@ def fill(schema: str | None) -> list[outbox.Acknowledged]:
         for run_id, kind, through in one.about
     ]
     for part in sql.chunks(rows):
-        conn.execute(_table(schema, "acknowledgements", "at", "through").insert(), part)
+        conn.execute(acknowledgements.insert(), part)
 
     last_at = sa.func.coalesce(r.ended_at, r.last_event_at)
     arrived_at = sa.case((r.ended_at.is_not(None), _earlier(r.ended_at, r.status_received_at)), else_=r.last_event_at)
