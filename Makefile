@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 4
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
@@ -7,8 +8,10 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 demo: .venv/.run  ## Run everything in one process; ARGS=--once exits afterwards
 	$(BIN)/etl-ledger demo $(ARGS)
 
+# Tests spend much of their time waiting, so there are more workers than a small machine has cores.
+# They start hundreds of processes, and without cached bytecode each would compile the source again.
 test: .venv/.dev  ## Run the tests, with the short form of the fault suite
-	$(BIN)/pytest $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n $(WORKERS) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from tests.servers import stack
 from tests.servers.postgres import fresh_database
 from tests.support import Service, required
 
-pytest_plugins = ["tests.reading"]
+pytest_plugins = ["tests.reading", "tests.workers"]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

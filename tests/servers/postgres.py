@@ -11,15 +11,14 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import make_url
 
-from tests.servers.local import Missing, free_port
+from tests.servers.local import OFF_PATH, Missing, free_port
 
 # PostgreSQL and PgBouncer refuse to run as root.
 AS_USER = {"user": "nobody"} if os.geteuid() == 0 else {}
 
 
 def postgres_program(name):
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: float(p.parts[-3]))
-    initdb = debian[-1] if debian else shutil.which("initdb")
+    initdb = shutil.which("initdb", path=OFF_PATH) or shutil.which("initdb")
     if not initdb:
         raise Missing("PostgreSQL's initdb is not installed (Debian: postgresql)")
     return Path(initdb).resolve().with_name(name)
@@ -67,11 +66,11 @@ class LocalPostgres:
 
 
 @contextmanager
-def fresh_database(server_url):
-    """The URL of a new, empty database, which is dropped afterwards."""
+def fresh_database(server_url, copy_of=None):
+    """The URL of a new database, which is dropped afterwards. It is empty, unless `copy_of` is another's URL."""
     name = f"test_{uuid.uuid4().hex[:12]}"
     with psycopg.connect(server_url, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
+        admin.execute(f"CREATE DATABASE {name}" + (f" TEMPLATE {make_url(copy_of).database}" if copy_of else ""))
     try:
         yield make_url(server_url).set(database=name).render_as_string(hide_password=False)
     finally:
