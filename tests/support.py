@@ -31,6 +31,7 @@ from tests.servers.local import Missing, free_port, wait_for
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("etl-ledger"))
+IN_CI = os.environ.get("CI") == "true"
 T0 = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1)
 
 _ids = itertools.count()
@@ -42,7 +43,7 @@ def required():
     try:
         yield
     except Missing as missing:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(missing))
+        (pytest.fail if IN_CI else pytest.skip)(str(missing))
 
 
 def sample(name):

@@ -118,6 +118,7 @@ def test_a_port_in_the_query_serves_each_host_that_has_none():
     assert database_url.parse("postgresql://u@a,b:1/db?port=6432").query["port"] == "6432,1"
 
 
-def test_the_spool_knows_its_brokers_by_either_of_librdkafkas_names(properties):
+def test_the_spool_knows_its_brokers_by_either_of_librdkafkas_names(properties, monkeypatch):
+    monkeypatch.delenv("ETL_LEDGER_KAFKA")
     properties("metadata.broker.list=Prod-2:9093,prod-1")
     assert Spool(Settings.load()).brokers == "prod-1:9092,prod-2:9093"

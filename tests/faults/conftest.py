@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.faults.rig import POLL_INTERVAL_SECONDS, Rig
-from tests.servers.kafka import LocalKafka
+from tests.servers.kafka import KafkaServer, LocalKafka
 from tests.servers.local import free_port, program
 from tests.servers.postgres import LocalPostgres
 from tests.support import required
@@ -61,8 +61,8 @@ def database_server():
 
 
 @pytest.fixture(scope="package")
-def kafka(broker):
-    return broker.address
+def kafka_server(broker):
+    return KafkaServer(broker.address)
 
 
 @pytest.fixture(scope="package")
@@ -71,7 +71,7 @@ def postgres(database_server):
 
 
 @pytest.fixture
-def rig(start_service, topics, tmp_path, monkeypatch):
+def rig(postgres, start_service, topics, tmp_path, monkeypatch):
     (tmp_path / "kafka.properties").write_text(QUICK)
     monkeypatch.setenv("ETL_LEDGER_KAFKA_CONFIG", str(tmp_path / "kafka.properties"))
     monkeypatch.setenv("ETL_LEDGER_DATABASE_TIMEOUT_SECONDS", "4")

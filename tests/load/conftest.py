@@ -10,30 +10,39 @@ from etl_ledger import Ledger
 from etl_ledger.events.codec import avro
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.load import load_rows
+from tests.servers.kafka import create_embedded_topics
 from tests.servers.local import wait_for
 
 
 class Log:
-    """Two topics on real Kafka that these tests share, and read back by job."""
+    """Two topics that these tests share, and read back by job."""
 
-    def __init__(self, address):
+    def __init__(self, address, embedded):
         name = f"load-{uuid.uuid4().hex[:10]}"
         self.topics = {Reject: f"{name}.rejects", JobStatus: f"{name}.status"}
-        admin = AdminClient({"bootstrap.servers": address})
-        for made in admin.create_topics([NewTopic(topic, 1) for topic in self.topics.values()]).values():
-            made.result(60)
-        self.consumer = Consumer({"bootstrap.servers": address, "group.id": name, "fetch.wait.max.ms": 10})
-        self.consumer.assign([TopicPartition(topic, 0, 0) for topic in self.topics.values()])
+        if embedded:
+            partitions = create_embedded_topics(address, self.topics.values())
+        else:
+            admin, partitions = AdminClient({"bootstrap.servers": address}), 1
+            for made in admin.create_topics([NewTopic(topic, 1) for topic in self.topics.values()]).values():
+                made.result(60)
+        # The embedded broker drops old messages, and those of earlier tests may go unread.
+        config = {"group.id": name, "fetch.wait.max.ms": 10, "auto.offset.reset": "earliest"}
+        self.consumer = Consumer({"bootstrap.servers": address, **config})
+        self.read_to = {(topic, number): 0 for topic in self.topics.values() for number in range(partitions)}
+        self.consumer.assign([TopicPartition(*partition, 0) for partition in self.read_to])
         self.events = {kind: [] for kind in self.topics}
         self.close = self.consumer.close
 
     def read(self, kind):
-        _, end = self.consumer.get_watermark_offsets(TopicPartition(self.topics[kind], 0), 30)
-        while len(self.events[kind]) < end:
-            message = wait_for(lambda: self.consumer.consume(1, 1), what="an event")[0]
-            own = Reject if message.topic() == self.topics[Reject] else JobStatus
-            self.events[own].append(avro.decode(own, message.value(), 10))
-        return self.events[kind]
+        for partition in [partition for partition in self.read_to if partition[0] == self.topics[kind]]:
+            _, end = self.consumer.get_watermark_offsets(TopicPartition(*partition), 30)
+            while self.read_to[partition] < end:
+                message = wait_for(lambda: self.consumer.consume(1, 1), what="an event")[0]
+                self.read_to[message.topic(), message.partition()] = message.offset() + 1
+                own = Reject if message.topic() == self.topics[Reject] else JobStatus
+                self.events[own].append(avro.decode(own, message.value(), 10))
+        return sorted(self.events[kind], key=lambda event: event.occurred_at)  # partitions are read in any order
 
 
 class Job:
@@ -86,8 +95,8 @@ class Job:
 
 
 @pytest.fixture(scope="session")
-def log(kafka):
-    with closing(Log(kafka)) as log:
+def log(kafka_server):
+    with closing(Log(kafka_server.address, embedded=bool(kafka_server.why_embedded))) as log:
         yield log
 
 

@@ -10,6 +10,7 @@ from sqlalchemy import text
 
 from etl_ledger.load import in_range, is_type, lookup
 from tests.load.stored import Rejected, assert_stores
+from tests.servers.local import Missing, program
 from tests.servers.postgres import LocalPostgres, fresh_database, server_folder
 from tests.support import required
 
@@ -24,14 +25,13 @@ CASES = {
 @pytest.fixture(scope="module")
 def server():
     """One of its own, since a server finds only the locales that it was started with."""
-    if not shutil.which("localedef"):
-        pytest.skip("localedef is not installed")
     folder = server_folder("locales")
     try:
-        for name in CASES:
-            if subprocess.run(["localedef", "-i", name, "-f", "UTF-8", folder / f"{name}.UTF-8"]).returncode:
-                pytest.skip("the sources of locales are not installed (Debian: locales)")
         with pytest.MonkeyPatch.context() as patch, required(), closing(LocalPostgres()) as postgres:
+            localedef = program("localedef", "locales")
+            for name in CASES:
+                if subprocess.run([localedef, "-i", name, "-f", "UTF-8", folder / f"{name}.UTF-8"]).returncode:
+                    raise Missing("the sources of locales are not installed (Debian: locales)")
             patch.setenv("LOCPATH", str(folder))
             yield postgres.start().url
     finally:

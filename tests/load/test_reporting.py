@@ -52,7 +52,8 @@ def test_counts_bad_records_and_a_procedures_end_reach_the_ledger(service, postg
 
 
 @pytest.mark.parametrize("number", range(7))
-def test_an_example_shows_its_point_with_no_kafka_and_leaves_nothing_behind(number, tmp_path):
+def test_an_example_shows_its_point_with_no_kafka_and_leaves_nothing_behind(number, tmp_path, monkeypatch):
+    monkeypatch.delenv("ETL_LEDGER_KAFKA")
     env = environment() | {"TMPDIR": str(tmp_path)}
     done = subprocess.run([sys.executable, EXAMPLES[number]], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

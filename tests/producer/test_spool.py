@@ -28,7 +28,7 @@ def keys():
     return sorted(int(event.key["id"]) for event in only(Reject, published()))
 
 
-def test_more_than_the_queue_holds_is_spooled_privately_and_flush_sends_it(silent, tmp_path):
+def test_more_than_the_queue_holds_is_spooled_privately_and_flush_sends_it(real_kafka, silent, tmp_path):
     assert "etl-ledger flush" in python(JOB.format(count=60_000), kafka=silent).stderr
     spooled = [tmp_path / "spool", *(tmp_path / "spool").rglob("*")]
     assert all(path.stat().st_mode & 0o077 == 0 for path in spooled)

@@ -12,7 +12,7 @@ RUN = {"job": "j", "run_id": "r"}
 UPLOAD = "POST /api/v1/rejects HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n{"
 
 
-def test_reads_that_hang_hold_up_neither_storing_nor_a_scrape(service):
+def test_reads_that_hang_hold_up_neither_storing_nor_a_scrape(postgres, service):
     with ThreadPoolExecutor(40) as pool, service.db.write() as conn:
         conn.exec_driver_sql("LOCK TABLE dead_letters")
         reads = [pool.submit(service.http.get, "/api/v1/dead-letters") for _ in range(40)]
@@ -58,7 +58,7 @@ def test_with_the_database_down_it_is_ready_and_takes_events(start_service):
     assert service.metrics().value("etl_ledger_database_up") == 0
 
 
-def test_a_missing_column_stops_the_service_with_its_name_and_loses_nothing(start_service):
+def test_a_missing_column_stops_the_service_with_its_name_and_loses_nothing(postgres, start_service):
     service = start_service()
     with service.db.write() as conn:
         conn.exec_driver_sql("ALTER TABLE rejects RENAME COLUMN transformation TO other")

@@ -18,7 +18,10 @@ from etl_ledger.store import tables
 from tests.servers.local import wait_for
 from tests.support import T0, container, publish, reject, rows, stall, status, store
 
-pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's /proc")
+pytestmark = [
+    pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's /proc"),
+    pytest.mark.usefixtures("real_kafka"),
+]
 
 MOST_MEGABYTES = 250
 RUN = {"job": "j", "run_id": "r"}

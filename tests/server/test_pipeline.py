@@ -63,7 +63,7 @@ def test_json_is_an_event_too(service, topics):
     assert service.wait_for_rows("job_control", status="FAILED")
 
 
-def test_an_event_that_the_database_refuses_is_set_aside_alone(service):
+def test_an_event_that_the_database_refuses_is_set_aside_alone(postgres, service):
     with service.db.write() as conn:
         conn.exec_driver_sql("ALTER TABLE rejects ADD CHECK (source <> 'forbidden')")
     publish(*(reject(source="forbidden" if number == 7 else "fine") for number in range(20)), partition=0)
@@ -72,7 +72,7 @@ def test_an_event_that_the_database_refuses_is_set_aside_alone(service):
     assert len(rows(service.db, "rejects")) == 19
 
 
-def test_a_transactional_producer_leaves_no_lag_and_no_aborted_event(service, topics):
+def test_a_transactional_producer_leaves_no_lag_and_no_aborted_event(real_kafka, service, topics):
     producer = Producer({"bootstrap.servers": topics.kafka, "transactional.id": topics.group})
     producer.init_transactions(60)
     for source, end in (("aborted", producer.abort_transaction), ("committed", producer.commit_transaction)):
@@ -94,7 +94,7 @@ def test_it_serves_sqlite_and_stops_cleanly_with_json_logs(start_service, tmp_pa
     assert (tmp_path / "own.db").stat().st_mode & 0o077 == 0
 
 
-def test_the_tables_go_into_the_schema_that_is_set(start_service):
+def test_the_tables_go_into_the_schema_that_is_set(postgres, start_service):
     service = start_service(database_schema="Audit")
     publish(reject(key={"id": "1"}))
     service.wait_for_rows("rejects")

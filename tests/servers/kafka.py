@@ -1,16 +1,29 @@
-"""Apache Kafka's own jars as one KRaft node."""
+"""Apache Kafka's own jars as one KRaft node, and topics on the embedded broker that stands in for it."""
 
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tests.servers.local import free_port, jars, listens, wait_for
 
 POM = Path(__file__).with_name("kafka.pom.xml")
+
+
+class KafkaServer(NamedTuple):
+    address: str
+    why_embedded: str | None = None  # None for real Kafka
+
+
+def create_embedded_topics(address, names):
+    """The embedded broker makes a topic when a producer asks about it. Gives the number of partitions of each."""
+    producer = Producer({"bootstrap.servers": address})
+    (partitions,) = {len(producer.list_topics(name, timeout=30).topics[name].partitions) for name in names}
+    return partitions
 
 
 class LocalKafka:

@@ -4,12 +4,14 @@ import os
 import signal
 import sys
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 
 from tests.servers.kafka import LocalKafka
 from tests.servers.local import Missing
-from tests.servers.postgres import LocalPostgres
+from tests.servers.postgres import LocalPostgres, postgres_program
 
 
+@cache
 def _docker_answers():
     import docker
 
@@ -32,6 +34,16 @@ def kafka():
     else:
         with closing(LocalKafka()) as server:
             yield server.start().address
+
+
+def why_no_postgres():
+    """What `postgres` would raise, found without starting a server. None if one can be had."""
+    try:
+        postgres_program("initdb")
+    except Missing as missing:
+        if not os.environ.get("TEST_POSTGRES") and not _docker_answers():
+            return str(missing)
+    return None
 
 
 @contextmanager
