@@ -109,12 +109,17 @@ def test_pgbouncer_in_transaction_mode_and_a_restore_behind_it(rig, postgres, po
 
 
 def test_the_suite_fails_when_the_delivery_rule_is_broken(rig, postgres_url, tmp_path):
-    """Without the check that the stored offset is not behind the batch, a restore loses events."""
+    """Without the check that the stored offset is not behind the batch, a restore loses events.
+
+    A slow restore looks like an outage, after which a replica looks up its offsets again. So this one also
+    resumes from the group's offsets, or a busy machine would save the events.
+    """
     trusting = """
 from etl_ledger.cli.main import main
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import OffsetRange
-advance = offsets.advance
+advance, resume = offsets.advance, offsets.resume
+offsets.resume = lambda conn, logs: {p: (logs[p].committed or at, n) for p, (at, n) in resume(conn, logs).items()}
 offsets.advance = lambda conn, ranges: advance(conn, {p: OffsetRange(s.topic_id, 0, s.end) for p, s in ranges.items()})
 main()
 """

@@ -1,4 +1,4 @@
-"""From a job, through real Kafka and PostgreSQL, to the tables and /metrics."""
+"""From a job, through Kafka and the database, to the tables and /metrics."""
 
 import csv
 import json
