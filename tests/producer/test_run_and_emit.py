@@ -154,6 +154,9 @@ def test_a_script_runs_as_under_cron_or_the_cause_is_named(tmp_path, text, shell
     ids=["a tool that tidies up", "on a terminal", "a tool that ignores it", "SIGKILL"],
 )
 def test_stopping_it_stops_the_tool_under_the_shell(terminal, tool, number):
+    if terminal:
+        with required():
+            program("ps", "procps")  # on a terminal, `run` finds the descendants with it
     master, slave = os.openpty()
     launcher = (
         "import fcntl, termios\n"
