@@ -11,8 +11,9 @@ from etl_ledger.store.tables import kafka_offsets
 from tests.support import Metrics
 
 
-def scrape(db):
-    return Metrics(generate_latest(ServiceMetrics(db).registry).decode())
+def scrape(db, replica=None):
+    """Of a replica that has just started, unless its ServiceMetrics are given."""
+    return Metrics(generate_latest((replica or ServiceMetrics(db)).registry).decode())
 
 
 def with_settings(db, **settings):

@@ -14,10 +14,12 @@ from etl_ledger.settings import Settings
 from etl_ledger.store.admin import decisions
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.incidents.review import review
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.counts import MAX_SERIES_A_JOB, OTHER
 from etl_ledger.store.ingest.write import write
+from tests.incidents.night import Night
 from tests.metrics.scrape import read_through, scrape, with_settings
 from tests.servers.local import program
 from tests.servers.postgres import LocalPostgres
@@ -180,6 +182,7 @@ def test_the_cap_on_jobs_hides_no_job_that_is_in_trouble(db):
         store(small, status("SUCCEEDED", 5, job="fine", rows_read=80), reject(job="fine"))
         store(small, *(status("SUCCEEDED", job=job, **fields) for job, fields in trouble.items()))
         read_through(db, at(3000))
+        review(db)
         metrics = scrape(small)
         assert named(metrics) == {"first", *trouble}
         assert metrics.value("etl_job_last_run_failed", job_name="failed") == 1
@@ -215,15 +218,20 @@ def test_dead_letters_and_expired_messages_are_counted(db):
 def test_promtool_accepts_a_scrape_with_awkward_names_and_no_row_value_is_in_it(db):
     job = 'a "b"\\\n{c} é'
     store(db, status("FAILED", job=job, owner=job, message="secret"), reject(job=job, code=job, key={"id": "secret"}))
+    night = Night(db, datetime.now(UTC))
+    night.skip_to(0)
+    night.skip_to(10)
     text = generate_latest(ServiceMetrics(db).registry)
     with required():
         done = subprocess.run([program("promtool", "prometheus"), "check", "metrics"], input=text, capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert named(scrape(db)) == {job}
+    assert named(scrape(db)) == named(scrape(db), "etl_incident_open") == {job}
     assert b"secret" not in text
 
 
 def test_every_metric_is_documented_and_no_other(db):
+    read_through(db, datetime.now(UTC))
+    review(db)
     text = generate_latest(ServiceMetrics(db).registry).decode()
     served = {name for name in re.findall(r"# TYPE (etl_\w+)", text) if not name.endswith("_created")}
     assert served == set(re.findall(r"^\| `(etl_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE))

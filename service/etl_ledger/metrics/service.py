@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics import ledger
+from etl_ledger.metrics.incidents import IncidentMetrics
 from etl_ledger.store.db.database import Database
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ SCRAPE_TIMEOUT_SECONDS = 4
 class ServiceMetrics:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._incidents = IncidentMetrics()
         self.writes_failing = False
         self.registry = registry = CollectorRegistry()
         self.events = Counter(
@@ -43,7 +45,7 @@ class ServiceMetrics:
     def collect(self) -> Iterator[Metric]:
         try:
             with self._db.read(SCRAPE_TIMEOUT_SECONDS) as conn:
-                families = ledger.read(conn, self._db.settings)
+                families = [*ledger.read(conn, self._db.settings), *self._incidents.read(conn)]
         except LedgerError as error:
             log.debug("the scrape leaves out the job metrics: %s", error)
             families = []

@@ -1,12 +1,22 @@
-"""The running totals that a scrape reads. None of these queries counts events."""
+"""The running totals and the incidents that a scrape reads. None of these queries grows with the history."""
 
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from etl_ledger.rules.incidents.kinds import Kind, State
 from etl_ledger.store.queries.find_jobs import RUN_ENDS
-from etl_ledger.store.tables import datasets, dead_letter_totals, job_codes, jobs, kafka_offsets, reject_series
+from etl_ledger.store.tables import (
+    datasets,
+    dead_letter_totals,
+    incident_clock,
+    incidents,
+    job_codes,
+    jobs,
+    kafka_offsets,
+    reject_series,
+)
 
 
 class JobCounters(NamedTuple):
@@ -57,3 +67,22 @@ def expired_unread(conn: Connection) -> list[tuple[str, int, datetime | None]]:
     c = kafka_offsets.c
     query = select(c.topic, func.sum(c.expired), func.max(c.expired_at)).group_by(c.topic)
     return [(topic, int(count), moment) for topic, count, moment in conn.execute(query)]
+
+
+def judged_through(conn: Connection) -> datetime | None:
+    moment: datetime | None = conn.scalar(select(incident_clock.c.judged_through))
+    return moment
+
+
+def alerting_incidents(conn: Connection) -> list[tuple[int, str, str | None, str, str]]:
+    """(id, job, owner, kind, severity) of the open ones that alert, in the order in which they began to."""
+    c = incidents.c
+    query = select(c.id, c.job, c.owner, c.kind, c.severity).order_by(c.alerted_at, c.id)
+    return list(conn.execute(query.where(c.closed_at.is_(None), c.alerted_at.is_not(None))))
+
+
+def mended_failures(conn: Connection, since: datetime) -> list[tuple[str, str | None, datetime]]:
+    """(job, owner, when it was mended), the latest last, whether or not it had alerted."""
+    c = incidents.c
+    mended = (c.closed_at > since, c.state == State.MENDED, c.kind.in_([Kind.FAILED, Kind.LOST]))
+    return list(conn.execute(select(c.job, c.owner, c.closed_at).where(*mended).order_by(c.closed_at)))
