@@ -83,6 +83,20 @@ services:
     depends_on:
       provision: {condition: service_completed_successfully}
 
+  alertmanager:
+    image: prom/alertmanager:v0.28.1
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yaml
+      - --storage.path=/alertmanager
+      - --web.external-url=http://localhost:${ALERTMANAGER_PORT:-9093}
+      - --cluster.listen-address=
+    ports: ["127.0.0.1:${ALERTMANAGER_PORT:-9093}:9093"]
+    volumes:
+      - ./alertmanager/alertmanager.yaml:/etc/alertmanager/alertmanager.yaml:ro
+      - ./alertmanager/secrets:/etc/alertmanager/secrets/etl-ledger:ro
+      - alertmanager:/alertmanager  # what it has sent, so that a restart pages nobody again
+
   grafana:
     image: grafana/grafana:12.1.1
     restart: unless-stopped
@@ -103,4 +117,5 @@ volumes:
   postgres:
   provisioning:
   prometheus:
+  alertmanager:
   grafana:

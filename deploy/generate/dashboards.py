@@ -67,17 +67,21 @@ def _graph(title: str, query: str, legend: str, unit: str = "short") -> timeseri
     return panel.max_data_points(300).span(12).height(8)  # each point may read every series of etl_rejects_total
 
 
+def _link(page: str) -> list[model.DynamicConfigValue]:
+    link = {"title": "Open in the console", "url": CONSOLE + page + "${__value.text:percentencode}"}
+    return [model.DynamicConfigValue("links", [link])]
+
+
 def _list(title: str, query: str, value: str | None, unit: str = "short") -> table.Panel:
     """A table of the query's labels, and of its value under the heading `value`."""
     columns = {"excludeByName": {"Time": True, "Value": not value}, "renameByName": {"Value": value or ""}}
-    link = {"title": "Open in the console", "url": CONSOLE + "/job?name=${__value.text:percentencode}"}
     return (
         table.Panel()
         .title(title)
         .datasource(_SOURCE)
         .with_target(_ask(f"sort_desc({query})").instant().format(PromQueryFormat.TABLE))
         .with_transformation(model.DataTransformerConfig(id_val="organize", options=columns))
-        .override_by_name("job_name", [model.DynamicConfigValue("links", [link])])
+        .override_by_name("job_name", _link("/job?name="))
         .override_by_field_type("number", [model.DynamicConfigValue("unit", unit)])
         .no_value("None")
         .span(12)
@@ -118,23 +122,21 @@ def _board(uid: str, title: str, since: str) -> dashboard.Dashboard:
 
 
 def data_quality() -> dashboard.Dashboard:
-    states = {"failed": "last_run_failed", "lost": "last_run_lost", "overdue": "overdue"}
-    troubled = " or ".join(f'label_replace({_job(n)} == 1, "state", "{state}", "", "")' for state, n in states.items())
-    owners = f"topk by (job_name) (1, max by (job_name, owner) (etl_job_info{{{_JOBS}}}))"
-    over_limit = (
-        f"{_job('last_run_reject_ratio')} > {_job('max_reject_ratio')}"
-        f" or {_job('last_run_rejects')} > {_job('max_rejects')}"
-    )
+    def count(kinds: str) -> str:
+        incidents = f'max by (incident) (etl_incident_open{{{_JOBS}, kind=~"{kinds}"}})'
+        return f"count({incidents}) or 0 * max({_own('etl_ledger_incidents_shown')})"
+
+    incidents = f"max by (incident, job_name, owner, kind, severity) (etl_incident_open{{{_JOBS}}})"
     bad_records = f"max by (job_name, dataset) (etl_bad_records_open{{{_JOBS}}})"
     in_range, hourly = _rejected("$__range"), f"sum by (job_name) ({_rejected('1h')})"
     read = _rise("etl_rows_read_total", "job_name", "1h")
     ends = f"sum by (status) ({_rise('etl_job_runs_total', 'job_name, status', '1h')})"
     panels: list[stat.Panel | table.Panel | timeseries.Panel] = [
-        *(_number(state.capitalize(), f"sum({_job(name)})", red_from=1) for state, name in states.items()),
-        _number("Over their reject limit", f"count({over_limit}) or 0 * count({_job('info')})", red_from=1),
+        *(_number(kind.capitalize(), count(kind), red_from=1) for kind in ("failed", "lost", "overdue")),
+        _number("Over their reject limit", count("all_rejected|reject_ratio|reject_count|surging"), red_from=1),
         _number("Running", f"sum({_job('running')})"),
         _number("Open bad records", f"sum({bad_records})"),
-        _list("Failed and late jobs", f"({troubled}) * on (job_name) group_left (owner) {owners}", None),
+        _list("Open incidents", incidents, None).override_by_name("incident", _link("/incident?id=")),
         _list("Reject ratio of the last run", f"{_job('last_run_reject_ratio')} > 0", "ratio", "percentunit"),
         _graph("Rejected / read, over the last hour", f"{hourly} / ({read} > 0)", "{{job_name}}", "percentunit"),
         _graph("Rows rejected in the last hour", f"{hourly} > 0", "{{job_name}}"),
@@ -160,6 +162,8 @@ def service() -> dashboard.Dashboard:
         return f"rate({_own(name)}[$__rate_interval])"
 
     behind = f"time() - max by (topic) ({_own('etl_ledger_read_through_timestamp_seconds')})"
+    judged = f"time() - max({_own('etl_ledger_judged_through_timestamp_seconds')})"
+    showing = f"count({_own('etl_ledger_incidents_shown')}) or 0 * count({_own('etl_ledger_database_up')})"
     letters = f"max by (reason) ({_own('etl_ledger_dead_letters_waiting')})"
     expired = f"max by (topic) ({_own('etl_ledger_expired_unread_total')})"
     batches = f"histogram_quantile(0.95, sum by (le) ({rate('etl_ledger_batch_seconds_bucket')}))"
@@ -180,6 +184,8 @@ def service() -> dashboard.Dashboard:
         _graph("Memory", _own("process_resident_memory_bytes"), "{{instance}}", "bytes"),
         _graph("Partitions read", _own("etl_ledger_assigned_partitions"), "{{instance}}"),
         _graph("Scrape time", _own("scrape_duration_seconds"), "{{instance}}", "s"),
+        _graph("Time that the incidents are behind", judged, "behind", "s"),
+        _graph("Replicas that show incidents", showing, "replicas"),
     ]
     board = _board("service", "service", "6h")
     for number, panel in enumerate(panels, 1):

@@ -1,7 +1,7 @@
 """The alerts, as Prometheus rules and as Grafana's provisioned rules.
 
-The database's series are absent in an outage or a restart. An alert that resolved then would page again
-afterwards, so each form has its own way to keep the alerts as they stand until the series are back.
+The database's series are absent in an outage, a restart or a restore. An alert that resolved then would page
+again afterwards, so each form has its own way to keep the alerts as they stand until the series are back.
 """
 
 import json
@@ -13,23 +13,8 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.alerting import RelativeTimeRange
 
 from deploy.generate import defaults
-from deploy.generate.alerts import ALERTS, JOB, Alert, series
+from deploy.generate.alerts import ALERTS, Alert, series
 from deploy.generate.defaults import INSTALLATION
-
-_READABLE = series("etl_ledger_jobs")  # there whenever the database answers a scrape
-_OWNERS = (
-    f"topk by ({JOB}) (1, max by ({JOB}, owner) (\n"
-    f'  label_replace({series("etl_job_info")}, "owner", "unowned", "owner", "")\n))'
-)
-
-
-def _query(alert: Alert) -> str:
-    return f"({alert.query})\n* on ({JOB}) group_left (owner) {_OWNERS}" if alert.per_job else alert.query
-
-
-def _labels(alert: Alert) -> dict[str, str]:
-    own = {} if alert.per_job else {"job_name": "etl-ledger", "owner": defaults.SERVICE_OWNER}
-    return {"severity": alert.severity, **own}
 
 
 def _annotations(alert: Alert, value: str) -> dict[str, str]:
@@ -42,19 +27,19 @@ def _annotations(alert: Alert, value: str) -> dict[str, str]:
 
 
 def _prometheus_rule(alert: Alert) -> dict[str, Any]:
-    query = _query(alert)
-    if alert.from_database:
-        labels = ", ".join(filter(None, [f"{JOB}, owner" if alert.per_job else INSTALLATION, alert.split_by]))
+    query = alert.query
+    if alert.held_without:
         firing = series("ALERTS", f'alertname="{alert.name}"', 'alertstate="firing"')
         # The value 0 keeps the figure out of the summary.
-        query = f"({query})\nor (0 * max by ({labels}) ({firing})\n  unless on ({INSTALLATION}) {_READABLE})"
-    return {
+        query = f"({query})\nor (0 * max by ({alert.by}) ({firing})\n  unless on ({INSTALLATION}) {alert.held_without})"
+    rule = {
         "alert": alert.name,
         "expr": query,
         "for": alert.wait,
-        "labels": _labels(alert),
+        "labels": alert.labels,
         "annotations": _annotations(alert, "$value"),
     }
+    return {name: value for name, value in rule.items() if value}
 
 
 def for_prometheus() -> dict[str, Any]:
@@ -62,9 +47,9 @@ def for_prometheus() -> dict[str, Any]:
 
 
 def _grafana_rule(alert: Alert) -> dict[str, Any]:
-    query = _query(alert)
-    if alert.from_database:  # so that there is no data only in an outage, and KeepLast holds only then
-        query = f"({query})\nor 0 * max by ({INSTALLATION}) ({_READABLE})"
+    query = alert.query
+    if alert.held_without:  # so that there is no data only in an outage, and KeepLast holds only then
+        query = f"({query})\nor 0 * max by ({INSTALLATION}) ({alert.held_without})"
     ask = (
         alerting.Query("A")
         .datasource_uid(defaults.DATASOURCE_UID)
@@ -83,11 +68,11 @@ def _grafana_rule(alert: Alert) -> dict[str, Any]:
         .uid(defaults.UID_PREFIX + "-".join(words).lower())
         .queries([ask, judge])
         .condition("B")
-        .for_val(alert.wait)
-        .no_data_state("KeepLast" if alert.from_database else "OK")
+        .for_val(alert.wait or "0s")
+        .no_data_state("KeepLast" if alert.held_without else "OK")
         # When Prometheus itself is out, one rule says so and not all of them.
         .exec_err_state("Error" if alert.name == "EtlLedgerAbsent" else "KeepLast")
-        .labels(_labels(alert))
+        .labels(alert.labels)
         .annotations(_annotations(alert, "$values.A.Value"))
     )
     # The SDK builds the HTTP API's form. In a file, the group says these.

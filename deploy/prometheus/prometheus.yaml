@@ -5,6 +5,11 @@ global:
 rule_files:
   - /provisioning/rules.yaml
 
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["alertmanager:9093"]
+
 scrape_configs:
   - job_name: etl-ledger
     static_configs:

@@ -4,164 +4,180 @@ groups:
   rules:
   - alert: EtlJobFailed
     expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_last_run_failed{job!=""} == 1
-        unless etl_job_last_run_covered_by_parent{job!=""}
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlJobFailed", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: critical
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="failed"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlJobFailed", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
     annotations:
       summary: '{{ $labels.job_name }} failed.'
-      description: Open the console link, or run `etl-ledger explain JOB`. A good run clears this, and so does `etl-ledger runs ack JOB --note TEXT`.
+      description: Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`. A good run of the same batch ends this, and so does acknowledging it.
       runbook_url: docs/alerts.md#etljobfailed
-      console_url: http://localhost:8080/run?job={{ $labels.job_name | urlquery }}
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
   - alert: EtlRunLost
     expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_last_run_lost{job!=""} == 1
-        unless etl_job_last_run_covered_by_parent{job!=""}
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlRunLost", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: critical
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="lost"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRunLost", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
     annotations:
       summary: '{{ $labels.job_name }} stopped reporting before it ended.'
       description: See whether its process was killed or cannot reach Kafka. Make sure that it is dead before you run it again.
       runbook_url: docs/alerts.md#etlrunlost
-      console_url: http://localhost:8080/run?job={{ $labels.job_name | urlquery }}
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
   - alert: EtlJobOverdue
     expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_overdue{job!=""} == 1
-        unless ((etl_job_last_run_failed{job!=""} == 1 or etl_job_last_run_lost{job!=""} == 1) unless etl_job_last_run_covered_by_parent{job!=""})
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlJobOverdue", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: critical
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="overdue"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlJobOverdue", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
     annotations:
       summary: '{{ $labels.job_name }} has not started on schedule.'
       description: Check its scheduler. If the job is gone for good, run `etl-ledger retire JOB`.
       runbook_url: docs/alerts.md#etljoboverdue
-      console_url: http://localhost:8080/job?name={{ $labels.job_name | urlquery }}
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRunTooLong
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="too_long"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRunTooLong", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} has a run that is over its time.'
+      description: Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`. See what it waits for.
+      runbook_url: docs/alerts.md#etlruntoolong
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlTooFewRows
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="too_few_rows"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlTooFewRows", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} succeeded with fewer rows than it requires.'
+      description: See whether its source was complete, then run the same batch again.
+      runbook_url: docs/alerts.md#etltoofewrows
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlAllRowsRejected
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="all_rejected"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlAllRowsRejected", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} rejected every row.'
+      description: Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`. `etl-ledger rejects --job JOB` lists the rows.
+      runbook_url: docs/alerts.md#etlallrowsrejected
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRejectRatioHigh
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="reject_ratio"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRejectRatioHigh", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} rejected a greater share of its rows than it allows.'
+      description: Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`. `etl-ledger rejects --job JOB` lists the rows.
+      runbook_url: docs/alerts.md#etlrejectratiohigh
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRejectCountHigh
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="reject_count"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRejectCountHigh", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} rejected more rows than it allows.'
+      description: Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`. `etl-ledger rejects --job JOB` lists the rows.
+      runbook_url: docs/alerts.md#etlrejectcounthigh
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRejectsSurging
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="surging"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRejectsSurging", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} is still running, and is rejecting more than it allows.'
+      description: '`etl-ledger rejects --job JOB` lists the rows. Look for a change in their source.'
+      runbook_url: docs/alerts.md#etlrejectssurging
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRowsUnaccounted
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="unbalanced"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRowsUnaccounted", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} succeeded, but its counts do not balance.'
+      description: Rows read should equal written + rejected + filtered. Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`.
+      runbook_url: docs/alerts.md#etlrowsunaccounted
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRejectsMissing
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="rejects_missing"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRejectsMissing", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} counted rejects that have not arrived.'
+      description: Run `etl-ledger flush` on the job's host, then look at `etl-ledger dead-letters`.
+      runbook_url: docs/alerts.md#etlrejectsmissing
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlFewerRowsThanUsual
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="fewer_rows"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlFewerRowsThanUsual", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} read far fewer rows than usual.'
+      description: Open the console link, or run `etl-ledger incidents show {{ $labels.incident }}`. See whether its source was complete.
+      runbook_url: docs/alerts.md#etlfewerrowsthanusual
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlJobSkipping
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="skipping"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlJobSkipping", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} has skipped its work for far longer than usual.'
+      description: See whether its input has stopped arriving.
+      runbook_url: docs/alerts.md#etljobskipping
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlJobQuiet
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="quiet"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlJobQuiet", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} has not started at its usual time.'
+      description: Check its scheduler. If the job is gone for good, run `etl-ledger retire JOB`.
+      runbook_url: docs/alerts.md#etljobquiet
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlRunInterrupted
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="interrupted"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRunInterrupted", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} was stopped with Ctrl-C, and its work is not done.'
+      description: Run the same batch again, or acknowledge the incident.
+      runbook_url: docs/alerts.md#etlruninterrupted
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
+  - alert: EtlScheduleInvalid
+    expr: |-
+      (max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (etl_incident_open{job!="", kind="schedule_invalid"}))
+      or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlScheduleInvalid", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+    annotations:
+      summary: '{{ $labels.job_name }} declares a schedule that cannot be read, so it is not watched for lateness.'
+      description: Give it five cron fields, optionally after CRON_TZ=<zone>.
+      runbook_url: docs/alerts.md#etlscheduleinvalid
+      console_url: http://localhost:8080/incident?id={{ $labels.incident }}
   - alert: EtlJobRecovered
     expr: |-
-      (((
-      max by (cluster, namespace, job, job_name) (
-        etl_job_last_failure_timestamp_seconds{job!=""} > time() - 15 * 60
-      )
-      or (
-        sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name, status) (etl_job_runs_total{job!="", status=~"failed|aborted|lost"}))
-        - (sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name, status) (max_over_time(etl_job_runs_total{job!="", status=~"failed|aborted|lost"}[10m] offset 15m)))
-           or 0 * max by (cluster, namespace, job, job_name) (max_over_time(etl_rows_read_total{job!=""}[10m] offset 15m)))
-      ) > 0
-      )
-      unless on (cluster, namespace, job, job_name) (etl_job_last_run_failed{job!=""} == 1 or etl_job_last_run_lost{job!=""} == 1 or etl_job_last_run_acknowledged{job!=""}))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
+      (max by (cluster, namespace, job, job_name, owner) (etl_job_recovered_timestamp_seconds{job!=""})
+      unless on (cluster, namespace, job, job_name) etl_incident_open{job!="", kind=~"failed|lost"})
       or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlJobRecovered", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
+        unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
     labels:
       severity: info
     annotations:
-      summary: '{{ $labels.job_name }} failed or was lost, and has run again since.'
+      summary: '{{ $labels.job_name }} failed or was lost, and that work has succeeded since.'
       description: Nothing is needed now. If it recurs, read the failed runs on the job's page.
       runbook_url: docs/alerts.md#etljobrecovered
       console_url: http://localhost:8080/job?name={{ $labels.job_name | urlquery }}
-  - alert: EtlRejectRatioHigh
-    expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_last_run_reject_ratio{job!=""} > etl_job_max_reject_ratio{job!=""}
-        unless (etl_job_last_run_failed{job!=""} == 1 or etl_job_last_run_lost{job!=""} == 1 or etl_job_last_run_acknowledged{job!=""})
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlRejectRatioHigh", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.job_name }} rejected a greater share of its rows than it allows{{ with $value }}: {{ humanizePercentage . }}{{ end }}.'
-      description: Open the console link, or run `etl-ledger explain JOB`. `etl-ledger rejects --job JOB` lists the rows.
-      runbook_url: docs/alerts.md#etlrejectratiohigh
-      console_url: http://localhost:8080/run?job={{ $labels.job_name | urlquery }}
-  - alert: EtlRejectCountHigh
-    expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_last_run_rejects{job!=""} > etl_job_max_rejects{job!=""}
-        unless (etl_job_last_run_failed{job!=""} == 1 or etl_job_last_run_lost{job!=""} == 1 or etl_job_last_run_acknowledged{job!=""})
-        unless etl_job_last_run_reject_ratio{job!=""} > etl_job_max_reject_ratio{job!=""}
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlRejectCountHigh", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.job_name }} rejected more rows than it allows{{ with $value }}: {{ printf "%.0f" . }}{{ end }}.'
-      description: Open the console link, or run `etl-ledger explain JOB`. `etl-ledger rejects --job JOB` lists the rows.
-      runbook_url: docs/alerts.md#etlrejectcounthigh
-      console_url: http://localhost:8080/run?job={{ $labels.job_name | urlquery }}
-  - alert: EtlRejectsSurging
-    expr: |-
-      (((
-      ((
-        sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name, step, code) (etl_rejects_total{job!="", disposition="rejected"}))
-        - (sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name, step, code) (max_over_time(etl_rejects_total{job!="", disposition="rejected"}[10m] offset 15m)))
-           or 0 * max by (cluster, namespace, job, job_name) (max_over_time(etl_rows_read_total{job!=""}[10m] offset 15m)))
-      ) >= 10) > ((
-        sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name) (etl_rows_read_total{job!=""}))
-        - (sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name) (max_over_time(etl_rows_read_total{job!=""}[10m] offset 15m)))
-           or 0 * max by (cluster, namespace, job, job_name) (max_over_time(etl_rows_read_total{job!=""}[10m] offset 15m)))
-      ) > 0) * max by (cluster, namespace, job, job_name) (etl_job_max_reject_ratio{job!=""})
-      or (
-        sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name, step, code) (etl_rejects_total{job!="", disposition="rejected"}))
-        - (sum by (cluster, namespace, job, job_name) (max by (cluster, namespace, job, job_name, step, code) (max_over_time(etl_rejects_total{job!="", disposition="rejected"}[10m] offset 15m)))
-           or 0 * max by (cluster, namespace, job, job_name) (max_over_time(etl_rows_read_total{job!=""}[10m] offset 15m)))
-      ) > max by (cluster, namespace, job, job_name) (etl_job_max_rejects{job!=""})
-      )
-      and on (cluster, namespace, job, job_name) etl_job_running_since_timestamp_seconds{job!=""} < time() - 30 * 60)
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlRejectsSurging", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.job_name }} is still running, and is rejecting more than it allows{{ with $value }}: {{ printf "%.0f" . }} rows in 15 minutes{{ end }}.'
-      description: '`etl-ledger rejects --job JOB` lists the rows. Look for a change in their source.'
-      runbook_url: docs/alerts.md#etlrejectssurging
-      console_url: http://localhost:8080/job?name={{ $labels.job_name | urlquery }}
   - alert: EtlNewErrorCode
     expr: |-
-      ((max by (cluster, namespace, job, job_name, code) (
-        etl_job_new_code_timestamp_seconds{job!=""}
-        unless ignoring (code) etl_job_last_run_acknowledged{job!=""}
-      ))
+      (max by (cluster, namespace, job, job_name, code) (etl_job_new_code_timestamp_seconds{job!=""} unless ignoring (code) etl_job_last_run_acknowledged{job!=""})
       * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
         label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
       )))
@@ -175,67 +191,9 @@ groups:
       description: '`etl-ledger rejects --job JOB` lists the rows. Either a rule is new or the source has changed.'
       runbook_url: docs/alerts.md#etlnewerrorcode
       console_url: http://localhost:8080/job?name={{ $labels.job_name | urlquery }}
-  - alert: EtlRowsUnaccounted
-    expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        abs(etl_job_last_run_unaccounted_rows{job!=""}) > 0
-        unless etl_job_last_run_acknowledged{job!=""}
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlRowsUnaccounted", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.job_name }} succeeded, but its counts do not balance{{ with $value }}: they are out by {{ printf "%.0f" . }}{{ end }}.'
-      description: Rows read should equal written + rejected + filtered. Open the console link, or run `etl-ledger explain JOB`.
-      runbook_url: docs/alerts.md#etlrowsunaccounted
-      console_url: http://localhost:8080/run?job={{ $labels.job_name | urlquery }}
-  - alert: EtlRejectsMissing
-    expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_last_run_missing_rejects{job!=""} > 0
-        unless (etl_job_last_run_failed{job!=""} == 1 or etl_job_last_run_lost{job!=""} == 1 or etl_job_last_run_acknowledged{job!=""})
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlRejectsMissing", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 10m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.job_name }} counted rejects that have not arrived{{ with $value }}: {{ printf "%.0f" . }}{{ end }}.'
-      description: Run `etl-ledger flush` on the job's host, then look at `etl-ledger dead-letters`.
-      runbook_url: docs/alerts.md#etlrejectsmissing
-      console_url: http://localhost:8080/run?job={{ $labels.job_name | urlquery }}
-  - alert: EtlScheduleInvalid
-    expr: |-
-      ((max by (cluster, namespace, job, job_name) (
-        etl_job_schedule_invalid{job!=""}
-      ))
-      * on (cluster, namespace, job, job_name) group_left (owner) topk by (cluster, namespace, job, job_name) (1, max by (cluster, namespace, job, job_name, owner) (
-        label_replace(etl_job_info{job!=""}, "owner", "unowned", "owner", "")
-      )))
-      or (0 * max by (cluster, namespace, job, job_name, owner) (ALERTS{job!="", alertname="EtlScheduleInvalid", alertstate="firing"})
-        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.job_name }} declares a schedule that cannot be read, so it is not watched for lateness.'
-      description: Give it five cron fields, optionally after CRON_TZ=<zone>.
-      runbook_url: docs/alerts.md#etlscheduleinvalid
-      console_url: http://localhost:8080/job?name={{ $labels.job_name | urlquery }}
   - alert: EtlLedgerDeadLetters
     expr: |-
-      (max by (cluster, namespace, job, reason) (
-        etl_ledger_dead_letters_waiting{job!=""} > 0
-      ))
+      (max by (cluster, namespace, job, reason) (etl_ledger_dead_letters_waiting{job!=""} > 0))
       or (0 * max by (cluster, namespace, job, reason) (ALERTS{job!="", alertname="EtlLedgerDeadLetters", alertstate="firing"})
         unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
     for: 1m
@@ -250,10 +208,8 @@ groups:
       console_url: http://localhost:8080/dead-letters
   - alert: EtlLedgerBehind
     expr: |-
-      (max by (cluster, namespace, job) (
-        time() - etl_ledger_read_through_timestamp_seconds{job!=""} > 10 * 60
-        or (etl_ledger_consumer_lag{job!=""} > 0 unless on (cluster, namespace, job, topic) etl_ledger_read_through_timestamp_seconds{job!=""})
-      )
+      (max by (cluster, namespace, job) (time() - etl_ledger_read_through_timestamp_seconds{job!=""} > 10 * 60
+        or (etl_ledger_consumer_lag{job!=""} > 0 unless on (cluster, namespace, job, topic) etl_ledger_read_through_timestamp_seconds{job!=""}))
       unless min by (cluster, namespace, job) (etl_ledger_database_up{job!=""}) == 0
       unless max by (cluster, namespace, job) (etl_ledger_kafka_up{job!=""}) == 0)
       or (0 * max by (cluster, namespace, job) (ALERTS{job!="", alertname="EtlLedgerBehind", alertstate="firing"})
@@ -267,11 +223,28 @@ groups:
       summary: etl-ledger is over ten minutes behind Kafka, so job alerts are late.
       description: Read its log, and see on the service dashboard whether the lag is falling.
       runbook_url: docs/alerts.md#etlledgerbehind
+  - alert: EtlLedgerIncidentsStale
+    expr: |-
+      (max by (cluster, namespace, job) (time() - etl_ledger_judged_through_timestamp_seconds{job!=""} > 10 * 60
+        or (etl_ledger_database_up{job!=""} unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""}))
+      unless max by (cluster, namespace, job) (time() - etl_ledger_read_through_timestamp_seconds{job!=""} > 10 * 60
+        or (etl_ledger_consumer_lag{job!=""} > 0 unless on (cluster, namespace, job, topic) etl_ledger_read_through_timestamp_seconds{job!=""}))
+      unless min by (cluster, namespace, job) (etl_ledger_database_up{job!=""}) == 0
+      unless max by (cluster, namespace, job) (etl_ledger_kafka_up{job!=""}) == 0)
+      or (0 * max by (cluster, namespace, job) (ALERTS{job!="", alertname="EtlLedgerIncidentsStale", alertstate="firing"})
+        unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
+    for: 10m
+    labels:
+      severity: critical
+      job_name: etl-ledger
+      owner: platform
+    annotations:
+      summary: etl-ledger is not keeping its incidents up to date, so job alerts neither fire nor end.
+      description: Run `etl-ledger doctor` and read its log.
+      runbook_url: docs/alerts.md#etlledgerincidentsstale
   - alert: EtlLedgerEventsExpired
     expr: |-
-      (max by (cluster, namespace, job) (
-        etl_ledger_expired_unread_timestamp_seconds{job!=""} > time() - 60 * 60
-      ))
+      (max by (cluster, namespace, job) (etl_ledger_expired_unread_timestamp_seconds{job!=""} > time() - 60 * 60))
       or (0 * max by (cluster, namespace, job) (ALERTS{job!="", alertname="EtlLedgerEventsExpired", alertstate="firing"})
         unless on (cluster, namespace, job) etl_ledger_jobs{job!=""})
     for: 1m

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import yaml
 
+from etl_ledger.rules.incidents.kinds import Kind
 from tests.servers.local import program
 from tests.support import ROOT, required
 
@@ -16,83 +17,69 @@ RULES = ROOT / "deploy/prometheus/rules.yaml"
 NAMES = [rule["alert"] for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]]
 GRAFANA = yaml.safe_load((ROOT / "deploy/grafana/alerts.yaml").read_text())["groups"][0]["rules"]
 
-REJECTS = 'etl_rejects_total{step="s",code="C",disposition="rejected"}'
 READ_THROUGH = 'etl_ledger_read_through_timestamp_seconds{topic="t"}'
+JUDGED_THROUGH, SHOWN = "etl_ledger_judged_through_timestamp_seconds", "etl_ledger_incidents_shown"
 LAG = 'etl_ledger_consumer_lag{topic="t"}'
 OF_THE_REPLICA = {"etl_ledger_database_up": 1, "etl_ledger_kafka_up": 1, LAG: 0}
 HEALTHY = OF_THE_REPLICA | {
     "etl_ledger_jobs": 1,
+    SHOWN: 1,
     READ_THROUGH: "0+60x60",
+    JUDGED_THROUGH: "0+60x60",
     'etl_ledger_dead_letters_waiting{reason="empty"}': 0,
     'info{owner="sales"}': 1,
-    "last_run_failed": 0,
-    "last_run_lost": 0,
-    "overdue": 0,
-    "last_run_reject_ratio": 0.05,
-    "max_reject_ratio": 0.05,
-    "last_run_rejects": 50,
-    "last_run_unaccounted_rows": 0,
-    "last_run_missing_rejects": 0,
-    "etl_rows_read_total": "0+1000x60",
-    'runs_total{status="failed"}': 3,
 }
-FAILED, LOST = {"last_run_failed": 1}, {"last_run_lost": 1}
-COVERED, ACKNOWLEDGED = {"last_run_covered_by_parent": 1}, {"last_run_acknowledged": 1}
-STREAM = {"running_since_timestamp_seconds": 0}
+STALLED = {READ_THROUGH: 60, JUDGED_THROUGH: 60}
+ALERT_OF_KIND = {
+    Kind.FAILED: "EtlJobFailed",
+    Kind.LOST: "EtlRunLost",
+    Kind.OVERDUE: "EtlJobOverdue",
+    Kind.TOO_LONG: "EtlRunTooLong",
+    Kind.TOO_FEW_ROWS: "EtlTooFewRows",
+    Kind.ALL_REJECTED: "EtlAllRowsRejected",
+    Kind.REJECT_RATIO: "EtlRejectRatioHigh",
+    Kind.REJECT_COUNT: "EtlRejectCountHigh",
+    Kind.SURGING: "EtlRejectsSurging",
+    Kind.UNBALANCED: "EtlRowsUnaccounted",
+    Kind.REJECTS_MISSING: "EtlRejectsMissing",
+    Kind.FEWER_ROWS: "EtlFewerRowsThanUsual",
+    Kind.SKIPPING: "EtlJobSkipping",
+    Kind.QUIET: "EtlJobQuiet",
+    Kind.INTERRUPTED: "EtlRunInterrupted",
+    Kind.SCHEDULE_INVALID: "EtlScheduleInvalid",
+}
+
+
+def incident(kind="failed", id_=7, severity="critical", values=1):
+    return {f'etl_incident_open{{owner="sales",kind="{kind}",severity="{severity}",incident="{id_}"}}': values}
+
+
+FAILED = incident()
+RECOVERED = {'recovered_timestamp_seconds{owner="sales"}': 2000}
 NEW_CODE = {'new_code_timestamp_seconds{code="C"}': 1}
-DIRTY = {"last_run_reject_ratio": 0.25, "max_rejects": 10, "last_run_missing_rejects": 2}
 
 CASES = {
     "a healthy job": ({}, []),
-    "a failure": (FAILED | {"last_failure_timestamp_seconds": 2000}, ["EtlJobFailed"]),
-    "a failure, with its rejects and the next start missed": (FAILED | DIRTY | {"overdue": 1}, ["EtlJobFailed"]),
-    "a lost run": (LOST | {'runs_total{status="lost"}': "_x30 1x30"}, ["EtlRunLost"]),
-    "a failed child": (FAILED | COVERED, []),
-    "a lost child": (LOST | COVERED, []),
-    "a child whose parent ended well": (FAILED | {"last_run_covered_by_parent": "1x30 stale"}, ["EtlJobFailed"]),
-    "a late job": ({"overdue": 1}, ["EtlJobOverdue"]),
-    "a late child that had failed": (FAILED | COVERED | {"overdue": 1}, ["EtlJobOverdue"]),
-    "a late job whose last run is acknowledged": (ACKNOWLEDGED | {"overdue": 1}, ["EtlJobOverdue"]),
-    "an acknowledged run": (
-        ACKNOWLEDGED | DIRTY | NEW_CODE | {"last_run_unaccounted_rows": 4, "last_failure_timestamp_seconds": 2000},
-        [],
-    ),
-    "a failure mended between scrapes": ({"last_failure_timestamp_seconds": "_x35 2100x25"}, ["EtlJobRecovered"]),
-    "a mended failure that arrives late": ({'runs_total{status="failed"}': "3x34 4x25"}, ["EtlJobRecovered"]),
-    "a lost run that a later one hides": ({'runs_total{status="lost"}': "_x35 1x25"}, ["EtlJobRecovered"]),
-    "a failure mended a while ago": (
-        {"last_failure_timestamp_seconds": 1200, 'runs_total{status="failed"}': "3x19 4x40"},
-        [],
-    ),
-    "a ratio over the limit": ({"last_run_reject_ratio": 0.051}, ["EtlRejectRatioHigh"]),
-    "a ratio under the job's own limit": ({"last_run_reject_ratio": 0.2, "max_reject_ratio": 0.3}, []),
-    "a count over the limit": ({"max_rejects": 49, "last_run_reject_ratio": None}, ["EtlRejectCountHigh"]),
-    "a count at the limit": ({"max_rejects": 50}, []),
-    "over both limits": ({"last_run_reject_ratio": 0.25, "max_rejects": 10}, ["EtlRejectRatioHigh"]),
-    "a stream that surges": (STREAM | {REJECTS: "0x25 0+300x35"}, ["EtlRejectsSurging"]),
-    "a stream whose first rejects come at once": (STREAM | {REJECTS: "_x30 5000x30"}, ["EtlRejectsSurging"]),
-    "a stream over its count": (
-        STREAM | {REJECTS: "0+9x60", "etl_rows_read_total": 0, "max_rejects": 100},
-        ["EtlRejectsSurging"],
-    ),
-    "a stream at its usual rate": (STREAM | {REJECTS: "9000+10x60"}, []),
-    "a long run that says what it read only at its end": (STREAM | {REJECTS: "0+9x60", "etl_rows_read_total": 7}, []),
-    "a short run that rejects much": ({"running_since_timestamp_seconds": 1500, REJECTS: "0x25 0+300x35"}, []),
+    **{f"an incident of the kind {kind}": (incident(kind), [name]) for kind, name in ALERT_OF_KIND.items()},
+    "a failed run that the service does not alert for": ({"last_run_failed": 1, "overdue": 1}, []),
+    "an incident that has closed": (incident(values="1x30 stale"), []),
+    "a mended failure": (RECOVERED, ["EtlJobRecovered"]),
+    "a mended failure beside one that stands": (RECOVERED | FAILED, ["EtlJobFailed"]),
     "a new code": (NEW_CODE, ["EtlNewErrorCode"]),
-    "rows that vanished": ({"last_run_unaccounted_rows": 4}, ["EtlRowsUnaccounted"]),
-    "rows that multiplied": ({"last_run_unaccounted_rows": -4}, ["EtlRowsUnaccounted"]),
-    "rejects that never came": ({"last_run_missing_rejects": 2}, ["EtlRejectsMissing"]),
-    "rejects still on their way": ({"last_run_missing_rejects": "0x34 2x25"}, []),
-    "a bad schedule": ({"schedule_invalid": 1}, ["EtlScheduleInvalid"]),
+    "a new code in an acknowledged run": (NEW_CODE | {"last_run_acknowledged": 1}, []),
+    "incidents that stay hidden": ({SHOWN: None, JUDGED_THROUGH: None}, ["EtlLedgerIncidentsStale"]),
+    "incidents that are hidden for a few minutes": ({SHOWN: "1x34 stale"}, []),
+    "incidents that are no longer judged": ({JUDGED_THROUGH: 60}, ["EtlLedgerIncidentsStale"]),
+    "a long catch-up after a restore": (STALLED | {SHOWN: None}, ["EtlLedgerBehind"]),
     "dead letters": ({'etl_ledger_dead_letters_waiting{reason="empty"}': 3}, ["EtlLedgerDeadLetters"]),
-    "a stalled consumer": ({READ_THROUGH: 60}, ["EtlLedgerBehind"]),
+    "a stalled consumer": (STALLED, ["EtlLedgerBehind"]),
     "a consumer that never caught up": ({READ_THROUGH: None, LAG: 9}, ["EtlLedgerBehind"]),
     "a busy consumer": ({READ_THROUGH: "-120+60x60", LAG: 500_000}, []),
     "expired events": ({"etl_ledger_expired_unread_timestamp_seconds": 1800}, ["EtlLedgerEventsExpired"]),
     "events that expired long ago": ({"etl_ledger_expired_unread_timestamp_seconds": -3600}, []),
-    "a read-only database": ({"etl_ledger_database_up": 0, READ_THROUGH: 60}, ["EtlLedgerDatabaseDown"]),
+    "a read-only database": (STALLED | {"etl_ledger_database_up": 0}, ["EtlLedgerDatabaseDown"]),
     "a database failover": ({"etl_ledger_database_up": "1x37 0x20"}, []),
-    "Kafka out": ({"etl_ledger_kafka_up": 0, READ_THROUGH: 60}, ["EtlLedgerKafkaDown"]),
+    "Kafka out": (STALLED | {"etl_ledger_kafka_up": 0, SHOWN: None}, ["EtlLedgerKafkaDown"]),
 }
 
 
@@ -111,7 +98,7 @@ def replica(changes, pod="a", namespace="prod", span=(0, 60)):
 
 def steady(changes):
     """Changes that leave only series which follow a replica's span."""
-    return {READ_THROUGH: None, "etl_rows_read_total": 5, **changes}
+    return {READ_THROUGH: None, JUDGED_THROUGH: None, **changes}
 
 
 def expect(minute, query, *samples):
@@ -152,40 +139,71 @@ def test_exactly_the_right_alerts_fire_in_both_forms(promtool, case):
     promtool(inputs, firing(40, *names), *(expect(40, query) for query in differences))
 
 
-def test_every_alert_has_a_firing_case_and_a_runbook_entry_with_steps():
+def test_every_kind_of_incident_has_an_alert():
+    assert ALERT_OF_KIND.keys() == set(Kind)
+
+
+def test_every_alert_has_a_firing_case_and_a_runbook_entry():
     assert {name for _, names in CASES.values() for name in names} | {"EtlLedgerAbsent"} == set(NAMES)
     entries = dict(re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", (ROOT / "docs/alerts.md").read_text(), re.M | re.S))
-    assert {name for name, text in entries.items() if "\n1. " in text} == set(NAMES)
+    assert {name for name, text in entries.items() if re.match(r"\n(Critical|Warning|Info)\b.{20}", text)} == set(NAMES)
 
 
-def test_the_first_sample_of_a_new_job_fires_and_says_where_to_go(promtool):
+def test_each_incident_fires_at_its_first_sample_with_its_own_labels_and_link(promtool):
+    def alert(id_, severity):
+        where = {"job": "ledger", "namespace": "prod", "job_name": "orders", "owner": "sales"}
+        description = GRAFANA[0]["annotations"]["description"].replace("{{ $labels.incident }}", id_)
+        return {
+            "exp_labels": where | {"kind": "failed", "severity": severity, "incident": id_},
+            "exp_annotations": {
+                "summary": "orders failed.",
+                "description": description,
+                "console_url": f"http://localhost:8080/incident?id={id_}",
+                "runbook_url": "docs/alerts.md#etljobfailed",
+            },
+        }
+
+    both = incident(values="_x10 1x5") | incident(id_=8, severity="warning", values="_x10 1x5")
+    expected = [alert("7", "critical"), alert("8", "warning")]
+    promtool(replica(both), alerts=[{"eval_time": "10m", "alertname": "EtlJobFailed", "exp_alerts": expected}])
+
+
+def test_a_summary_has_its_figure_and_a_link_escapes_the_name_of_its_job(promtool):
+    def annotated(name, labels, **annotations):
+        (rule,) = (rule for rule in GRAFANA if rule["title"] == name)
+        alert = {"exp_labels": {"job": "ledger", **labels}, "exp_annotations": rule["annotations"] | annotations}
+        return {"eval_time": "2m", "alertname": name, "exp_alerts": [alert]}
+
     inputs = [
-        {"series": 'etl_job_info{job="ledger",job_name="a&b/c"}', "values": "_x10 1x5"},
-        {"series": 'etl_job_last_run_failed{job="ledger",job_name="a&b/c"}', "values": "_x10 1x5"},
+        {"series": 'etl_job_info{job="ledger",job_name="a&b/c"}', "values": "1x5"},
+        {"series": 'etl_job_new_code_timestamp_seconds{job="ledger",job_name="a&b/c",code="C"}', "values": "1x5"},
+        {"series": 'etl_ledger_dead_letters_waiting{job="ledger",reason="empty"}', "values": "3x5"},
     ]
-    alert = {
-        "exp_labels": {"job": "ledger", "job_name": "a&b/c", "owner": "unowned", "severity": "critical"},
-        "exp_annotations": {
-            "summary": "a&b/c failed.",
-            "description": GRAFANA[0]["annotations"]["description"],
-            "console_url": "http://localhost:8080/run?job=a%26b%2Fc",
-            "runbook_url": "docs/alerts.md#etljobfailed",
-        },
-    }
-    promtool(inputs, alerts=[{"eval_time": "11m", "alertname": "EtlJobFailed", "exp_alerts": [alert]}])
+    new_code = annotated(
+        "EtlNewErrorCode",
+        {"job_name": "a&b/c", "owner": "unowned", "severity": "info", "code": "C"},
+        summary="a&b/c has an error code that it never had before: C.",
+        console_url="http://localhost:8080/job?name=a%26b%2Fc",
+    )
+    dead_letters = annotated(
+        "EtlLedgerDeadLetters",
+        {"job_name": "etl-ledger", "owner": "platform", "severity": "warning", "reason": "empty"},
+        summary="Messages were set aside as empty: 3.",
+    )
+    promtool(inputs, alerts=[new_code, dead_letters])
 
 
 def test_a_restart_gives_no_alert(promtool):
-    history = steady(STREAM | {REJECTS: 900_000, "last_failure_timestamp_seconds": -9000})
-    inputs = [*replica(history, "old", span=(0, 20)), *replica(history, "new", span=(24, 60))]
+    inputs = [*replica(steady({}), "old", span=(0, 20)), *replica(steady({}), "new", span=(24, 60))]
     promtool(inputs, expect(60, 'count_over_time(ALERTS{alertstate="firing"}[1h])'))
 
 
-def test_a_page_neither_resolves_nor_repeats_over_a_restart_and_an_outage(promtool):
+def test_a_page_neither_resolves_nor_repeats_over_a_restart_an_outage_and_a_restore(promtool):
     without_database = dict.fromkeys(HEALTHY) | OF_THE_REPLICA | {"etl_ledger_database_up": 0}
     inputs = [
         *replica(steady(FAILED), "first", span=(0, 10)),
-        *replica(without_database, "second", span=(13, 40)),
+        *replica(without_database, "second", span=(13, 35)),
+        *replica(steady({SHOWN: None}), "restored", span=(36, 40)),
         *replica(steady(FAILED), "third", span=(41, 50)),
         *replica(steady({}), "fourth", span=(51, 60)),
     ]
@@ -193,18 +211,20 @@ def test_a_page_neither_resolves_nor_repeats_over_a_restart_and_an_outage(promto
     promtool(
         inputs,
         firing(30, "EtlJobFailed", "EtlLedgerDatabaseDown"),
-        expect(55, unbroken, ('{owner="sales"}', 50)),
+        expect(55, unbroken, ('{owner="sales"}', 51)),
         firing(55),
     )
 
 
-def test_an_alert_ends_when_its_job_is_retired(promtool):
-    promtool(replica({"last_run_failed": "1x20 stale"}), firing(20, "EtlJobFailed"), firing(21))
+def test_a_replica_that_doubts_does_not_keep_an_alert_from_ending(promtool):
+    inputs = [*replica(incident(values="1x20 stale")), *replica({SHOWN: None}, "b")]
+    promtool(inputs, firing(20, "EtlJobFailed"), firing(21))
 
 
 def test_two_installations_do_not_speak_for_each_other(promtool):
-    inputs = [*replica(FAILED), *replica(FAILED | COVERED, namespace="dev")]
-    promtool(inputs, firing(5, "prod", by="namespace"))
+    ending = incident(values="1x5 stale")
+    inputs = [*replica(ending | {SHOWN: "1x5 stale"}), *replica(ending, namespace="dev")]
+    promtool(inputs, firing(5, "prod", "dev", by="namespace"), firing(8, "prod", by="namespace"))
 
 
 def test_the_absence_of_one_installation_or_of_all_fires(promtool):

@@ -104,6 +104,7 @@ def test_it_lints_and_renders_just_the_objects_asked_for_and_kubernetes_accepts_
         ({"replicaCount": 3}, "replicaCount"),
         ({"console": {"url": "ledger.example.org"}}, "/console/url"),
         ({"prometheusRule": ON, "grafana": {"alerts": ON}}, "not both"),
+        ({"grafana": {"alerts": {"notifications": "apiVersion: 1"}}}, "needs grafana.alerts.enabled"),
     ],
 )
 def test_it_refuses_bad_values_and_says_the_fix(values, said):
@@ -142,8 +143,8 @@ def test_prometheus_scrapes_pods_that_are_not_ready_under_the_labels_that_the_ru
     for rule in spec["groups"][0]["rules"]:
         assert all(s.startswith(f'namespace="data", job="{job}"') for s in re.findall(r"\w\{(.*?)\}", rule["expr"]))
         assert rule["annotations"]["runbook_url"].startswith("https://wiki.example.org/alerts#etl")
-        assert rule["labels"].get("owner") in (None, "data: ops")
-    assert "https://ledger.example.org/run?job={{ $labels.job_name" in json.dumps(spec)
+        assert rule.get("labels", {}).get("owner") in (None, "data: ops")
+    assert "https://ledger.example.org/incident?id={{ $labels.incident" in json.dumps(spec)
     assert "localhost" not in json.dumps([spec, objects["ConfigMap-dashboards"]])
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(spec))
     with required():
@@ -160,6 +161,13 @@ def test_two_releases_share_no_name_in_grafana():
             yield from (file, json.loads(text)["uid"], json.loads(text)["title"])
 
     assert set(names(render(IN_GRAFANA, namespace="dev"))).isdisjoint(names(render(IN_GRAFANA, namespace="prod")))
+
+
+def test_grafana_gets_a_notification_policy_only_when_one_is_given():
+    policy = (ROOT / "deploy/grafana/notifications.yaml").read_text()
+    (rules,) = render(IN_GRAFANA)["ConfigMap-alerts"]["data"].values()
+    given = render(LEAST | {"grafana": {"alerts": ON | {"datasourceUid": "123", "notifications": policy}}})
+    assert [text.strip() for text in given["ConfigMap-alerts"]["data"].values()] == [rules.strip(), policy.strip()]
 
 
 def test_the_values_in_the_manual_render():

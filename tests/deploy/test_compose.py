@@ -8,6 +8,7 @@ import yaml
 
 from etl_ledger.settings import Settings
 from tests.deploy.test_grafana_files import check_provisioned_rules
+from tests.servers.monitoring import ROUTES, SECRETS
 from tests.support import ROOT, environment
 
 DEPLOY = ROOT / "deploy"
@@ -31,6 +32,17 @@ def test_the_service_accepts_its_settings_and_finds_kafka_by_an_advertised_addre
     assert f"INTERNAL://{Settings.load(**settings).kafka}" in advertised.split(",")
 
 
+def test_prometheus_sends_its_alerts_to_an_alertmanager_that_has_the_shipped_routes():
+    (alertmanager,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yaml").read_text())["alerting"]["alertmanagers"]
+    host, port = alertmanager["static_configs"][0]["targets"][0].split(":")
+    service = SERVICES[host]
+    assert service["ports"][0].endswith(f":{port}")
+    mounted = {inside: DEPLOY / outside for outside, inside, *_ in (one.split(":") for one in service["volumes"])}
+    options = dict(option.split("=") for option in service["command"])
+    assert mounted[options["--config.file"]] == ROUTES
+    assert mounted[SECRETS].is_dir() and options["--storage.path"] in mounted
+
+
 def test_provisioning_puts_each_file_where_it_is_looked_for_with_the_given_links(tmp_path):
     links = {"CONSOLE_URL": "https://ledger.example.org/", "RUNBOOK_URL": "https://wiki.example.org/?a=1&b=2"}
     subprocess.run([DEPLOY / "provision.sh", tmp_path], env=environment() | links, check=True)
@@ -41,8 +53,9 @@ def test_provisioning_puts_each_file_where_it_is_looked_for_with_the_given_links
     (rule_file,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yaml").read_text())["rule_files"]
     (group,) = yaml.safe_load(provided(rule_file).read_text())["groups"]
     for rules in (group["rules"], check_provisioned_rules((tmp_path / "alerting/etl-ledger.yaml").read_text())):
-        assert rules[0]["annotations"]["console_url"].startswith("https://ledger.example.org/run?job=")
+        assert rules[0]["annotations"]["console_url"].startswith("https://ledger.example.org/incident?id=")
         assert rules[0]["annotations"]["runbook_url"] == "https://wiki.example.org/?a=1&b=2#etljobfailed"
+    assert [path.name for path in (tmp_path / "alerting").iterdir()] == ["etl-ledger.yaml"], "and no policy"
     (provider,) = yaml.safe_load((tmp_path / "dashboards/etl-ledger.yaml").read_text())["providers"]
     boards = list(provided(provider["options"]["path"]).iterdir())
     assert {board.name for board in boards} == {board.name for board in (DEPLOY / "grafana/dashboards").iterdir()}

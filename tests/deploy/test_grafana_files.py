@@ -26,7 +26,7 @@ def check_provisioned_rules(text):
     for rule in rules:
         assert rule.keys() == RULE_FIELDS
         assert re.fullmatch(r"[\w-]{1,40}", rule["uid"])
-        assert re.fullmatch(r"\d+m", rule["for"])
+        assert re.fullmatch(r"\d+[sm]", rule["for"])
         assert rule["noDataState"] in ("OK", "KeepLast"), "an empty result would notify"
         assert "$" not in json.dumps(rule["labels"]), "Grafana would read it as an environment variable"
         assert not re.search(r"\$value\b", json.dumps(rule["annotations"])), "it is not a number in Grafana"
@@ -49,8 +49,19 @@ def test_grafana_would_accept_the_rules_and_they_match_those_of_prometheus():
     (source,) = yaml.safe_load((GRAFANA / "datasource.yaml").read_text())["datasources"]
     assert {rule["data"][0]["datasourceUid"] for rule in rules} == {source["uid"]}
     (group,) = yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())["groups"]
-    theirs = [(rule["alert"], rule["for"], rule["labels"]) for rule in group["rules"]]
+    theirs = [(rule["alert"], rule.get("for", "0s"), rule.get("labels", {})) for rule in group["rules"]]
     assert [(rule["title"], rule["for"], rule["labels"]) for rule in rules] == theirs
+
+
+def test_no_released_rule_is_left_behind_in_grafana():
+    """It keeps a provisioned rule whose uid has gone from the file, unless `deleteRules` names it."""
+    released = (
+        "job-failed run-lost job-overdue job-recovered reject-ratio-high reject-count-high rejects-surging"
+        " new-error-code rows-unaccounted rejects-missing schedule-invalid dead-letters behind events-expired"
+        " database-down kafka-down absent"
+    )
+    uids = {rule["uid"] for rule in check_provisioned_rules((GRAFANA / "alerts.yaml").read_text())}
+    assert {f"etl-ledger-{name}" for name in released.split()} <= uids
 
 
 @pytest.mark.parametrize("name", ["data-quality", "service"])

@@ -96,6 +96,8 @@ grafana:  # ConfigMaps for the Grafana chart's sidecars
     enabled: false
     labels: {grafana_alert: "1"}
     datasourceUid: prometheus
+    # The text of your copy of deploy/grafana/notifications.yaml, by --set-file. It replaces Grafana's whole policy.
+    notifications: ""
 
 networkPolicy:
   enabled: false

@@ -15,6 +15,9 @@
 {{- $owned := dict "TOKEN" "token.existingSecret" "INGEST_TOKEN" "ingestToken.existingSecret" "SCHEMA_REGISTRY_URL" "schemaRegistry.existingSecret" "KAFKA" "kafka.brokers" "KAFKA_CONFIG" "kafka.existingSecret" "ALLOWED_HOSTS" "console.extraHosts" "HTTP_HOST" "service" "HTTP_PORT" "service.port" -}}
 {{- range $given }}{{ if hasKey $owned . }}{{ fail (printf "The chart sets ETL_LEDGER_%s; use %s." . (get $owned .)) }}{{ end }}{{ end -}}
 
+{{- if and .Values.grafana.alerts.notifications (not .Values.grafana.alerts.enabled) -}}
+{{- fail "grafana.alerts.notifications needs grafana.alerts.enabled." -}}
+{{- end -}}
 {{- if and .Values.prometheusRule.enabled .Values.grafana.alerts.enabled -}}
 {{- fail "Enable prometheusRule or grafana.alerts, not both: each alert would come twice." -}}
 {{- end -}}

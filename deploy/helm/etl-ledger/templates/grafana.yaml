@@ -16,4 +16,7 @@ metadata: {{- include "ledger.metadata" (dict "root" . "suffix" "-alerts" "label
 data:
   {{ include "ledger.uidPrefix" . }}alerts.yaml: |
     {{- include "ledger.generated" (dict "root" . "path" "grafana/alerts.yaml") | nindent 4 }}
+  {{- with .Values.grafana.alerts.notifications }}
+  {{ include "ledger.uidPrefix" $ }}notifications.yaml: {{ toJson . }}
+  {{- end }}
 {{- end }}

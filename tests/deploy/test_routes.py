@@ -1,0 +1,68 @@
+"""Who is told of each alert, by the shipped routes for Alertmanager and for Grafana."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.servers.local import program
+from tests.servers.monitoring import DEPLOY, ROUTES
+from tests.support import required
+
+GRAFANA = yaml.safe_load((DEPLOY / "grafana/notifications.yaml").read_text())
+RECEIVERS = {
+    ("sales", "critical"): "sales-pager",
+    ("sales", "warning"): "sales-channel",
+    ("finance", "critical"): "finance-pager",
+    ("finance", "warning"): "finance-channel",
+    **{(owner, "critical"): "platform-pager" for owner in ("platform", "unowned", "a-new-team")},
+    **{(owner, "warning"): "platform-channel" for owner in ("platform", "unowned", "a-new-team")},
+    **{(owner, "info"): "nobody" for owner in ("sales", "unowned")},
+}
+
+
+def amtool(*arguments):
+    with required():
+        done = subprocess.run(
+            [program("amtool", "prometheus-alertmanager"), *arguments], capture_output=True, text=True
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def for_alertmanager(policy):
+    """Grafana routes with Alertmanager's own code, but spells its matchers otherwise."""
+    route = {name: value for name, value in policy.items() if name not in ("orgId", "object_matchers")}
+    route["matchers"] = [f'{label}{test}"{value}"' for label, test, value in policy.get("object_matchers", ())]
+    route["routes"] = [for_alertmanager(child) for child in policy.get("routes", ())]
+    return route | ({"receiver": "nobody"} if "mute_time_intervals" in policy else {})
+
+
+@pytest.fixture(params=["alertmanager", "grafana"])
+def routes(request, tmp_path):
+    if request.param == "alertmanager":
+        return ROUTES
+    config = {
+        "route": for_alertmanager(*GRAFANA["policies"]),
+        "receivers": [{"name": "nobody"}, *({"name": point["name"]} for point in GRAFANA["contactPoints"])],
+        "time_intervals": [{name: one[name] for name in ("name", "time_intervals")} for one in GRAFANA["muteTimes"]],
+    }
+    (tmp_path / "routes.yaml").write_text(yaml.safe_dump(config))
+    return tmp_path / "routes.yaml"
+
+
+def test_each_owner_and_severity_has_its_one_receiver(routes):
+    amtool("check-config", routes)
+    test = ["config", "routes", "test", f"--config.file={routes}", "alertname=EtlJobFailed", "job_name=orders"]
+    found = {case: amtool(*test, f"owner={case[0]}", f"severity={case[1]}") for case in RECEIVERS}
+    assert found == RECEIVERS
+
+
+def test_grafana_groups_and_repeats_as_alertmanager_does_and_sends_the_end_of_an_alert():
+    (ours,) = yaml.safe_load(ROUTES.read_text())["route"]["routes"]
+    (theirs,) = GRAFANA["policies"][0]["routes"]
+    for name in ("group_by", "group_interval", "repeat_interval"):
+        assert theirs[name] == ours[name]
+    receivers = [receiver for point in GRAFANA["contactPoints"] for receiver in point["receivers"]]
+    assert not any(receiver["disableResolveMessage"] for receiver in receivers)
+    assert len({receiver["uid"] for receiver in receivers if len(receiver["uid"]) <= 40}) == len(receivers)
