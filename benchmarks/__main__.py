@@ -7,7 +7,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks import drain, loads, producer, serving
+from benchmarks import drain, incidents, loads, producer, serving
 from tests.servers.kafka import LocalKafka
 from tests.servers.postgres import LocalPostgres, fresh_database
 
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "large-rows": drain.large_rows,
     "latency": serving.latency,
     "backlog": serving.behind_a_backlog,
+    "incidents": incidents.a_year,
     "producer": producer.run,
     "loads": lambda folder: loads.run(os.environ["ETL_LEDGER_DATABASE_URL"]),
     "ten-million": serving.ten_million,

@@ -61,7 +61,7 @@ def behind_a_backlog(folder):
     return {"failures sent": len(delays), "median, s": statistics.median(delays), "slowest, s (target: 2)": max(delays)}
 
 
-def _scrape(service):
+def scrape(service):
     service.wait_until_caught_up()
     times = []
     for _ in range(21):
@@ -77,7 +77,7 @@ def ten_million(folder):
     runs = ((status("STARTED", job=job, owner="team"), status("SUCCEEDED", 60, job=job, **counts)) for job in names)
     small, _ = workload.backlog(event for run in runs for event in run)
     with closing(Service(folder)) as service:
-        figures = {"scrape, 1,000 jobs, no rejects, ms (target: under 300)": _scrape(service.wait_until_ready())}
+        figures = {"scrape, 1,000 jobs, no rejects, ms (target: under 300)": scrape(service.wait_until_ready())}
         service.stop()
     large, _ = workload.backlog(workload.nights(10))
     with closing(Service(folder)) as service:
@@ -87,7 +87,7 @@ def ten_million(folder):
             conn.execute("VACUUM ANALYZE")  # as autovacuum would, but not in the middle of a measurement
             (size,) = conn.execute("SELECT pg_database_size(current_database())").fetchone()
         figures["bytes of database for each reject"] = size / 10**7
-        figures["scrape, 1,020 jobs, 10 million rejects, ms (target: the same)"] = _scrape(service)
+        figures["scrape, 1,020 jobs, 10 million rejects, ms (target: the same)"] = scrape(service)
         workload.backlog(reject(job=job, code=f"C{code}") for job in names for code in range(10))
-        figures["scrape, and ten codes in each job, ms"] = _scrape(service)
+        figures["scrape, and ten codes in each job, ms"] = scrape(service)
         return figures | pages.run(service)
