@@ -14,6 +14,7 @@ GROUPS = {
     "tests/faults/test_kafka.py": "kafka-faults",
     "tests/faults/test_decisions_acl.py": "kafka-faults",
     "tests/faults/": "other-faults",
+    "tests/deploy/test_prometheus.py": "pages",
     "tests/server/test_memory.py": "heavy",
     "tests/test_packaging.py": "heavy",
     "tests/load/test_money.py": "own-postgres",

@@ -67,7 +67,7 @@ class Loop:
         """`wait_for_decisions` is called, in another thread, before a partition is started or restarted."""
         self._db, self._metrics, self._wait_for_decisions = db, metrics, wait_for_decisions
         self._cluster = Cluster(db.settings)
-        self.watcher = Watcher(db, self._cluster, metrics)
+        self.watcher = Watcher(db, self._cluster, metrics, wait_for_decisions)
         self._decoder = Decoder(db.settings, REGISTRY_WAIT_SECONDS)
         self._connect()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")

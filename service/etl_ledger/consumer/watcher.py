@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, each_partition
@@ -21,10 +22,16 @@ INTERVAL_SECONDS = 2.0
 # While Kafka is out, jobs cannot report either. After a long outage the clock waits for their next heartbeat.
 LONG_OUTAGE_SECONDS = 60.0
 SETTLE_SECONDS = 120.0
+# A clock that is older than this may be that of a database which has just been restored.
+BEHIND = timedelta(seconds=10)
 
 
 class Watcher:
-    def __init__(self, db: Database, cluster: Cluster, metrics: ServiceMetrics) -> None:
+    def __init__(
+        self, db: Database, cluster: Cluster, metrics: ServiceMetrics, wait_for_decisions: Callable[[], None]
+    ) -> None:
+        self._wait_for_decisions = wait_for_decisions
+        self._was_behind = True
         self._db, self._cluster, self._metrics = db, cluster, metrics
         self._marks: dict[Partition, tuple[str | None, int, datetime]] = {}
         self._stored: dict[Partition, int] = {}
@@ -99,9 +106,14 @@ class Watcher:
         same_log = {p: mark for p, mark in self._marks.items() if p in seen and seen[p][0] == mark[0]}
         waiting = {p: mark for p, mark in same_log.items() if seen[p][1] > mark[1]}
         settled = time.monotonic() >= self._settled_at
+        # After a restore, what people had acknowledged must be back before the clock lets anything alert.
+        if has_decisions := self._was_behind:
+            self._wait_for_decisions()
         with self._db.write() as conn:
             offsets.follow_topics(conn, counts)
-            if settled:
+            clock = offsets.clock(conn, self._db.settings.status_topics)
+            self._was_behind = clock is None or datetime.now(UTC) - clock > BEHIND
+            if settled and (has_decisions or not self._was_behind):
                 reached = offsets.mark_read(conn, seen)
                 reached |= offsets.mark_read(conn, {p: mark for p, mark in waiting.items() if p not in reached})
                 self._marks = seen | {p: mark for p, mark in waiting.items() if p not in reached}
