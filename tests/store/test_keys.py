@@ -11,7 +11,7 @@ from etl_ledger.adapters import submitted
 from etl_ledger.events.codec import wire
 from etl_ledger.events.model import Reject
 from etl_ledger.store.admin.erase.erasure import erase
-from etl_ledger.store.ingest.records import spellings
+from etl_ledger.store.ingest.records import respell_stored
 from etl_ledger.store.queries import find_rejects
 from tests.ledger_state import everything, records
 from tests.support import container, reject, rows, store
@@ -71,7 +71,7 @@ def test_a_resolved_event_is_read_as_a_number_only_where_the_rejects_row_has_one
 
 
 def test_a_long_history_is_respelt_over_several_transactions(db, monkeypatch):
-    monkeypatch.setattr(spellings, "EVENTS_A_TRANSACTION", 4)
+    monkeypatch.setattr(respell_stored, "EVENTS_A_TRANSACTION", 4)
     store(db, *(reject(key={"id": "42.0"}) for _ in range(6)))
     store(db, reject(2, key={"id": "42.0"}, record='{"id":42.0}'))
     assert records(db) == {"42": ("open", 7)}

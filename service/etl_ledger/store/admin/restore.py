@@ -84,7 +84,7 @@ def _carry_out(conn: Connection, decision: Decision) -> None:
             _add_waiting(conn, "job", {keys.run_digest(decision.job, None): decision})
             audit.record(conn, decision.actor, "retire", NOTE, **_about(decision))
             _retire(conn, decision)
-        case RecordsJoined():  # spellings.respelt looks these up
+        case RecordsJoined():  # respell.in_batch looks these up
             _add_waiting(conn, "join", dict.fromkeys(decision.joins, replace(decision, joins=[])))
         case RecordsDecided():
             kind = "spelling" if decision.old_spellings else "record"

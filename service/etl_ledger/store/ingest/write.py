@@ -11,7 +11,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Conflict, Database, Refused
 from etl_ledger.store.ingest import counts, dead_letters, event_log, jobs, offsets
 from etl_ledger.store.ingest.batch import WriteBatch
-from etl_ledger.store.ingest.records import bad_records, excused, spellings
+from etl_ledger.store.ingest.records import bad_records, excused, respell, respell_stored
 from etl_ledger.store.ingest.runs import attempts, control
 
 Outcomes = Counter[str]  # events by what became of them: stored, duplicate, expired, dead_letter
@@ -51,7 +51,7 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
         removal_lock.block_removals(conn)
         fresh = purge_filter.without_expired(conn, batch)
         fresh, holds_erased_key = incoming.without_erased_keys(conn, fresh)
-        fresh, respellings = spellings.respelt(conn, fresh)
+        fresh, respellings = respell.in_batch(conn, fresh)
 
         # 2. Add the events that are not there yet. Only those count from here on.
         new = event_log.append(conn, fresh, all_new)
@@ -63,7 +63,7 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
         overflow = {job for job, row in job_rows.items() if row.overflow}
         counts.add(conn, tallies, overflow, db.settings.max_reject_series)
         bad_records.update(conn, new, changes)
-        spellings.join(conn, respellings)
+        respell_stored.merge_records(conn, respellings)
 
         # 4. Apply what people had decided about these runs, jobs and records before a restore.
         touched = [change.after.key for change in changes]
@@ -81,7 +81,7 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
             duplicate=len(fresh) - len(new) - letters,
         )
 
-    spellings.move_events(conn)
+    respell_stored.move_events(conn)
 
     # 7. Record how far Kafka has been read, unless the database has lost what came before.
     offsets.advance(conn, batch.ranges)

@@ -1,4 +1,4 @@
-"""What a run's `checked_dataset` proves."""
+"""The table dataset_checks: the runs that read all of their `checked_dataset` and whose rejects are all stored."""
 
 from datetime import datetime
 
@@ -18,7 +18,7 @@ from etl_ledger.store.ingest.runs.control import RunChange
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import dataset_checks, job_events, job_steps, rejects
 
-# A run whose attempts have failed for longer than this proves nothing when at last one succeeds.
+# How far back to read a run's failed attempts. If there are more, its success does not count as a check.
 _MOST_EARLIER_EVENTS = 2000
 
 
@@ -31,8 +31,8 @@ def record(conn: Connection, change: RunChange) -> list[tuple[str, str | None]]:
     names = list(checked_datasets.between(conn, run, row.declared, row.attempt_since, row.attempt_until))
     if not names:
         return []
-    checked_from, nothing_lost = _resumed_work(conn, run, row)
-    if nothing_lost and _is_whole(conn, run, row):
+    checked_from, nothing_lost = _start_of_check(conn, run, row)
+    if nothing_lost and _is_complete(conn, run, row):
         rows = ({"job": run[0], "run_id": run[1], "dataset": name, "checked_from": checked_from} for name in names)
         sql.upsert(conn, dataset_checks, rows, replace=["checked_from"])
     else:
@@ -41,7 +41,7 @@ def record(conn: Connection, change: RunChange) -> list[tuple[str, str | None]]:
     return [(run[0], name) for name in names]
 
 
-def _is_whole(conn: Connection, run: RunKey, row: RunRow) -> bool:
+def _is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:
     """Whether the shown attempt looked at all of its rows, and all that it found is stored."""
     counts = balance(row.status, **{name: getattr(row, name) for name in (*COUNTS, "rejects_stored")})
     # Rows that are unaccounted for may be the rejects of a part that has not been heard from.
@@ -50,11 +50,11 @@ def _is_whole(conn: Connection, run: RunKey, row: RunRow) -> bool:
     if not parts.Totals(row.declared).whole(row.flagged_stored):
         return False
     c = job_steps.c
-    broken_off = (c.status == "ABORTED") | ((c.status == "RUNNING") & c.started_at.is_not(None))
-    return not conn.scalar(select(exists().where(of_run(job_steps, run), broken_off)))
+    unfinished = (c.status == "ABORTED") | ((c.status == "RUNNING") & c.started_at.is_not(None))
+    return not conn.scalar(select(exists().where(of_run(job_steps, run), unfinished)))
 
 
-def _resumed_work(conn: Connection, run: RunKey, row: RunRow) -> tuple[datetime, bool]:
+def _start_of_check(conn: Connection, run: RunKey, row: RunRow) -> tuple[datetime, bool]:
     """When the check began, and whether all that its earlier attempts found is stored.
 
     An attempt may go on from where a failed one stopped. So the check began with the first attempt since the last
@@ -79,7 +79,7 @@ def _resumed_work(conn: Connection, run: RunKey, row: RunRow) -> tuple[datetime,
     else:
         if len(events) == _MOST_EARLIER_EVENTS:
             return since, False
-    # One that was killed never said how many rows it had rejected, and took those still in its memory with it.
+    # A killed attempt never reported its count of rejects, and may have lost some that it had not yet sent.
     if not all(attempt.end for attempt in unfinished):
         return began, False
     declared = sum(attempt.counts()["rows_rejected"] or 0 for attempt in unfinished)
