@@ -155,7 +155,7 @@ def test_a_check_of_more_records_than_one_transaction_takes_is_finished_by_the_w
     service.wait_for_rows("datasets", open=count)
     check = {"run_id": "r2", "checked_dataset": "d"}
     publish(status("STARTED", 10, **check), status("SUCCEEDED", 11, rows_rejected=0, **check), key="orders")
-    service.wait_for_rows("datasets", open=0, resolved=count, check_pending=False)
+    service.wait_for_rows("datasets", open=0, resolved=count)
     assert len(rows(service.db, "bad_records", state="resolved")) == count
 
 

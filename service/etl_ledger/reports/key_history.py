@@ -21,7 +21,7 @@ class HistoryEntry(Struct, frozen=True):
     """`what` is rejected, flagged, resolved, ignored or unignored.
 
     A job's entry has `run_id`, and a person's has `actor` and `note`. `checked` marks a run that checked the whole
-    dataset and no longer rejected the key.
+    dataset, or the key's part of it, and no longer rejected the key.
     """
 
     at: datetime

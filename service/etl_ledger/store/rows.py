@@ -118,7 +118,6 @@ class DatasetRow(Struct, kw_only=True):
     ignored: int
     checked_through: datetime | None
     last_resolution_at: datetime | None
-    check_pending: bool
 
     def count(self, state: RecordState | str, records: int) -> None:
         """Add to the total of bad records in that state."""

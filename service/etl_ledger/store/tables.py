@@ -361,12 +361,19 @@ datasets = Table(
     Column("dataset", Name),
     *_totals("open", "resolved", "ignored"),
     *_optional(Time, "checked_through", "last_resolution_at"),
-    Column("check_pending", Boolean, nullable=False, server_default=false()),  # some states lag checked_through
 )
 
 dataset_checks = Table(
-    "dataset_checks", metadata, *_key(Name, "job", "run_id", "dataset"), *_required(Time, "checked_from")
+    "dataset_checks",
+    metadata,
+    *_key(Name, "job", "run_id", "dataset"),
+    *_required(Time, "checked_from"),
+    Column("part", Name),  # its run's; null covers the whole dataset
+    Index("dataset_checks_time", "job", "dataset", "part", "checked_from"),
 )
+
+# The bad records whose states do not yet agree with dataset_checks. See states.Scope.
+pending_checks = Table("pending_checks", metadata, *_key(BigInteger, "dataset_id"), *_key(Name, "kind", "name"))
 
 bad_records = Table(
     "bad_records",
@@ -380,10 +387,12 @@ bad_records = Table(
     Column("errors", Json, nullable=False),
     *_required(Time, "first_seen_at", "last_seen_at"),
     Column("times_seen", BigInteger, nullable=False),
-    *_required(Name, "last_run_id", "last_event_id"),  # with job and last_seen_at, the latest reject
-    Column("resolved_at", Time),  # the latest RESOLVED event or person's word
+    *_required(Name, "last_run_id", "last_event_id"),  # see find_records.IS_LATEST_REJECT
+    Column("resolved_at", Time),  # of the latest RESOLVED event, or when a person resolved it
     Column("last_occurred_at", Time),  # the latest reject's own time, where its clock was ahead of last_seen_at
+    Column("part", Name),  # of the run that last rejected it
     Index("bad_records_state", "dataset_id", "state", "last_seen_at"),
+    _partial("bad_records_part", "dataset_id", "part", "state", "last_seen_at", where="part IS NOT NULL"),
 )
 
 # Keys such as "42.00" that are, or may be, a number which is now spelt otherwise. See spellings.py.

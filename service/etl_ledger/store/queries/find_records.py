@@ -6,9 +6,9 @@ from datetime import datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Text, and_, cast, func, select
 
-from etl_ledger.rules.record_state import RecordState
+from etl_ledger.rules.record_state import RecordState, earliest_time
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
@@ -33,9 +33,18 @@ from etl_ledger.store.tables import (
     bad_records,
     dataset_checks,
     datasets,
+    job_control,
     reject_causes,
     rejects,
     resolutions,
+)
+
+# Joins a bad record to its latest reject, through the unique index on rejects.
+IS_LATEST_REJECT = and_(
+    rejects.c.job == bad_records.c.job,
+    rejects.c.run_id == bad_records.c.last_run_id,
+    rejects.c.occurred_at == func.coalesce(bad_records.c.last_occurred_at, bad_records.c.last_seen_at),
+    rejects.c.event_id == bad_records.c.last_event_id,
 )
 
 
@@ -103,11 +112,16 @@ def _narrowed(conn: Connection, wanted: RecordFilter, sets: dict[int, Dataset]) 
         return {dataset_id: [c.id.in_(own)] for dataset_id, own in found.items()}
     if wanted.source and wanted.source != NONE:
         of_source = reject_causes.c.source == keys.short_source(wanted.source)
-        g = reject_causes.c
-        spans = select(g.job, g.dataset, func.min(g.first_at), func.max(g.last_at)).group_by(g.job, g.dataset)
+        g, run = reject_causes.c, job_control.c
+        runs_ahead = select(run.seconds_ahead).where(run.job == g.job, run.run_id == g.run_id).scalar_subquery()
+        spans = select(g.job, g.dataset, func.min(g.first_at), func.max(g.last_at), func.max(runs_ahead))
+        spans = spans.where(of_source, *equal(reject_causes, wanted, "job")).group_by(g.job, g.dataset)
         return {
-            (id_ := keys.dataset_id(job, dataset)): [c.dataset_id == id_, c.last_seen_at.between(first, last)]
-            for job, dataset, first, last in conn.execute(spans.where(of_source, *equal(reject_causes, wanted, "job")))
+            (id_ := keys.dataset_id(job, dataset)): [
+                c.dataset_id == id_,
+                c.last_seen_at.between(earliest_time(first, ahead), last),
+            ]
+            for job, dataset, first, last, ahead in conn.execute(spans)
         }
     return {id_: [c.dataset_id == id_] for id_ in sets}
 
@@ -142,15 +156,14 @@ def with_latest_rejects(db: Database, wanted: RecordFilter) -> Iterator[tuple[Ba
 def latest_reject_ids(conn: Connection, records: Sequence[BadRecord]) -> dict[str, int]:
     """By record, the id of its latest reject, unless that has been purged."""
     b, r = bad_records.c, rejects.c
-    same = (r.job == b.job, r.run_id == b.last_run_id, r.occurred_at == b.last_seen_at, r.event_id == b.last_event_id)
     # A subquery for each record, where a join might be planned as a scan of the rejects.
-    latest = select(b.id, select(r.id).where(*same).scalar_subquery())
+    latest = select(b.id, select(r.id).where(IS_LATEST_REJECT).scalar_subquery())
     pairs = conn.execute(latest.where(sql.one_of(conn, b.id, [record.stored_id for record in records])))
     return {record_id.hex(): reject_id for record_id, reject_id in pairs if reject_id}
 
 
 class Resolution(NamedTuple):
-    """A run said, or showed, that a key was fine."""
+    """A RESOLVED event, or a check that no longer rejected the key."""
 
     at: datetime
     run_id: str
@@ -178,8 +191,10 @@ def decisions_on(conn: Connection, record_id: bytes, limit: int) -> list[AuditEn
 
 
 def check_that_resolved(conn: Connection, record: BadRecord) -> Resolution | None:
-    """The first run that checked the whole dataset and no longer rejected the record."""
+    """The first run that checked the whole dataset, or the record's part of it, and no longer rejected the record."""
     c = dataset_checks.c
-    later = select(dataset_checks).filter_by(job=record.job, dataset=record.dataset)
-    row = conn.execute(later.where(c.checked_from > record.last_seen_at).order_by(c.checked_from).limit(1)).first()
-    return Resolution(row.checked_from, row.run_id) if row else None
+    part = conn.scalar(select(bad_records.c.part).where(bad_records.c.id == record.stored_id))
+    later = select(c.checked_from, c.run_id).filter_by(job=record.job, dataset=record.dataset)
+    first = later.where(c.checked_from > record.last_seen_at).order_by(c.checked_from, c.run_id).limit(1)
+    found = (row for covered in {None, part} for row in conn.execute(first.where(c.part == covered)))
+    return min((Resolution(*row) for row in found), default=None)

@@ -7,9 +7,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Table, Text, and_, cast, or_, select
+from sqlalchemy import Connection, Table, Text, and_, cast, func, or_, select
 
 from etl_ledger.events.codec import unpack
+from etl_ledger.rules.record_state import earliest_time
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase import blanking
 from etl_ledger.store.admin.erase.mentions import Search
@@ -49,7 +50,9 @@ def rows_with_key(
     c = tables.bad_records.c
     ids = record_ids | {keys.record_id(row.job, row.dataset, row.record_key) for row in rejects}
     query = select(tables.bad_records).where(sql.one_of(conn, c.id, list(ids)))
-    return KeyRows(rejects, resolutions, [row for row in conn.execute(query) if not until or row.last_seen_at <= until])
+    if until:  # by the latest reject's own time, as for the events
+        query = query.where(func.coalesce(c.last_occurred_at, c.last_seen_at) <= until)
+    return KeyRows(rejects, resolutions, list(conn.execute(query)))
 
 
 def _events_with(conn: Connection, table: Table, forms: Sequence[Key], job: str | None) -> list[Any]:
@@ -68,15 +71,19 @@ def runs_that_rejected(conn: Connection, held: KeyRows) -> set[RunKey]:
     """The runs that rejected the key. Where its rejects are purged, those that may have, by its record's times."""
     runs = {(row.job, row.run_id) for row in (*held.rejects, *held.resolutions)}
     cut_off, c = cut_offs.last_cut_off(conn), tables.reject_causes.c
+    run = tables.job_control.c
+    ahead = select(run.seconds_ahead).where(run.job == c.job, run.run_id == c.run_id).scalar_subquery()
     stored = Counter(keys.record_id(row.job, row.dataset, row.record_key) for row in held.rejects)
     for record in held.records:
         runs.add((record.job, record.last_run_id))
         if cut_off and (purged := record.times_seen - stored[record.id]) > 0:
             only_first_and_last = purged <= (1 if stored[record.id] else 2)
             until = record.first_seen_at if only_first_and_last else min(record.last_seen_at, cut_off)
-            query = select(c.job, c.run_id).filter_by(job=record.job, dataset=record.dataset).distinct()
-            during = conn.execute(query.where(c.last_at >= record.first_seen_at, c.first_at <= until))
-            runs.update((job, run_id) for job, run_id in during)
+            query = select(c.run_id, c.first_at, ahead).filter_by(job=record.job, dataset=record.dataset)
+            query = query.where(c.last_at >= record.first_seen_at, (c.first_at <= until) | (ahead > 0))
+            for run_id, first_at, seconds_ahead in conn.execute(query):
+                if earliest_time(first_at, seconds_ahead) <= until:
+                    runs.add((record.job, run_id))
     return runs
 
 

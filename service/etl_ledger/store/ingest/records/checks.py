@@ -7,6 +7,7 @@ from sqlalchemy import Connection, exists, func, select
 from etl_ledger.events.model import COUNTS
 from etl_ledger.rules import run_state
 from etl_ledger.rules.balance import balance
+from etl_ledger.rules.record_state import earliest_time
 from etl_ledger.rules.run_state import Attempt
 from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
@@ -22,29 +23,40 @@ from etl_ledger.store.tables import dataset_checks, job_events, job_steps, rejec
 _MOST_EARLIER_EVENTS = 2000
 
 
-def record(conn: Connection, change: RunChange) -> list[tuple[str, str | None]]:
-    """Note or take back what a run's success proves, and name the datasets that it may have changed."""
-    row = change.after
-    if "SUCCEEDED" not in (change.before.status, row.status):
-        return []
+def record(conn: Connection, change: RunChange) -> set[tuple[str, str | None]]:
+    """Store a successful run's checks, or take them back. Gives each dataset and part whose checks may have changed."""
+    before, row = change.before, change.after
+    changed: set[tuple[str, str | None]] = set()
+    if before.part != row.part and before.status != "UNKNOWN":
+        moving = dataset_checks.update().where(of_run(dataset_checks, row.key)).values(part=row.part)
+        names = conn.scalars(moving.returning(dataset_checks.c.dataset)).all()
+        changed.update((name, part) for name in names for part in (before.part, row.part))
+    if "SUCCEEDED" in (before.status, row.status):
+        changed.update((name, row.part) for name in _store_or_take_back(conn, row))
+    return changed
+
+
+def _store_or_take_back(conn: Connection, row: RunRow) -> list[str]:
     run = row.key
     names = list(checked_datasets.between(conn, run, row.declared, row.attempt_since, row.attempt_until))
     if not names:
         return []
-    checked_from, nothing_lost = _start_of_check(conn, run, row)
+    began, nothing_lost = _start_of_check(conn, run, row)
+    # A reject that shows the clock to be further ahead changes the run, so this is worked out again with it.
+    checked_from = earliest_time(began, row.seconds_ahead)
     if nothing_lost and _is_complete(conn, run, row):
-        rows = ({"job": run[0], "run_id": run[1], "dataset": name, "checked_from": checked_from} for name in names)
-        sql.upsert(conn, dataset_checks, rows, replace=["checked_from"])
+        check = {"job": row.job, "run_id": row.run_id, "part": row.part, "checked_from": checked_from}
+        sql.upsert(conn, dataset_checks, (check | {"dataset": name} for name in names), replace=["checked_from"])
     else:
         this_check = of_run(dataset_checks, run) & (dataset_checks.c.checked_from >= checked_from)
-        conn.execute(dataset_checks.delete().where(this_check))
-    return [(run[0], name) for name in names]
+        names += conn.scalars(dataset_checks.delete().where(this_check).returning(dataset_checks.c.dataset))
+    return names
 
 
 def _is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:
     """Whether the shown attempt looked at all of its rows, and all that it found is stored."""
     counts = balance(row.status, **{name: getattr(row, name) for name in (*COUNTS, "rejects_stored")})
-    # Rows that are unaccounted for may be the rejects of a part that has not been heard from.
+    # Rows that are unaccounted for may be the rejects of a worker that has not been heard from.
     if row.status != "SUCCEEDED" or counts.missing_rejects or (counts.unaccounted or 0) > 0:
         return False
     if not parts.Totals(row.declared).whole(row.flagged_stored):

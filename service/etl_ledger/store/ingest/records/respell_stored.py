@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from msgspec.structs import astuple
+from sqlalchemy import Connection, Text, bindparam, cast, select
 
-from etl_ledger.rules.record_state import state_of
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import save_rows
+from etl_ledger.store.ingest.records import states
 from etl_ledger.store.ingest.records.bad_records import lock_datasets
+from etl_ledger.store.ingest.records.record import Record, stored_resolutions
 from etl_ledger.store.ingest.records.spellings import Respelling, key_json, number_hash_of
 from etl_ledger.store.tables import (
     audit_log,
@@ -22,8 +23,6 @@ from etl_ledger.store.tables import (
     rejects,
     resolutions,
 )
-
-Row = dict[str, Any]  # of bad_records
 
 EVENTS_A_TRANSACTION = 5000
 _KEYS_A_TRANSACTION = 1000
@@ -42,60 +41,33 @@ def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> None:
     sql.upsert(conn, key_spellings, listed, replace=["number_key", "moving"])
 
     old_records = _delete_returning(conn, list(found))
-    resolved_at = _last_resolutions(conn, found)
-    changed = {id_: found[id_] for id_ in old_records.keys() | resolved_at.keys()}
+    # RESOLVED events that arrived under the old spelling before it was known to be a number.
+    resolved = stored_resolutions(conn, {keys.value_hash(one.old.values()) for one in found.values()})
+    changed = {id_: one for id_, one in found.items() if id_ in old_records or id_ in resolved}
     records = _delete_returning(conn, list({one.new_id for one in changed.values()}))
     for record in (*old_records.values(), *records.values()):
-        locked[record["job"], record["dataset"]].count(record["state"], -1)
+        locked[record.job, record.dataset].count(record.state, -1)
+    for id_, old in old_records.items():
+        old.id, old.record_key = found[id_].new_id, key_json(found[id_].new)
+        records[old.id] = old.merged(records[old.id]) if old.id in records else old
     for id_, one in changed.items():
-        if old := old_records.get(id_):
-            old |= {"id": one.new_id, "record_key": one.new}
-            records[one.new_id] = _merged(old, records[one.new_id]) if one.new_id in records else old
-        if record := records.get(one.new_id, {}):
-            record["resolved_at"] = _latest(record["resolved_at"], resolved_at.get(id_))
-    for record in records.values():
-        totals = locked[record["job"], record["dataset"]]
-        if record["state"] != "ignored":
-            record["state"] = state_of(record["last_seen_at"], record["resolved_at"], totals.checked_through)
-        totals.count(record["state"], 1)
+        if one.new_id in records:
+            records[one.new_id].resolve(resolved.get(id_, ()))
+    states.assign(conn, records.values(), locked.values())
     if records:
-        conn.execute(bad_records.insert(), list(records.values()))
+        sql.append(conn, bad_records, Record.__struct_fields__, map(astuple, records.values()))
     save_rows(conn, datasets, locked.values())
     _move_verdicts(conn, {id_: found[id_].new_id for id_ in old_records}, records)
 
 
-def _delete_returning(conn: Connection, ids: Sequence[bytes]) -> dict[bytes, Row]:
-    takings = (bad_records.delete().where(sql.one_of(conn, bad_records.c.id, part)) for part in sql.chunks(ids))
-    return {row.id: row._asdict() for taking in takings for row in conn.execute(taking.returning(bad_records)).all()}
+def _delete_returning(conn: Connection, ids: Sequence[bytes]) -> dict[bytes, Record]:
+    c, json = bad_records.c, ("record_key", "errors")
+    columns = [cast(c[name], Text) if name in json else c[name] for name in Record.__struct_fields__]
+    deletes = (bad_records.delete().where(sql.one_of(conn, c.id, chunk)) for chunk in sql.chunks(ids))
+    return {row.id: Record(*row) for delete in deletes for row in conn.execute(delete.returning(*columns)).all()}
 
 
-def _latest(*moments: datetime | None) -> datetime | None:
-    return max(filter(None, moments), default=None)
-
-
-def _merged(*both: Row) -> Row:
-    newer = max(both, key=lambda row: (row["last_seen_at"], row["last_event_id"], row["last_run_id"]))
-    return newer | {
-        "first_seen_at": min(row["first_seen_at"] for row in both),
-        "times_seen": sum(row["times_seen"] for row in both),
-        "resolved_at": _latest(*(row["resolved_at"] for row in both)),
-        "state": "ignored" if any(row["state"] == "ignored" for row in both) else newer["state"],
-    }
-
-
-def _last_resolutions(conn: Connection, found: Mapping[bytes, Respelling]) -> dict[bytes, datetime]:
-    """RESOLVED events that arrived under the old spelling before anything showed what it meant."""
-    c = resolutions.c
-    query = select(c.job, c.dataset, c.record_key, c.occurred_at).order_by(c.occurred_at)
-    return {
-        id_: moment
-        for part in sql.chunks(list({keys.value_hash(one.old.values()) for one in found.values()}))
-        for job, dataset, key, moment in conn.execute(query.where(sql.one_of(conn, c.key_hash, part)))
-        if (id_ := keys.record_id(job, dataset, key)) in found
-    }
-
-
-def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Mapping[bytes, Row]) -> None:
+def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Mapping[bytes, Record]) -> None:
     """Move the audit entries, and publish the verdicts under the new ids: a refill may never see the old spelling."""
     c = audit_log.c
     entries = [
@@ -107,7 +79,7 @@ def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Ma
     verdicts = defaultdict(list)
     for entry in entries:
         id_ = new_ids[entry.record_id]
-        verdicts[entry.at, entry.actor, entry.action].append((id_, records[id_]["resolved_at"]))
+        verdicts[entry.at, entry.actor, entry.action].append((id_, records[id_].resolved_at))
     for (at, actor, verdict), own in sorted(verdicts.items(), key=lambda item: item[0]):
         for part in sql.chunks(own, outbox.MAX_ITEMS):
             outbox.add(conn, outbox.RecordsDecided(at, actor, verdict, list(part)))

@@ -18,6 +18,7 @@ from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.ingest.records.key_types import Types
 from etl_ledger.store.keys import Key
+from etl_ledger.store.queries.find_records import IS_LATEST_REJECT
 from etl_ledger.store.tables import (
     bad_records,
     key_spellings,
@@ -55,8 +56,7 @@ def by_number_hash(conn: Connection, number_hashes: Collection[int | None]) -> d
 def stored_types(conn: Connection, record_ids: Collection[bytes]) -> defaultdict[bytes, Types]:
     """What each record's latest reject says of its key, unless that has been purged."""
     b, r = bad_records.c, rejects.c
-    same = (r.job == b.job, r.run_id == b.last_run_id, r.occurred_at == b.last_seen_at, r.event_id == b.last_event_id)
-    record = select(r.record).where(*same).scalar_subquery().label("record")
+    record = select(r.record).where(IS_LATEST_REJECT).scalar_subquery().label("record")
     query = select(b.id, b.record_key, b.last_event_id.label("event_id"), record)
     types: defaultdict[bytes, Types] = defaultdict(dict)
     for part in sql.chunks(list(record_ids)):

@@ -22,11 +22,9 @@ down_revision = "0001"
 
 def upgrade() -> None:
     schema = op.get_context().version_table_schema
-    op.add_column(
-        "datasets", sa.Column("check_pending", sa.Boolean, nullable=False, server_default=sa.false()), schema=schema
-    )
     _shorten_sources(schema)
     _add_tables(schema)
+    _add_parts(schema)
     incidents_0002.add_tables(schema)
     _list_key_spellings(schema)
     _fill_outbox(schema, incidents_0002.fill(schema))
@@ -58,7 +56,7 @@ def _flag(name: str) -> sa.Column[bool]:
 
 
 def _add_tables(schema: str | None) -> None:
-    def create(name: str, key: list[str], *parts: Any, **columns: Any) -> None:
+    def create(name: str, key: list[str], /, *parts: Any, **columns: Any) -> None:
         required = [sa.Column(column, kind, nullable=False) for column, kind in columns.items()]
         primary = sa.PrimaryKeyConstraint(*key, name=f"{name}_pkey")
         op.create_table(name, *required, *parts, primary, schema=schema, sqlite_autoincrement=name == "outbox")
@@ -68,6 +66,7 @@ def _add_tables(schema: str | None) -> None:
     op.add_column("erasures", sa.Column("pending", sa.BigInteger, nullable=False, server_default="0"), schema=schema)
     op.add_column("purges", _flag("pending"), schema=schema)
     op.add_column("dead_letters", sa.Column("sent_at", Time), schema=schema)
+    create("pending_checks", ["dataset_id", "kind", "name"], dataset_id=sa.BigInteger, kind=Name, name=Name)
     create("dead_letter_marks", ["digest"], digest=digest)
     create("erased_runs", ["run", "erasure_id"], run=digest, erasure_id=digest)
     create("purged_runs", ["id"], id=digest, first_at=Time, last_at=Time)
@@ -83,6 +82,16 @@ def _add_tables(schema: str | None) -> None:
     create("key_spellings", ["id"], *optional, id=digest, job=Name, record_key=Json, number_hash=sa.BigInteger)
     for name, column in (("number", "number_hash"), ("moving", "moving"), ("job", "job")):
         op.create_index(f"key_spellings_{name}", "key_spellings", [column], schema=schema)
+
+
+def _add_parts(schema: str | None) -> None:
+    for table in ("dataset_checks", "bad_records"):
+        op.add_column(table, sa.Column("part", Name), schema=schema)
+    op.create_index("dataset_checks_time", "dataset_checks", ["job", "dataset", "part", "checked_from"], schema=schema)
+    columns, where = ["dataset_id", "part", "state", "last_seen_at"], sa.text("part IS NOT NULL")
+    op.create_index(
+        "bad_records_part", "bad_records", columns, schema=schema, postgresql_where=where, sqlite_where=where
+    )
 
 
 def _table(schema: str | None, name: str, *plain: str, **typed: Any) -> sa.Table:

@@ -1,0 +1,82 @@
+"""One bad record in memory, and how rejects and RESOLVED events change it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from etl_ledger.rules.record_state import ResolvedEvent, resolution_time
+from etl_ledger.store import keys
+from etl_ledger.store.db import sql
+from etl_ledger.store.tables import job_control, resolutions
+
+
+class Record(msgspec.Struct, gc=False):
+    """A row of bad_records, as the driver takes it."""
+
+    id: bytes
+    dataset_id: int
+    job: str
+    dataset: str | None
+    source: str | None
+    record_key: str
+    errors: str
+    last_run_id: str
+    last_event_id: str
+    last_seen_at: datetime
+    first_seen_at: datetime
+    part: str | None
+    last_occurred_at: datetime | None = None
+    times_seen: int = 1
+    state: str = "open"
+    resolved_at: datetime | None = None
+
+    @property
+    def occurred_at(self) -> datetime:
+        """The time that the job gave its latest reject."""
+        return self.last_occurred_at or self.last_seen_at
+
+    def _is_later_than(self, other: "Record") -> bool:
+        if self.last_run_id == other.last_run_id:
+            return (self.occurred_at, self.last_event_id) >= (other.occurred_at, other.last_event_id)
+        own = self.last_seen_at, self.last_event_id, self.last_run_id
+        return own >= (other.last_seen_at, other.last_event_id, other.last_run_id)
+
+    def merged(self, other: "Record") -> "Record":
+        """Both records of one key as one, which has the errors, run and part of the later reject."""
+        newer, older = (self, other) if self._is_later_than(other) else (other, self)
+        newer.first_seen_at = min(newer.first_seen_at, older.first_seen_at)
+        newer.times_seen += older.times_seen
+        newer._resolve_at(older.resolved_at)
+        if older.state == "ignored":
+            newer.state = "ignored"
+        return newer
+
+    def resolve(self, events: Sequence[ResolvedEvent], *, newly_rejected: bool = False) -> None:
+        """With `newly_rejected`, `events` must be all of the key's RESOLVED events."""
+        if newly_rejected and self.resolved_at and any(map(self._overrides, events)):
+            self.resolved_at = min(self.resolved_at, self.last_seen_at)
+        for event in events:
+            self._resolve_at(resolution_time(event, self.last_run_id, self.occurred_at, self.last_seen_at))
+
+    def _overrides(self, event: ResolvedEvent) -> bool:
+        """Whether the run sent it before the latest reject, though its estimated time may have come out later."""
+        return bool(event.seconds_ahead) and event.run_id == self.last_run_id and event.occurred_at <= self.occurred_at
+
+    def _resolve_at(self, moment: datetime | None) -> None:
+        if moment and (self.resolved_at is None or moment > self.resolved_at):
+            self.resolved_at = moment
+
+
+def stored_resolutions(conn: Connection, key_hashes: Collection[int | None]) -> dict[bytes, list[ResolvedEvent]]:
+    """The RESOLVED events of these keys in every job, by record id."""
+    c, run = resolutions.c, job_control.c
+    ahead = select(run.seconds_ahead).where(run.job == c.job, run.run_id == c.run_id).scalar_subquery()
+    query = select(c.job, c.dataset, c.record_key, c.run_id, c.occurred_at, ahead)
+    found = defaultdict(list)
+    for chunk in sql.chunks(list(key_hashes)):
+        for job, dataset, key, *event in conn.execute(query.where(sql.one_of(conn, c.key_hash, chunk))):
+            found[keys.record_id(job, dataset, key)].append(ResolvedEvent(*event))
+    return dict(found)
