@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from etl_ledger.reports.key_history import about_record
-from etl_ledger.store.ingest.records import bad_records
+from etl_ledger.store.ingest.records import bad_records, respell_stored
 from tests.ledger_state import records
 from tests.support import reject, rows, status, store
 
@@ -81,6 +81,15 @@ def test_many_records_change_in_bounded_transactions(db, monkeypatch, late):
 def test_a_respelt_key_keeps_its_part(db):
     store(db, *run("eu", 0, ["42.00"]), *run("eu", 100))
     store(db, reject(-5, key={"id": "42.00"}, record='{"id":42.00}', dataset="d"))
+    assert records(db) == {"42": ("resolved", 2)}
+
+
+def test_a_part_that_is_learnt_late_reaches_a_record_whose_rejects_are_still_being_respelt(db, monkeypatch):
+    monkeypatch.setattr(respell_stored, "move_events", lambda conn: None)
+    start, found, end = run("eu", 0, ["42.00"])
+    store(db, found, *run("eu", 100))
+    store(db, reject(-5, key={"id": "42.00"}, record='{"id":42.00}', dataset="d"))
+    store(db, start, end)
     assert records(db) == {"42": ("resolved", 2)}
 
 

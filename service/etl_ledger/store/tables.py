@@ -373,7 +373,14 @@ dataset_checks = Table(
 )
 
 # The bad records whose states do not yet agree with dataset_checks. See states.Scope.
-pending_checks = Table("pending_checks", metadata, *_key(BigInteger, "dataset_id"), *_key(Name, "kind", "name"))
+pending_checks = Table(
+    "pending_checks",
+    metadata,
+    *_key(BigInteger, "dataset_id"),
+    *_key(Name, "kind", "name"),
+    Column("after_time", Time),
+    Column("after_event_id", Name),
+)
 
 bad_records = Table(
     "bad_records",

@@ -9,15 +9,16 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select, tuple_
 
-from etl_ledger.rules.record_state import RecordState, earliest_time, state_of
+from etl_ledger.rules.record_state import RecordState, state_of
+from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.records.record import Record
 from etl_ledger.store.rows import DatasetRow
-from etl_ledger.store.tables import bad_records, dataset_checks, job_control, pending_checks
+from etl_ledger.store.tables import bad_records, dataset_checks, job_control, key_spellings, pending_checks, rejects
 
-_RUNS_A_QUERY = 1000
+_SCOPES_A_TRANSACTION = 200
 
 
 class Kind(StrEnum):
@@ -31,6 +32,8 @@ class Scope(NamedTuple):
 
     kind: Kind
     name: str = ""  # the part or the run id
+    after_time: datetime | None = None  # with after_event_id, the last of the run's rejects that has been read
+    after_event_id: str | None = None
 
 
 def latest_check(conn: Connection, totals: DatasetRow, part: str | None) -> datetime | None:
@@ -63,20 +66,19 @@ def assign(conn: Connection, records: Iterable[Record], datasets: Iterable[Datas
 
 
 def refresh(conn: Connection, totals: DatasetRow, scopes: Collection[Scope], most: int) -> int:
-    """Change up to `most` records and say how many. Each scope that may have more is left in pending_checks."""
-    room, unfinished = most, list[Scope]()
-    for runs in sql.chunks(sorted(scope for scope in scopes if scope.kind == Kind.RUN), _RUNS_A_QUERY):
-        if room:
-            room -= _copy_parts(conn, totals, [scope.name for scope in runs], room)
-        if not room:
-            unfinished += runs
-    for scope in sorted(scope for scope in scopes if scope.kind != Kind.RUN):
-        if room:
+    """Deal with up to `most` records and say how many. Each scope that may have more is left in pending_checks."""
+    room, unfinished = most, []
+    for scope in sorted(scopes, key=lambda one: (one.kind != Kind.RUN, one.name)):  # checks go by the records' parts
+        rest = scope
+        if room and scope.kind == Kind.RUN:
+            ids, read, rest = _rejected_by(conn, totals, scope, room)
+            _copy_part(conn, totals, scope.name, ids)
+            room -= read
+        elif room:
             room -= _apply_check(conn, totals, scope.name or None, room)
         if not room:
-            unfinished.append(scope)
-    rows = ({"dataset_id": totals.id, "kind": kind.value, "name": name} for kind, name in unfinished)
-    sql.upsert(conn, pending_checks, rows)
+            unfinished.append(rest._asdict() | {"dataset_id": totals.id, "kind": scope.kind.value})
+    sql.upsert(conn, pending_checks, unfinished, replace=["after_time", "after_event_id"])
     return most - room
 
 
@@ -84,9 +86,10 @@ def take_pending(conn: Connection, totals: DatasetRow) -> list[Scope]:
     """Remove a transaction's share of the dataset's rows from pending_checks, and give them."""
     c = pending_checks.c
     own = c.dataset_id == totals.id
-    names = conn.scalars(select(c.name).where(own).limit(_RUNS_A_QUERY)).all()
-    taken = pending_checks.delete().where(own, sql.one_of(conn, c.name, names)).returning(c.kind, c.name)
-    return [Scope(Kind(kind), name) for kind, name in conn.execute(taken)]
+    names = conn.scalars(select(c.name).where(own).limit(_SCOPES_A_TRANSACTION)).all()
+    taken = pending_checks.delete().where(own, sql.one_of(conn, c.name, names))
+    rows = conn.execute(taken.returning(c.kind, c.name, c.after_time, c.after_event_id))
+    return [Scope(Kind(kind), *rest) for kind, *rest in rows]
 
 
 def _apply_check(conn: Connection, totals: DatasetRow, part: str | None, most: int) -> int:
@@ -113,31 +116,37 @@ def _apply_check(conn: Connection, totals: DatasetRow, part: str | None, most: i
     return moved
 
 
-def _copy_parts(conn: Connection, totals: DatasetRow, run_ids: Sequence[str], most: int) -> int:
-    """Give the records that these runs last rejected their run's part, and the state that follows from it.
+def _rejected_by(conn: Connection, totals: DatasetRow, run: Scope, most: int) -> tuple[list[bytes], int, Scope]:
+    """The record ids of the run's next rejects, how many rejects that was, and where to go on from.
 
-    They are found by time, for all the runs at once. An index on the run would slow down every job's rejects.
+    An index on bad_records.last_run_id would be simpler, but every job's rejects would pay for it.
     """
-    c, run = bad_records.c, job_control.c
-    runs = select(run.first_event_at, run.last_event_at, run.seconds_ahead).where(run.job == totals.job)
-    spans = conn.execute(runs.where(sql.one_of(conn, run.run_id, run_ids))).all()
-    since = min(earliest_time(first, ahead) for first, _, ahead in spans)
-    runs_part = select(run.part).where(run.job == c.job, run.run_id == c.last_run_id).scalar_subquery()
-    query = select(c.id, c.state, c.last_seen_at, c.resolved_at, runs_part).where(
-        c.dataset_id == totals.id,
-        c.state.in_(list(RecordState)),  # so that the index on state serves the range of times
-        c.last_seen_at.between(since, max(last for _, last, _ in spans)),
-        sql.one_of(conn, c.last_run_id, run_ids),
-        c.part.is_distinct_from(runs_part),
-    )
-    found = conn.execute(query.limit(most)).all()
-    through = {part: checked_through(conn, totals, part) for part in {row[-1] for row in found}}
-    alike = defaultdict(list)
-    for id_, old, last_seen_at, resolved_at, part in found:
-        new = old if old == RecordState.IGNORED else state_of(last_seen_at, resolved_at, through[part])
+    r, s = rejects.c, key_spellings.c
+    query = select(r.occurred_at, r.event_id, r.record_key).filter_by(job=totals.job, run_id=run.name)
+    query = query.filter_by(dataset=totals.dataset).order_by(r.occurred_at, r.event_id).limit(most)
+    if run.after_time:
+        query = query.where(tuple_(r.occurred_at, r.event_id) > (run.after_time, run.after_event_id))
+    ids, rest = [], run
+    for moment, event_id, key in conn.execute(query, execution_options={"yield_per": 500}):
+        ids.append(keys.record_id(totals.job, totals.dataset, key))
+        rest = Scope(run.kind, run.name, moment, event_id)
+    # A respelt record has its new id before all of its stored rejects have the new key.
+    respelt = conn.scalars(select(s.number_key).where(s.moving, sql.one_of(conn, s.id, ids)))
+    return [*ids, *(keys.record_id(totals.job, totals.dataset, key) for key in respelt)], len(ids), rest
+
+
+def _copy_part(conn: Connection, totals: DatasetRow, run_id: str, ids: Sequence[bytes]) -> None:
+    """Give those of the records that the run last rejected its part, and the state that follows from it."""
+    c = bad_records.c
+    part = conn.scalar(select(job_control.c.part).filter_by(job=totals.job, run_id=run_id))
+    through = checked_through(conn, totals, part)
+    query = select(c.id, c.state, c.last_seen_at, c.resolved_at).where(sql.one_of(conn, c.id, ids))
+    query = query.where(c.last_run_id == run_id, c.part.is_distinct_from(part))
+    by_state = defaultdict(list)
+    for id_, old, last_seen_at, resolved_at in conn.execute(query):
+        new = old if old == RecordState.IGNORED else state_of(last_seen_at, resolved_at, through)
         totals.count(old, -1)
         totals.count(new, 1)
-        alike[part, new].append(id_)
-    for (part, state), ids in alike.items():
-        conn.execute(bad_records.update().where(sql.one_of(conn, c.id, ids)).values(part=part, state=state))
-    return len(found)
+        by_state[new].append(id_)
+    for state, own in by_state.items():
+        conn.execute(bad_records.update().where(sql.one_of(conn, c.id, own)).values(part=part, state=state))

@@ -66,7 +66,8 @@ def _add_tables(schema: str | None) -> None:
     op.add_column("erasures", sa.Column("pending", sa.BigInteger, nullable=False, server_default="0"), schema=schema)
     op.add_column("purges", _flag("pending"), schema=schema)
     op.add_column("dead_letters", sa.Column("sent_at", Time), schema=schema)
-    create("pending_checks", ["dataset_id", "kind", "name"], dataset_id=sa.BigInteger, kind=Name, name=Name)
+    scope = {"dataset_id": sa.BigInteger, "kind": Name, "name": Name}
+    create("pending_checks", list(scope), sa.Column("after_time", Time), sa.Column("after_event_id", Name), **scope)
     create("dead_letter_marks", ["digest"], digest=digest)
     create("erased_runs", ["run", "erasure_id"], run=digest, erasure_id=digest)
     create("purged_runs", ["id"], id=digest, first_at=Time, last_at=Time)
