@@ -11,7 +11,8 @@ import pytest
 from etl_ledger.events.codec import avro, unpack
 from etl_ledger.events.parts import Part
 from etl_ledger.store.admin import purge, restore
-from etl_ledger.store.admin.decisions import acknowledge, retire
+from etl_ledger.store.admin.acknowledging import acknowledge_run
+from etl_ledger.store.admin.decisions import retire
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
@@ -52,7 +53,7 @@ def planted():
 
 def test_it_leaves_every_column_and_a_replay_counts_nothing_twice(db):
     store(db, *(events := planted()))
-    acknowledge(db, "orders", "r1", "C1042 has been told", "tester")
+    acknowledge_run(db, "orders", "r1", "C1042 has been told", "tester")
     retire(db, "orders", "it served only C1042", "tester")
     erased(db)
     assert "C1042" not in everything(db)

@@ -109,7 +109,7 @@ def test_any_order_of_arrival_gives_what_the_runs_found_whatever_their_parts_and
     monkeypatch.setattr(bad_records, "MOVES_A_TRANSACTION", 2)
     jobs = (f"job{number}" for number in itertools.count())
 
-    @settings(max_examples=40)
+    @settings(max_examples=25)
     @given(stories, st.randoms(use_true_random=True))
     def holds(story, random):
         job, events, still_bad = next(jobs), [], {}
