@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from etl_ledger.reports.key_history import about_record
+from etl_ledger.store.admin.decisions import decide_records
 from etl_ledger.store.ingest.records import bad_records, respell_stored
 from tests.ledger_state import records
 from tests.support import reject, rows, status, store
@@ -76,6 +77,16 @@ def test_many_records_change_in_bounded_transactions(db, monkeypatch, late):
     while bad_records.continue_check(db):
         left.append(len(open_keys(db)))
     assert (left, open_keys(db)) == ([4, 2, 1], "z")
+
+
+def test_a_record_that_its_part_checked_while_it_was_ignored_is_resolved_when_unignored(db):
+    store(db, *run("eu", 0, "a"))
+    ids = [row.id for row in rows(db, "bad_records")]
+    decide_records(db, ids, "ignore", "a test order", "steward")
+    store(db, *run("eu", 100))
+    assert records(db) == {"a": ("ignored", 1)}
+    decide_records(db, ids, "unignore", "a real one", "steward")
+    assert records(db) == {"a": ("resolved", 1)}
 
 
 def test_a_respelt_key_keeps_its_part(db):

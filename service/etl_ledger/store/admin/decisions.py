@@ -17,7 +17,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.incidents import acknowledgements, review
-from etl_ledger.store.ingest.records import key_types
+from etl_ledger.store.ingest.records import key_types, states
 from etl_ledger.store.ingest.records.bad_records import lock_datasets
 from etl_ledger.store.queries import find_records
 from etl_ledger.store.queries.find_records import RecordFilter
@@ -112,14 +112,17 @@ def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Map
     # A write batch deletes and writes again the records that it changes, so read them under the lock.
     names = conn.execute(select(c.job, c.dataset).where(these).distinct())
     sets = lock_datasets(conn, [(job, dataset) for job, dataset in names])
-    query = select(c.id, c.job, c.dataset, c.state, c.last_seen_at, c.resolved_at).where(these)
-    return [dict(row) for row in conn.execute(query).mappings() if (row["job"], row["dataset"]) in sets], sets
+    query = select(c.id, c.job, c.dataset, c.state, c.part, c.last_seen_at, c.resolved_at).where(these)
+    rows = [row for row in conn.execute(query) if (row.job, row.dataset) in sets]
+    parts = {(row.job, row.dataset, row.part) for row in rows}
+    through = {part: states.checked_through(conn, sets[part[:2]], part[2]) for part in parts}
+    return [row._asdict() | {"checked_through": through[row.job, row.dataset, row.part]} for row in rows], sets
 
 
 def set_state(row: Row, sets: Mapping[Any, DatasetRow], verdict: Verdict) -> None:
     totals = sets[row["job"], row["dataset"]]
     totals.count(row["state"], -1)
-    derived = state_of(row["last_seen_at"], row["resolved_at"], totals.checked_through)
+    derived = state_of(row["last_seen_at"], row["resolved_at"], row["checked_through"])
     row["state"] = "ignored" if verdict == "ignore" else derived
     totals.count(row["state"], 1)
 
