@@ -22,7 +22,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
- * Reports one run to etl-ledger. It needs avro and kafka-clients, and the two files in schemas/.
+ * Reports one run to etl-ledger. It needs avro and kafka-clients, reject.avsc and job_status.avsc.
  *
  * <p>It sends no heartbeats, so a run that is silent for a day is LOST. It has no spool: if Kafka does not take
  * an event, the job goes on, and succeeded() or failed() throws.

@@ -10,13 +10,21 @@ from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec import from_mapping
 from etl_ledger.events.codec.wire import Decoded
 from etl_ledger.events.hiding import hide_secrets
-from etl_ledger.events.model import Event, JobStatus
+from etl_ledger.events.model import INCIDENT_FIELDS, Event, JobStatus
 from etl_ledger.events.sanitize import make_storable
 from etl_ledger.events.validity import check
 
 _STATUSES = {"START": "STARTED", "RUNNING": "RUNNING", "COMPLETE": "SUCCEEDED", "FAIL": "FAILED", "ABORT": "ABORTED"}
 # What a job may declare, as a tag or in a facet named etl_ledger.
-_DECLARABLE = ("owner", "schedule", "max_reject_ratio", "max_rejects", "silence_limit_seconds", "batch_id")
+_DECLARABLE = (
+    "owner",
+    "schedule",
+    "max_reject_ratio",
+    "max_rejects",
+    "silence_limit_seconds",
+    "batch_id",
+    *INCIDENT_FIELDS,
+)
 
 
 def _at(value: Any, *path: str) -> Any:
@@ -82,6 +90,7 @@ def to_status(event: Any) -> Event | None:
     facets = _at(event, "run", "facets")
     parent = _at(facets, "parent") or _at(facets, "parentRun")
     owners = _items(_at(event, "job", "facets", "ownership", "owners"))
+    map_index = _at(facets, "airflow", "taskInstance", "map_index")  # -1 for a task that is not mapped
     fields = {
         "event_id": sha256(json.dumps(event, sort_keys=True).encode()).hexdigest()[:32],
         "occurred_at": event["eventTime"],
@@ -91,6 +100,7 @@ def to_status(event: Any) -> Event | None:
         "parent_job": _job_name(_at(parent, "job")),
         "parent_run_id": _text(_at(parent, "run", "runId")),
         "batch_id": _text(_at(facets, "nominalTime", "nominalStartTime")),
+        "part": map_index if type(map_index) is int and map_index >= 0 else None,
         "owner": _text(_at(owners[0], "name")) if owners else None,
         "log_url": _text(_at(facets, "airflow", "taskInstance", "log_url")),
         "rows_read": _rows(

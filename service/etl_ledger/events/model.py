@@ -13,6 +13,16 @@ SEVERITIES = ("critical", "warning")
 # An attribute of a reject whose row an earlier run had rejected, and that was only tried again.
 TRIED_AGAIN = "etl_ledger.tried_again"
 
+# The fields that version 2 of JobStatus has added.
+INCIDENT_FIELDS = (
+    "part",
+    "run_kind",
+    "cumulative",
+    "retry_grace_seconds",
+    "max_duration_seconds",
+    "min_rows",
+    "severity",
+)
 COUNTS = ("rows_read", "rows_written", "rows_rejected", "rows_filtered")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
+from etl_ledger.events.choices import WORD_FIELDS
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import COUNTS, Event, JobStatus, Reject
 from etl_ledger.events.validity import MAX_COUNT
@@ -59,6 +60,8 @@ def make_storable(event: Event, sent: bytes) -> Event:
         suspect = True
     if isinstance(event, JobStatus):
         _drop_impossible_counts(event, sent)
+        _read_words(event, sent)
+        event.part = event.part or None
     elif event.record is not None and (suspect or not _is_json_object(event.record)):
         _mend_record(event, event.record, sent)
     if suspect:
@@ -82,6 +85,16 @@ def _mend_record(event: Reject, record: str, sent: bytes) -> None:
         event.raw = record.encode(errors="surrogatepass")
     else:
         event.original = sent
+
+
+def _read_words(event: JobStatus, sent: bytes) -> None:
+    for name, read in WORD_FIELDS.items():
+        if (word := getattr(event, name)) is not None:
+            try:
+                setattr(event, name, read(word))
+            except ValueError:
+                setattr(event, name, None)
+                event.attributes, event.original = {name: word} | event.attributes, sent
 
 
 def _drop_impossible_counts(event: JobStatus, sent: bytes) -> None:

@@ -14,11 +14,14 @@ MOST_AHEAD = timedelta(days=1)
 _REQUIRED = ("event_id", "job", "run_id")
 _NAMES = {
     Reject: (*_REQUIRED, "batch_id", "step", "transformation", "dataset"),
-    JobStatus: (*_REQUIRED, "batch_id", "step", "parent_job", "parent_run_id", "owner", "checked_dataset"),
+    JobStatus: (*_REQUIRED, "batch_id", "step", "parent_job", "parent_run_id", "owner", "checked_dataset", "part"),
 }
 _BOUNDS = {
     Reject: [("error_count", 2**31)],
-    JobStatus: [("silence_limit_seconds", 2**31), ("status_code", 2**63), ("max_rejects", 2**63)],
+    JobStatus: [
+        *((name, 2**31) for name in ("silence_limit_seconds", "retry_grace_seconds", "max_duration_seconds")),
+        *((name, 2**63) for name in ("status_code", "max_rejects", "min_rows")),
+    ],
 }
 _NAME_VALUES = {kind: attrgetter(*names) for kind, names in _NAMES.items()}
 

@@ -25,7 +25,6 @@ _DEFAULTS = {
     "reconnect.backoff.max.ms": 1000,
     "topic.metadata.refresh.interval.ms": 30_000,
 }
-_HEADER_SIZE = 10
 _KINDS = {header: kind for kind, header in avro.HEADERS.items()}
 _SMALLEST_LIMIT = 2000
 _KEYED_SECONDS = 1.5
@@ -33,7 +32,7 @@ _UNKEYED_SECONDS = 30.0
 
 
 def _as_event(value: bytes) -> Reject | JobStatus:
-    return avro.decode(_KINDS[value[:_HEADER_SIZE]], value, _HEADER_SIZE)
+    return avro.decode(_KINDS[value[: avro.HEADER_SIZE]], value, avro.HEADER_SIZE)
 
 
 class EventProducer:
@@ -76,9 +75,9 @@ class EventProducer:
         """Raises BufferError if it cannot be taken now, or KafkaException."""
         if self.headers is None:
             raise BufferError
-        kind = _KINDS[value[:_HEADER_SIZE]]
+        kind = _KINDS[value[: avro.HEADER_SIZE]]
         key = None if kind is Reject or not keyed else job or _as_event(value).job
-        framed = self.headers[kind] + value[_HEADER_SIZE:] if self._registry else value
+        framed = self.headers[kind] + value[avro.HEADER_SIZE :] if self._registry else value
         self.client.produce(self.topics[kind], framed, key, on_delivery=on_delivery)
 
     def unframed(self, message: Any) -> bytes:

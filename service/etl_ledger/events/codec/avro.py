@@ -3,7 +3,7 @@
 import json
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
@@ -14,6 +14,7 @@ from etl_ledger.events.codec import reject_parts
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 
 SINGLE_OBJECT = b"\xc3\x01"
+HEADER_SIZE = 10
 MAX_SMALL_BYTES = 2**20  # whatever a message of this size holds fits in memory
 
 _PACKAGE = Path(__file__).parents[2]
@@ -25,11 +26,14 @@ SCHEMA_TEXT: dict[Kind, str] = {
     JobStatus: (_FOLDER / "job_status.avsc").read_text(encoding="utf-8"),
 }
 SCHEMAS: dict[Kind, Any] = {kind: parse_schema(json.loads(text)) for kind, text in SCHEMA_TEXT.items()}
-HEADERS: dict[Kind, bytes] = {
-    kind: SINGLE_OBJECT + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
-    for kind, schema in SCHEMAS.items()
-}
 
+
+def header_of(schema: Any) -> bytes:
+    return SINGLE_OBJECT + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
+HEADERS: dict[Kind, bytes] = {kind: header_of(schema) for kind, schema in SCHEMAS.items()}
+_FIRST_STATUS: Any = parse_schema(json.loads((_FOLDER / "job_status.v1.avsc").read_text(encoding="utf-8")))
 
 _rejects_writer = reject_parts.Writer(SCHEMAS[Reject])
 
@@ -69,7 +73,18 @@ def _guarded(node: Any) -> Any:
     return node
 
 
-_GUARDED = {kind: _guarded(schema) for kind, schema in SCHEMAS.items()}
+class Version(NamedTuple):
+    """A schema of ours that has been released, and so is read for ever."""
+
+    kind: Kind
+    guarded: Any
+
+
+VERSIONS = {
+    header_of(schema): Version(kind, _guarded(schema))
+    for kind, schema in (*SCHEMAS.items(), (JobStatus, _FIRST_STATUS))
+}
+_GUARDED = {kind: VERSIONS[header].guarded for kind, header in HEADERS.items()}
 _rejects_reader = reject_parts.Reader(_GUARDED[Reject])
 
 
@@ -109,14 +124,24 @@ def read_whole(value: bytes, start: int, schema: Any) -> tuple[Any, bool]:
     return result
 
 
-def decode(kind: Kind, value: bytes, start: int) -> Event:
-    """Read a record that was written with our own schema, from byte `start` on."""
+def in_newest_version(value: bytes) -> bytes:
+    """A single-object value of any version, as `encode` would write it.
+
+    A version only adds fields at the end, each a union that starts with null, and such a null is one zero byte.
+    """
+    kind, written = VERSIONS[value[:HEADER_SIZE]]
+    added = len(SCHEMAS[kind]["fields"]) - len(written["fields"])
+    return HEADERS[kind] + value[HEADER_SIZE:] + bytes(added) if added else value
+
+
+def decode(kind: Kind, value: bytes, start: int, guarded: Any = None) -> Event:
+    """Read a record from byte `start` on. It was written with our newest schema, unless `guarded` is a `Version`'s."""
     if kind is Reject and len(value) <= MAX_SMALL_BYTES:
         try:
             return _rejects_reader.read(value, start)
         except Exception:  # the plain way below mends it, or says what is wrong
             pass
-    fields, replaced = read_whole(value, start, _GUARDED[kind])
+    fields, replaced = read_whole(value, start, guarded or _GUARDED[kind])
     if not (fields.get("disposition") or fields.get("status")):
         raise InvalidEvent("undecodable", "an enum index is negative")
     if replaced:

@@ -13,11 +13,9 @@ from typing import Any
 import cramjam
 import msgspec
 from fastavro import parse_schema
-from fastavro.schema import to_parsing_canonical_form
 
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec import avro
-from etl_ledger.events.model import Kind
 
 CONTAINER = b"Obj\x01"
 MAX_DECOMPRESSED_BYTES = 16 * 2**20
@@ -34,7 +32,7 @@ _NAME_BYTES_A_VALUE = 64
 @dataclass(frozen=True)
 class WriterSchema:
     parsed: Any
-    ours: Kind | None  # set when it is one of our own schemas, which has a faster reader
+    ours: avro.Version | None  # set when it is one of our own schemas, which has a faster reader
 
 
 def _too_large(detail: str) -> InvalidEvent:
@@ -86,12 +84,9 @@ def _parse(text: str | bytes) -> WriterSchema:
         raise
     except Exception as error:  # fastavro has no one error type for a bad schema
         raise InvalidEvent("undecodable", f"not an Avro record schema ({type(error).__name__})") from None
-    canonical = to_parsing_canonical_form(parsed)
-    for kind, own in avro.SCHEMAS.items():
-        # The canonical form leaves out logical types, so it cannot tell milliseconds from microseconds.
-        if canonical == to_parsing_canonical_form(own) and fields[1]["type"] == own["fields"][1]["type"]:
-            return WriterSchema(parsed, kind)
-    return WriterSchema(parsed, None)
+    own = avro.VERSIONS.get(avro.header_of(parsed))
+    # The fingerprint leaves out logical types, so it cannot tell milliseconds from microseconds.
+    return WriterSchema(parsed, own if own and fields[1]["type"] == own.guarded["fields"][1]["type"] else None)
 
 
 _parse_small, _parse_large = lru_cache(maxsize=64)(_parse), lru_cache(maxsize=2)(_parse)

@@ -9,10 +9,12 @@ from decimal import Decimal
 from typing import Any, get_args
 
 from etl_ledger.errors import InvalidEvent
+from etl_ledger.events import choices
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.events.key_text import key_text, number_text
 from etl_ledger.events.model import (
     COUNTS,
+    INCIDENT_FIELDS,
     NOT_ON_THE_WIRE,
     Disposition,
     Event,
@@ -92,13 +94,6 @@ def _ratio(value: Any) -> float:
         raise ValueError("must be a number, such as 0.05") from None
 
 
-def _flag(value: Any) -> bool:
-    word = str(value).lower()
-    if word not in ("true", "false", "y", "n", "1", "0"):
-        raise ValueError("must be true or false")
-    return word in ("true", "y", "1")
-
-
 def _bytes(value: Any) -> bytes:
     try:
         return value if isinstance(value, bytes) else base64.b64decode("".join(value.split()), validate=True)
@@ -143,14 +138,19 @@ _TYPED: dict[str, Callable[[Any], Any]] = {
     "raw": _bytes,
     "errors": _errors,
     "error_count": _whole(32),
-    "truncated": _flag,
+    "truncated": choices.flag,
     "status_code": _whole(64),
     "silence_limit_seconds": _whole(32),
     "max_reject_ratio": _ratio,
     "max_rejects": _whole(64),
+    "cumulative": choices.flag,
+    "retry_grace_seconds": _whole(32),
+    "max_duration_seconds": _whole(32),
+    "min_rows": _whole(64),
     **dict.fromkeys(COUNTS, _whole(64, else_unknown=True)),
     **dict.fromkeys(_SYMBOLS, lambda value: _name(value).strip().upper()),
 }
+_READERS: dict[str, Callable[[Any], Any]] = _TYPED | choices.WORD_FIELDS
 _FIELDS = {kind: set(kind.__struct_fields__) - set(NOT_ON_THE_WIRE) for kind in (Reject, JobStatus)}
 _REQUIRED = ("event_id", "occurred_at", "job", "run_id")
 
@@ -160,6 +160,7 @@ def build(kind: Kind, given: Mapping[str, Any], *, strict: bool, sent: bytes | N
 
     `strict` is for a sender who is there to hear the answer: an unknown field or symbol is refused.
     Otherwise such a field is kept in `attributes`, and such a symbol reads as UNKNOWN with `sent` kept.
+    So is one of INCIDENT_FIELDS that cannot be read, since a sender may have a field of its own by that name.
     """
     fields: dict[str, Any] = {}
     unknown: dict[str, Any] = {}
@@ -168,9 +169,11 @@ def build(kind: Kind, given: Mapping[str, Any], *, strict: bool, sent: bytes | N
             unknown[name] = value
         elif value is not None and not (name in _TYPED and value in ("", b"")):
             try:
-                fields[name] = _TYPED[name](value) if name in _TYPED else _name(value)
+                fields[name] = _READERS[name](value) if name in _READERS else _name(value)
             except ValueError as error:
-                raise InvalidEvent("invalid", f"{name} {error}") from None
+                if strict or name not in INCIDENT_FIELDS:
+                    raise InvalidEvent("invalid", f"{name} {error}") from None
+                unknown[name], fields["original"] = value, sent
             except (OverflowError, RecursionError):
                 raise InvalidEvent("invalid", f"{name} is out of range") from None
     for name in (*_REQUIRED, "status") if kind is JobStatus else _REQUIRED:

@@ -15,7 +15,6 @@ SchemaById = Callable[[int], str]
 Decoded = tuple[list[Event], InvalidEvent | None]
 
 MAX_ERRORS = 10_000
-_KIND_BY_HEADER = {header: kind for kind, header in avro.HEADERS.items()}
 
 
 def read(
@@ -28,8 +27,8 @@ def read(
     try:
         if not value:
             raise InvalidEvent("empty", "the value is empty" if value == b"" else "the value is null")
-        if own := _KIND_BY_HEADER.get(value[:10]):
-            event = avro.decode(own, value, 10)
+        if own := avro.VERSIONS.get(value[: avro.HEADER_SIZE]):
+            event = avro.decode(own.kind, value, avro.HEADER_SIZE, own.guarded)
         elif value.startswith(container.CONTAINER):
             yield from _container(value, kind, now)
             return
@@ -37,6 +36,7 @@ def read(
             event = _registered(value, kind, registry)
         elif value.startswith(avro.SINGLE_OBJECT):
             detail = f"no schema of ours has the fingerprint {value[2:10].hex()}; use a registry or a container"
+            detail += ", or upgrade the service if the job's etl-ledger is newer"
             raise InvalidEvent("unknown_schema", detail)
         else:
             event = _json(value, kind)
@@ -87,7 +87,7 @@ def _registered(value: bytes, kind: Kind, registry: SchemaById | None) -> Event:
         raise InvalidEvent("no_registry", "it has Confluent framing; set ETL_LEDGER_SCHEMA_REGISTRY_URL")
     schema = container.writer_schema(registry(int.from_bytes(value[1:5])))
     if schema.ours:
-        return avro.decode(schema.ours, value, 5)
+        return avro.decode(schema.ours.kind, value, 5, schema.ours.guarded)
     fields, replaced = avro.read_whole(value, 5, schema.parsed)
     container.decoded_size(fields)
     return _by_name(kind, fields, replaced, value)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import msgspec
 
-from etl_ledger.events.codec.avro import HEADERS
+from etl_ledger.events.codec import avro
 from etl_ledger.kafka.config import client_config
 from etl_ledger.settings import ProducerSettings
 
@@ -144,8 +144,8 @@ class Spool:
 def _read(path: Path) -> list[bytes]:
     with suppress(ValueError):
         values = msgspec.msgpack.decode(path.read_bytes(), type=list[bytes])
-        if values and all(value.startswith(tuple(HEADERS.values())) for value in values):
-            return values
+        if values and all(value.startswith(tuple(avro.VERSIONS)) for value in values):
+            return [avro.in_newest_version(value) for value in values]  # a registry is asked for only that one's id
     aside = path.rename(path.with_suffix(".unreadable"))
     log.error("etl-ledger: %s is damaged, or from a newer etl-ledger; it is kept, and not sent", aside)
     return []
