@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from etl_ledger.adapters.reject_file import RejectColumns
 from etl_ledger.errors import InvalidEvent, LedgerError
+from etl_ledger.events import choices
 from etl_ledger.producer.commands import emit_command, run_command
 from etl_ledger.producer.commands.import_command import Format, ImportedDbt, ImportedRejects, ImportRequest, import_file
 from etl_ledger.producer.commands.import_events import InputFile, RejectLabels
@@ -22,11 +23,35 @@ app = typer.Typer()
 _PANEL = "Report from a job"
 _FILE, _COLUMNS = "How to read the file", "Error columns, where they are not Kettle's, Hop's or Talend's"
 
+
+def _word(read: Callable[[object], str | None], words: str, help: str) -> Any:
+    def parse(typed: str) -> str | None:
+        try:
+            return read(typed)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return Option(parser=parse, metavar=words, help=help)
+
+
+def _limit(help: str, most: int = 2**31 - 1) -> Any:
+    return Option(help=f"{help} -1 clears it.", max=most, metavar="N")
+
+
 Batch = Annotated[str | None, Option("--batch", "--batch-id", help="The load that it is part of, such as a date.")]
 Owner = Annotated[str | None, Option(help="The team that the job's alerts go to.")]
 Schedule = Annotated[str | None, Option(help="When the job should start: '[CRON_TZ=<zone> ]0 2 * * *'.")]
 MaxRatio = Annotated[float | None, Option(help="Alert above this rejected / read; 0.05 if never said.")]
 MaxRejects = Annotated[int | None, Option(help="Alert above this many rejects.", max=2**62, min=-1)]
+Part = Annotated[str | None, Option(help="Which share of the batch it does, such as a region or a file.")]
+RunKind = Annotated[
+    str | None, _word(choices.run_kind, "LOAD|IMPORT|REPAIR", "Only a success of the same kind mends a failure.")
+]
+Cumulative = Annotated[bool | None, Option(help="Each run makes up for the earlier ones, as a full refresh does.")]
+RetryGrace = Annotated[int | None, _limit("How long a failure waits for a retry before it pages; 90 if never said.")]
+MaxDuration = Annotated[int | None, _limit("Page when a run takes longer.")]
+MinRows = Annotated[int | None, _limit("Page when a run reads fewer rows.", 2**62)]
+Severity = Annotated[str | None, _word(choices.severity, "critical|warning", "With warning, the job never pages.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the events as JSON lines, and send nothing.")]
 
 
@@ -40,6 +65,13 @@ def run(
     schedule: Schedule = None,
     max_reject_ratio: MaxRatio = None,
     max_rejects: MaxRejects = None,
+    part: Part = None,
+    run_kind: RunKind = None,
+    cumulative: Cumulative = None,
+    retry_grace_seconds: RetryGrace = None,
+    max_duration_seconds: MaxDuration = None,
+    min_rows: MinRows = None,
+    severity: Severity = None,
     log_url: Annotated[str | None, Option(help="Where its log is.")] = None,
     success_codes: Annotated[str, Option(help="The exit codes that mean success, such as 0,1.")] = "0",
     stderr: Annotated[bool, Option(help="Report the end of standard error when it fails.")] = True,
@@ -58,6 +90,13 @@ def run(
         max_reject_ratio=max_reject_ratio,
         max_rejects=max_rejects,
         log_url=log_url,
+        part=part,
+        run_kind=run_kind,
+        cumulative=cumulative,
+        retry_grace_seconds=retry_grace_seconds,
+        max_duration_seconds=max_duration_seconds,
+        min_rows=min_rows,
+        severity=severity,
     )
     run_command.exit_as(run_command.run_command(reported, command, codes, keep_stderr=stderr))
 
@@ -99,6 +138,13 @@ def import_(
     schedule: Schedule = None,
     max_reject_ratio: MaxRatio = None,
     max_rejects: MaxRejects = None,
+    part: Part = None,
+    run_kind: RunKind = None,
+    cumulative: Cumulative = None,
+    retry_grace_seconds: RetryGrace = None,
+    max_duration_seconds: MaxDuration = None,
+    min_rows: MinRows = None,
+    severity: Severity = None,
     dry_run: DryRun = False,
     format_: Annotated[Format, Option("--format", case_sensitive=False, rich_help_panel=_FILE)] = Format.auto,
     encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.", rich_help_panel=_FILE)] = "utf-8",
@@ -130,7 +176,17 @@ def import_(
         run_id=run_id,
         batch_id=batch,
         declared=Declarations(
-            owner=owner, schedule=schedule, max_reject_ratio=max_reject_ratio, max_rejects=max_rejects
+            owner=owner,
+            schedule=schedule,
+            max_reject_ratio=max_reject_ratio,
+            max_rejects=max_rejects,
+            part=part,
+            run_kind=run_kind,
+            cumulative=cumulative,
+            retry_grace_seconds=retry_grace_seconds,
+            max_duration_seconds=max_duration_seconds,
+            min_rows=min_rows,
+            severity=severity,
         ),
         dry_run=dry_run,
         columns=RejectColumns(named, tuple(_listed(key or [])), separator, code),

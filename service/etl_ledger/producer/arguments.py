@@ -1,18 +1,20 @@
 """Lenient conversion of a job's arguments. One that cannot be converted is logged once, and nothing here raises."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from hashlib import sha256
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from etl_ledger.events import rows
 from etl_ledger.events.log_once import warn_once
 from etl_ledger.events.model import Disposition, Status
 from etl_ledger.events.validity import MAX_NAME_BYTES
 from etl_ledger.producer.frames import frame_rows, is_frame
+
+T = TypeVar("T")
 
 _DISPOSITIONS: dict[str, Disposition] = {word: word for word in get_args(Disposition)}
 _GROUPED = re.compile(r"\d{1,3}(?:[,_ ]\d{3})+")
@@ -80,6 +82,22 @@ def whole(value: Any, what: str) -> int | None:
         return value
     found = number(value, what)
     return None if found is None else int(found)
+
+
+def seconds(value: Any, what: str) -> int | None:
+    """Within Avro's int. Any negative number clears a limit."""
+    found = whole(value, what)
+    return None if found is None else max(-1, min(found, 2**31 - 1))
+
+
+def choice(read: Callable[[object], T], value: Any, what: str) -> T | None:
+    """`read` is one of those in events/choices.py."""
+    text = rows.as_text(value)
+    try:
+        return None if text is None else read(text)
+    except ValueError as error:
+        warn_once(f"{what} {error}, and is left out")
+        return None
 
 
 def attributes(given: Any) -> dict[str, str]:

@@ -1,13 +1,17 @@
 """What a run declares about itself and its job: the parent, the owner, the schedule and the limits."""
 
 import logging
+import os
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from etl_ledger.events import choices
+from etl_ledger.producer import arguments
 from etl_ledger.rules.schedule import next_start
+from etl_ledger.settings import PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +33,43 @@ class Declarations(Struct, frozen=True, kw_only=True):
     log_url: str | None = None
     silence_limit_seconds: int | None = None
     attributes: dict[str, str] = {}
+    part: str | None = None
+    run_kind: str | None = None
+    cumulative: bool | None = None
+    retry_grace_seconds: int | None = None
+    max_duration_seconds: int | None = None
+    min_rows: int | None = None
+    severity: str | None = None
 
     def as_status_fields(self) -> dict[str, Any]:
         return asdict(self)
+
+
+class Work(NamedTuple):
+    """What tells a run from its job's other runs in the batch.
+
+    A run passes it on to those that it starts. Otherwise a child's success in one region would mend its failure in
+    another, and resolve that region's bad records.
+    """
+
+    part: str | None
+    run_kind: str | None
+
+    @classmethod
+    def of(cls, part: Any, run_kind: Any) -> "Work":
+        return cls(arguments.name(part, "part"), arguments.choice(choices.run_kind, run_kind, "run_kind"))
+
+    @classmethod
+    def enclosing(cls) -> "Work":
+        """As `etl-ledger run` has exported it."""
+        return cls.of(*(os.environ.get(name) or None for name in WORK_VARIABLES))
+
+    def within(self, outer: "Work") -> "Work":
+        """What it leaves unsaid is the outer run's. An empty part says that it has none."""
+        return Work(outer.part if self.part is None else self.part, self.run_kind or outer.run_kind)
+
+
+WORK_VARIABLES = [PREFIX + name.upper() for name in Work._fields]
 
 
 def warn_of_bad_schedule(job: str, schedule: str | None) -> None:

@@ -17,7 +17,7 @@ class Failure(NamedTuple):
     chain: list[BaseException]  # the error and its causes
 
 
-def _chain(error: BaseException) -> Iterator[BaseException]:
+def chain(error: BaseException) -> Iterator[BaseException]:
     seen: set[int] = set()
     waiting: list[Any] = [error]
     while waiting:
@@ -36,7 +36,7 @@ def _own_sql_state(error: BaseException) -> str | None:
 
 
 def sql_state(error: BaseException) -> str | None:
-    return next(filter(None, map(_own_sql_state, _chain(error))), None)
+    return next(filter(None, map(_own_sql_state, chain(error))), None)
 
 
 def said(error: BaseException) -> str:
@@ -51,7 +51,7 @@ def describe(error: BaseException) -> Failure:
     """Passwords and redacted values are still in it: they are taken out of the finished event."""
     message = f"{type(error).__name__}: {text}" if (text := said(error)) else type(error).__name__
     try:
-        links = list(_chain(error))
+        links = list(chain(error))
         trace = "".join(traceback.format_exception(error))
         # The driver knows exactly which lines a value with line breaks has taken.
         texts = (getattr(getattr(link, "diag", None), part, None) for link in links for part in _WITH_VALUES)

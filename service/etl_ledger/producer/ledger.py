@@ -1,12 +1,13 @@
 """The library's entry point."""
 
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import Any
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.events import rows
+from etl_ledger.events import choices, rows
 from etl_ledger.producer import arguments
-from etl_ledger.producer.declarations import Declarations, warn_of_bad_schedule
+from etl_ledger.producer.declarations import Declarations, Work, warn_of_bad_schedule
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.redaction.redactor import Redactor
 from etl_ledger.producer.reporter import Reporter
@@ -66,6 +67,13 @@ class Ledger:
         attributes: Mapping[str, Any] | None = None,
         parent: tuple[str, str] | None = None,
         silence_limit_seconds: int = SILENCE_LIMIT_SECONDS,
+        part: Any = None,
+        run_kind: str | None = None,
+        cumulative: bool | None = None,
+        retry_grace_seconds: int | timedelta | None = None,
+        max_duration_seconds: int | timedelta | None = None,
+        min_rows: int | None = None,
+        severity: str | None = None,
     ) -> Run:
         """A run for a `with` block, which reports its start, heartbeats and end. See docs/library.md."""
         run_id = arguments.name(run_id, "run_id")
@@ -76,9 +84,10 @@ class Ledger:
         parent_job, parent_run_id = _parent(parent) or (nesting.parent_job, nesting.parent_run_id)
         joined_run_id = None if parent else nesting.joined_run_id
         ratio = arguments.number(max_reject_ratio, "max_reject_ratio")
-        silence = min(
-            arguments.whole(silence_limit_seconds, "silence_limit_seconds") or SILENCE_LIMIT_SECONDS, 2**31 - 1
-        )
+        silence = arguments.seconds(silence_limit_seconds, "silence_limit_seconds") or SILENCE_LIMIT_SECONDS
+        given = Work.of(part, run_kind)
+        work = given.within(Work.enclosing())
+        sent = given if joined_run_id else work  # the run that it joins may not be the enclosing one
         declared = Declarations(
             parent_job=parent_job,
             parent_run_id=parent_run_id,
@@ -89,7 +98,14 @@ class Ledger:
             checked_dataset=arguments.name(checked_dataset, "dataset"),
             log_url=rows.as_text(log_url),
             attributes=arguments.attributes(attributes),
-            silence_limit_seconds=None if joined_run_id else max(silence, -1),
+            silence_limit_seconds=None if joined_run_id else silence,
+            part=sent.part or None,
+            run_kind=sent.run_kind,
+            cumulative=arguments.choice(choices.flag, cumulative, "cumulative"),
+            retry_grace_seconds=arguments.seconds(retry_grace_seconds, "retry_grace_seconds"),
+            max_duration_seconds=arguments.seconds(max_duration_seconds, "max_duration_seconds"),
+            min_rows=arguments.whole(min_rows, "min_rows"),
+            severity=arguments.choice(choices.severity, severity, "severity"),
         )
         warn_of_bad_schedule(nesting.job, declared.schedule)
         if redactor := redactor_for(self.settings, [*self._redact, *_columns_to_redact(redact)]):
@@ -103,6 +119,7 @@ class Ledger:
         return Run(
             reporter,
             declared,
+            work,
             joined=bool(joined_run_id),
             heartbeat_seconds=max(0.1, min(HEARTBEAT_SECONDS, silence / 10)),
             new_run=new_child,

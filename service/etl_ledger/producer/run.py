@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from etl_ledger.events.parts import Part
 from etl_ledger.producer import arguments
-from etl_ledger.producer.declarations import Declarations
+from etl_ledger.producer.declarations import Declarations, Work
 from etl_ledger.producer.delivery import heartbeat, signals
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.reporter import Reporter, State
@@ -61,6 +61,7 @@ class Run(Scope):
         self,
         reporter: Reporter,
         declared: Declarations,
+        work: Work,
         *,
         joined: bool,
         heartbeat_seconds: float,
@@ -70,6 +71,7 @@ class Run(Scope):
         super().__init__(reporter, RunPart(reporter, declared.checked_dataset, joined=joined), None)
         self.job, self.run_id, self.batch_id = reporter.job, reporter.run_id, reporter.batch_id
         self._declared, self._heartbeat_seconds, self._new_run = declared, heartbeat_seconds, new_run
+        self.work = work
         self._roster = Roster(reporter.settings, self.job, self.run_id)
         self._parent: Reporter | None = None
 
@@ -77,9 +79,10 @@ class Run(Scope):
         return Step(self, self._reporter, name)
 
     def child(self, job: str, **options: Any) -> "Run":
-        """A run of another job that this one starts, in the same batch. It takes what `Ledger.run` takes."""
+        """A run of another job that this one starts, in the same batch and part. It takes what `Ledger.run` takes."""
         inherited = {"batch_id": self.batch_id, "owner": self._declared.owner}
-        child = self._new_run(job, parent=(self.job, self.run_id), **(inherited | options))
+        work = Work.of(options.get("part"), options.get("run_kind")).within(self.work)
+        child = self._new_run(job, parent=(self.job, self.run_id), **(inherited | options | work._asdict()))
         child._parent = self._reporter
         if child._reporter.redactor and self._reporter.redactor:
             child._reporter.redactor.inherit(self._reporter.redactor)
@@ -108,7 +111,7 @@ class Run(Scope):
             self._roster.open()
         self._report(State("RUNNING" if self.part.joined else "STARTED"))
         self._exits = ExitStack()
-        self._exits.enter_context(signals.sigterm_raises())
+        self._exits.enter_context(signals.watched())
         heartbeat.start(self._heartbeat_seconds, self._beat, self._reporter.tick, self._reporter.ending)
         return self
 

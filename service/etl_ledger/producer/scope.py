@@ -18,6 +18,7 @@ from etl_ledger.producer.rejects import KeySpec
 from etl_ledger.producer.reporter import Reporter, State
 from etl_ledger.producer.row_errors import ErrorSpec, row_error, row_errors
 from etl_ledger.producer.run_part import RunPart
+from etl_ledger.rules.incidents.attempt import CTRL_C
 
 
 class Scope:
@@ -162,6 +163,8 @@ class Scope:
             return State("ABORTED", "stopped by SIGTERM", 143)
         if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
             return self._end
+        if signals.is_ctrl_c(error):
+            return _raised(error)._replace(status="ABORTED", status_code=CTRL_C)
         exit_code = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else None
         stopped = terminated or not isinstance(error, Exception | SystemExit)
         status: Status = "ABORTED" if stopped else "FAILED"

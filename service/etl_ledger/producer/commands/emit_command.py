@@ -8,6 +8,7 @@ from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.events.parts import Part
 from etl_ledger.producer.commands.sending import sending
+from etl_ledger.producer.declarations import Work
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.ledger import enclosing_run
 from etl_ledger.producer.roster import Roster
@@ -34,6 +35,7 @@ def emit(
     """
     defaults = {name: value for name, value in {"job": job, "run_id": run_id, "batch_id": batch_id}.items() if value}
     enclosing = enclosing_run(settings)
+    work = Work.enclosing()._asdict()
     taken = refused = 0
     with sending(settings, dry_run=dry_run) as send:
         for number, text in _documents(stdin):
@@ -45,8 +47,11 @@ def emit(
                 continue
             for index, item in enumerate(items, 1):
                 fields = defaults | {name: value for name, value in item.items() if value is not None}
+                fields = nest_event(enclosing, fields)
+                if "status" in item and (fields.get("job"), fields.get("run_id")) != (enclosing.job, enclosing.run_id):
+                    fields = work | fields
                 try:
-                    send(submitted.to_event(JobStatus if "status" in item else Reject, nest_event(enclosing, fields)))
+                    send(submitted.to_event(JobStatus if "status" in item else Reject, fields))
                     taken += 1
                 except InvalidEvent as fault:
                     refused += 1

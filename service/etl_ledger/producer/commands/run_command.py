@@ -14,8 +14,10 @@ from types import FrameType
 
 from etl_ledger.events.hiding import without_secrets
 from etl_ledger.producer.commands.process_group import ProcessGroup, first_line, terminal_group
+from etl_ledger.producer.declarations import WORK_VARIABLES
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.run import Run
+from etl_ledger.rules.incidents.attempt import CTRL_C
 from etl_ledger.settings import PREFIX
 
 TAIL_LENGTH = 16_384
@@ -79,6 +81,7 @@ def run_command(run: Run, command: Sequence[str], success_codes: Collection[int]
     """Give the command's exit code, or the negative of the signal that killed it."""
     identity = {"JOB": run.job, "RUN_ID": run.run_id, "BATCH_ID": run.batch_id}
     environment = os.environ | {PREFIX + name: value for name, value in identity.items() if value}
+    environment |= {name: value for name, value in zip(WORK_VARIABLES, run.work, strict=True) if value is not None}
     if keep_stderr:
         environment[stderr_notice.LISTENING] = "1"
     received: list[int] = []
@@ -118,7 +121,7 @@ def run_command(run: Run, command: Sequence[str], success_codes: Collection[int]
         if code in success_codes:
             run.end_as("SUCCEEDED", status_code=code)
         else:
-            _report_failure(run, command, code, _any_stopping([*received, -code]), tee)
+            _report_failure(run, command, code, {n for n in (*received, -code) if _any_stopping([n])}, tee)
     return code
 
 
@@ -152,7 +155,15 @@ def _why_not(command: Sequence[str], error: OSError) -> str | None:
     return error.strerror
 
 
-def _report_failure(run: Run, command: Sequence[str], code: int, stopped: bool, tee: _Tee | None) -> None:
+def _status_code(code: int, stopped_by: set[int]) -> int:
+    """A run that is ABORTED with CTRL_C does not page, so that code stands for SIGINT and for no other signal."""
+    if stopped_by == {signal.SIGINT}:
+        return CTRL_C
+    own = code if code >= 0 else 128 - code
+    return 128 + max(stopped_by - {signal.SIGINT}) if stopped_by and own == CTRL_C else own
+
+
+def _report_failure(run: Run, command: Sequence[str], code: int, stopped_by: set[int], tee: _Tee | None) -> None:
     how = f"killed by {_signal_name(-code)}" if code < 0 else f"exit code {code}"
     tail = tee.tail() if tee else ""
     lines = tail.splitlines()
@@ -160,13 +171,13 @@ def _report_failure(run: Run, command: Sequence[str], code: int, stopped: bool, 
     said = (telling or (lines[-1] if lines else "")).strip()[:1000]
     if tee and tee.redacts:
         said = "its standard error is left out, since the job redacts"
-    if not stopped and (cause := _line_endings(command)):
+    if not stopped_by and (cause := _line_endings(command)):
         print(f"etl-ledger: {cause}", file=sys.stderr)
         said = f"{cause}: {said}" if said else cause
     run.end_as(
-        "ABORTED" if stopped else "FAILED",
+        "ABORTED" if stopped_by else "FAILED",
         f"{how}: {said}" if said else how,
-        status_code=code if code >= 0 else 128 - code,
+        status_code=_status_code(code, stopped_by),
         stack_trace=tail or None,
     )
 

@@ -1,14 +1,19 @@
-"""SIGTERM as an exception, so that a run can end as ABORTED."""
+"""SIGTERM as an exception, so that a run can end as ABORTED; and telling it from Ctrl-C, which does not page."""
 
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from etl_ledger.producer.failure import chain
+
 terminated = threading.Event()
+_interrupted = threading.Event()
+_CAME: dict[int, threading.Event] = {signal.SIGTERM: terminated, signal.SIGINT: _interrupted}
 
 
 class _Handler:
@@ -19,7 +24,7 @@ class _Handler:
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if self.runs:
-            terminated.set()
+            _CAME[number].set()
         if callable(self.previous):
             self.previous(number, frame)
         elif self.runs and os.getpid() == self.pid:
@@ -33,10 +38,37 @@ _in_use: set[_Handler] = set()
 
 
 @contextmanager
-def sigterm_raises() -> Iterator[None]:
-    """A handler of the job's own is still called, and decides for itself whether the job stops."""
-    current = signal.getsignal(signal.SIGTERM)
-    if threading.current_thread() is not threading.main_thread() or current in (signal.SIG_IGN, None):
+def watched() -> Iterator[None]:
+    """SIGTERM raises SystemExit. A handler of the job's own is still called, and decides whether the job stops."""
+    # Python's own handler shows itself by its KeyboardInterrupt, and asyncio.run expects to find it in place.
+    with (
+        _noting(signal.SIGTERM, unless=(signal.SIG_IGN, None)),
+        _noting(signal.SIGINT, unless=(signal.SIG_IGN, None, signal.SIG_DFL, signal.default_int_handler)),
+    ):
+        yield
+
+
+def is_ctrl_c(error: BaseException) -> bool:
+    """Whether Ctrl-C is why this was raised. Where SIGTERM may be, the answer is no."""
+    if terminated.is_set():
+        return False
+    if interrupts := [link for link in chain(error) if isinstance(link, KeyboardInterrupt)]:
+        return not any(map(_may_be_sigterm, interrupts))
+    # asyncio's handler cancels the main task, and a job's own may exit.
+    return _interrupted.is_set() and not isinstance(error, Exception)
+
+
+def _may_be_sigterm(interrupt: KeyboardInterrupt) -> bool:
+    """A handler that the job has set inside the run replaces ours, and may raise KeyboardInterrupt."""
+    handler = signal.getsignal(signal.SIGTERM)
+    frames = [frame.f_code for frame, _ in traceback.walk_tb(interrupt.__traceback__)]
+    return handler is signal.default_int_handler or getattr(handler, "__code__", None) in frames
+
+
+@contextmanager
+def _noting(number: int, unless: tuple[object, ...]) -> Iterator[None]:
+    current = signal.getsignal(number)
+    if threading.current_thread() is not threading.main_thread() or current in unless:
         yield
         return
     handler = current if isinstance(current, _Handler) else _Handler(current)
@@ -44,7 +76,7 @@ def sigterm_raises() -> Iterator[None]:
         handler = _Handler(handler.previous)
     handler.runs += 1
     _in_use.add(handler)
-    signal.signal(signal.SIGTERM, handler)
+    signal.signal(number, handler)
     try:
         yield
     finally:
@@ -52,11 +84,12 @@ def sigterm_raises() -> Iterator[None]:
         if not handler.runs:
             _in_use.discard(handler)
             # A generator may be closed in another thread, which cannot set a handler.
-            in_place = signal.getsignal(signal.SIGTERM) == handler
+            in_place = signal.getsignal(number) == handler
             if in_place and threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, handler.previous)
+                signal.signal(number, handler.previous)
         if not _in_use:
             terminated.clear()
+            _interrupted.clear()
 
 
 @contextmanager
