@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy
 from sqlalchemy import JSON, Column, ColumnElement, Connection, DateTime, Engine, MetaData, Table, Text, func, select
@@ -24,6 +24,11 @@ LOADED, FLAGGED, FILTERED, WAITING = "LOADED", "FLAGGED", "FILTERED", "WAITING"
 
 RowKey = tuple[Any, ...]
 Where = list[ColumnElement[bool]]
+
+
+class Claim(NamedTuple):
+    last: RowKey
+    rejected_before: list[RowKey]
 
 
 def add_control_columns(database: db.Database, staging: db.TableName) -> None:
@@ -97,16 +102,19 @@ class Staging:
         keys = sqlalchemy.tuple_(*self._keys)
         return ([keys > row(after)] if after else []) + ([keys <= row(last)] if last else [])
 
-    def claim(self, conn: Connection, run_id: str, after: RowKey | None, size: int) -> RowKey | None:
-        """Put the run's id and no status on the next rows, and give the last one's key."""
+    def claim(self, conn: Connection, run_id: str, after: RowKey | None, size: int) -> Claim | None:
+        """Put the run's id and no status on the next rows. None if there are no more."""
         self.lock_for_transaction(conn)
         query = select(*self._keys).where(*self._pending, *self._between(after, None)).order_by(*self._keys)
         if not (keys := list(query_rows(conn, query.limit(size)))):
             return None
         last = self.key_of(keys[-1])
         claiming = self._control.update().where(*self._pending, *self._between(after, last))
+        # A pending row's status is none, WAITING, or the code of its error.
+        rejected = query.where(self._control.c.etl_status != WAITING, *self._between(None, last))
+        rejected_before = [self.key_of(row) for row in query_rows(conn, rejected, zone=self._zone)]
         conn.execute(claiming.values(etl_run_id=run_id, etl_status=None))
-        return last
+        return Claim(last, rejected_before)
 
     def key_of(self, row: QueryRow) -> RowKey:
         """The row's key, in a form that can be bound as a parameter."""

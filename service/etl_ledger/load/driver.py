@@ -59,13 +59,14 @@ def drive(run: Run, database: Database, tasks: Iterable[Task], *, schema: str | 
         Column("succeeded_at", DateTime(timezone=True), nullable=False),
         schema=schema,
     )
-    batch = {"driver": run.job, "batch_id": run.batch_id}
+    share = _share(run)
+    batch = {"driver": run.job + share, "batch_id": run.batch_id}
 
     def record(conn: Connection, child: Run) -> None:
         conn.execute(done.insert().values(**batch, job=child.job, run_id=child.run_id, succeeded_at=datetime.now(UTC)))
 
     ends: dict[str, str] = {}
-    with engine_for(database) as engine, connect(engine) as lock, batch_lock(lock, run.job, run.batch_id):
+    with engine_for(database) as engine, connect(engine) as lock, batch_lock(lock, run.job, run.batch_id + share):
         create_if_missing(engine, done)
         with transaction(engine) as conn:
             earlier = set(conn.scalars(select(done.c.job).filter_by(**batch)))
@@ -85,6 +86,12 @@ def drive(run: Run, database: Database, tasks: Iterable[Task], *, schema: str | 
         raise BatchFailed(message, ends)
     note_work(run, done="SUCCEEDED" in ends.values())
     return ends
+
+
+def _share(run: Run) -> str:
+    """Each part and each kind of run has successes of its own. The table has no column for them."""
+    part, kind = run.work
+    return (f" [part {part}]" if part else "") + (f" [{kind}]" if kind not in (None, "LOAD") else "")
 
 
 def _in_order(tasks: list[Task]) -> list[Task]:
@@ -127,6 +134,8 @@ def _run_task(run: Run, engine: Engine, task: Task, record: Callable[[Connection
                         record(conn, child)
         status = child.status
     except Exception as error:  # the child run has the message and the trace, with no row values
+        if signals.is_ctrl_c(error):
+            raise
         status, why = "FAILED", f" with {type(error).__name__}"
     if status not in REPORTED_FAILURES:
         return status
@@ -141,7 +150,7 @@ def _call(child: Run, engine: Engine, load: Callable[[Run], Any] | Procedure) ->
     try:
         returned = load(child)
     except SystemExit as error:  # a script's main() must not end the driver
-        if signals.terminated.is_set():
+        if signals.terminated.is_set() or (error.code and signals.is_ctrl_c(error)):
             raise
         if not error.code:
             return None

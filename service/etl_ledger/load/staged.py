@@ -45,28 +45,38 @@ def load_staged(
                 if source.flagged(conn, None, 1):
                     run.part.checks.note_skipped_rows(loader.dataset)
         after: RowKey | None = None
+        again: set[str] = set()
         while True:
             # The claim commits by itself, so that after a crash the rows in flight carry this run's id.
             with transaction(loader.engine) as conn:
-                last = source.claim(conn, run.run_id, after, given.chunk_size)
-            if last is None:
+                claim = source.claim(conn, run.run_id, after, given.chunk_size)
+            if claim is None:
                 break
-            _load_chunk(loader, source, source.in_flight(after, last), total)
-            after = last
+            again.update(map(repr, claim.rejected_before))  # as text, since a key's value may be a list
+            _load_chunk(loader, source, source.in_flight(after, claim.last), total, again)
+            after = claim.last
         if loader.target.self_references:
-            _load_chunk(loader, source, source.waiting(), total, final_attempt=True)
+            _load_chunk(loader, source, source.waiting(), total, again, final_attempt=True)
         if not loader.counts.read:
             loader.skip()
     return loader.counts
 
 
-def _load_chunk(loader: Loader, source: Staging, where: Where, total: int | None, final_attempt: bool = False) -> None:
-    """The rows in the target and their statuses in the staging table commit together."""
+def _load_chunk(
+    loader: Loader, source: Staging, where: Where, total: int | None, again: set[str], final_attempt: bool = False
+) -> None:
+    """The rows in the target and their statuses in the staging table commit together.
+
+    `again` has the keys of rows that were rejected before. Each is taken out of it, unless its row has to wait.
+    """
     with loader.transaction() as conn:
         if not (rows := source.read(conn, where)):
             return
         chunk = _chunk(loader, source, rows)
+        keys = [repr(source.key_of(row)) for row in rows] if again else []
+        chunk.tried_again = {index for index, key in enumerate(keys) if key in again}
         loader.load(chunk, final_attempt=final_attempt)
+        again.difference_update(keys[index] for index in chunk.tried_again - chunk.waiting)
         loader.check_limits(total)
         unusual = chunk.problems.keys() | chunk.filtered | chunk.waiting
         statuses = [(source.key_of(rows[index]), _status(chunk, index)) for index in unusual]

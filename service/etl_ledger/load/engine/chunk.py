@@ -22,6 +22,7 @@ class Chunk:
     rejected: set[int] = field(default_factory=set)
     filtered: set[int] = field(default_factory=set)
     waiting: set[int] = field(default_factory=set)  # for a parent that may be later in the input
+    tried_again: set[int] = field(default_factory=set)  # an earlier load had rejected them
 
     @classmethod
     def of(cls, rows: list[Any], positions: Sequence[Any] = ()) -> Self:

@@ -11,6 +11,7 @@ from weakref import WeakSet
 from sqlalchemy import Connection, Engine
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.model import TRIED_AGAIN
 from etl_ledger.load.checks import Check
 from etl_ledger.load.dialects.database import (
     Database,
@@ -211,6 +212,7 @@ class Loader:
             dataset=self.dataset,
             source=self.options.source,
             source_position=chunk.positions[index],
+            attributes={TRIED_AGAIN: "true"} if disposition == "REJECTED" and index in chunk.tried_again else None,
             disposition=disposition,
         )
         self.bad_keys.note_bad(key)
