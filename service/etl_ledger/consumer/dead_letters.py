@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from confluent_kafka import Message
+from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake, store_each
@@ -36,13 +36,21 @@ def retry_each(db: Database, ids: Iterable[int], actor: str) -> Iterator[tuple[i
 
 
 def _store(db: Database, decoder: Decoder, dead_letter: Any) -> InvalidEvent | None:
-    message = Message(topic=dead_letter.topic, partition=dead_letter.kafka_partition, offset=0, value=dead_letter.value)
+    # The type of its timestamp is not kept, so it is taken for the one that is trusted less.
+    timestamp = (TIMESTAMP_CREATE_TIME, round(dead_letter.sent_at.timestamp() * 1000) if dead_letter.sent_at else 0)
+    message = Message(
+        topic=dead_letter.topic,
+        partition=dead_letter.kafka_partition,
+        offset=0,
+        value=dead_letter.value,
+        timestamp=timestamp,
+    )
     items = decoder.read(dead_letter.topic, dead_letter.value)
     fault: InvalidEvent | None = None
     finished, expired = False, 0
     while not finished:
         intake = Intake()
-        finished = intake.add(message, items)
+        finished = intake.add(message, items, dead_letter.received_at)
         for outcomes, refusal in store_each(db, intake.events):
             expired += outcomes["expired"]
             fault = fault or (refusal[1] if refusal else None)

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from etl_ledger.consumer.arrival import arrived_at
 from etl_ledger.errors import InvalidEvent, LedgerError, where_raised
 from etl_ledger.events.codec.avro import SINGLE_OBJECT
 from etl_ledger.events.codec.container import CONTAINER
@@ -61,11 +62,15 @@ class Intake:
         """Whether it is far over its limit, as one huge event can make it."""
         return self._bytes >= 3 * MAX_BYTES
 
-    def add(self, message: Any, items: Iterator[Event | InvalidEvent]) -> bool:
-        """Take the message's items. False if it filled up first: give the rest of them to the next intake."""
+    def add(self, message: Any, items: Iterator[Event | InvalidEvent], read_at: datetime | None = None) -> bool:
+        """Take the message's items. False if it filled up first: give the rest of them to the next intake.
+
+        `read_at` is when the message was first read, if that is not now.
+        """
+        now, timestamp = datetime.now(UTC), message.timestamp()
         batch, value, empty = self.batch, message.value() or b"", True
         if not self._rows:  # a replica with no partition may have held it empty for days
-            batch.received_at = datetime.now(UTC)
+            batch.received_at = now
         self._bytes += _message_bytes(message, value)
         # A short, uncompressed Avro message decodes to about its own size, so the usual event need not be measured.
         measure = len(value) > _LONG_BYTES or not value.startswith(SINGLE_OBJECT)
@@ -75,6 +80,7 @@ class Intake:
                 batch.letters.append(_dead_letter(message, item))
                 self._rows += 1
                 break
+            item.arrived_at = arrived_at(item.occurred_at, timestamp, read_at or now)
             batch.add(item)
             self.events.append(item)
             self.messages.append(message)

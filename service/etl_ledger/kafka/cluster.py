@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 Partition = tuple[str, int]
 TIMEOUT = 5.0
+# The broker then stamps each message with its arrival, which is the same whenever the message is read.
+EVENT_TOPIC_CONFIG = {"message.timestamp.type": "LogAppendTime"}
 _NO_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 
 
@@ -71,7 +73,7 @@ class Cluster:
             self._with_leader[topic] = {number for number, partition in partitions.items() if partition.leader >= 0}
         return {topic: len(partitions) for topic, partitions in found.items() if partitions}
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str] = {}) -> KafkaError | None:
+    def create(self, topic: str, partitions: int, config: Mapping[str, str] = EVENT_TOPIC_CONFIG) -> KafkaError | None:
         """Create a topic with the cluster's default replication. Returns the error, unless the topic now exists."""
         if self.embedded:
             reason = "the embedded broker makes a topic when it is first written to"

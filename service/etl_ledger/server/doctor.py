@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 
 from etl_ledger.consumer import decisions_topic
 from etl_ledger.errors import LedgerError
-from etl_ledger.kafka.cluster import Cluster
+from etl_ledger.kafka.cluster import EVENT_TOPIC_CONFIG, Cluster
 from etl_ledger.kafka.registry import Registry
+from etl_ledger.producer.declarations import WORK_VARIABLES
 from etl_ledger.producer.delivery.spool import Spool
 from etl_ledger.settings import PREFIX, Settings
 from etl_ledger.store.db import schema
@@ -36,6 +37,7 @@ def findings() -> Iterator[tuple[str, str, str]]:
 def _settings(settings: Settings) -> Iterator[Finding]:
     yield "ok", "all are valid"
     known = [name.upper() for name in Settings.model_fields]
+    known += [name.removeprefix(PREFIX) for name in WORK_VARIABLES]
     for name in sorted(name.removeprefix(PREFIX) for name in os.environ if name.startswith(PREFIX)):
         # Kubernetes sets ETL_LEDGER_PORT… and ETL_LEDGER_SERVICE_… for a Service of our name.
         if name not in known and not name.startswith(("PORT", "SERVICE_")):
@@ -50,10 +52,23 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
     for topic in settings.topics:
         if topic in counts:
             yield "ok", f"{topic} has {counts[topic]} partitions"
+            yield from _topic_config(cluster, topic)
         else:
             yield "warn", f"{topic} is missing, or hidden by an ACL; `serve` creates it where it may"
     problem = decisions_topic.check(settings)
     yield ("warn", problem) if problem else ("ok", f"{settings.topic_of_decisions} keeps decisions for a restore")
+
+
+def _topic_config(cluster: Cluster, topic: str) -> Iterator[Finding]:
+    config = None if cluster.embedded else cluster.topic_config(topic)
+    for name, wanted in EVENT_TOPIC_CONFIG.items():
+        if config and config.get(name, wanted) != wanted:
+            yield (
+                "warn",
+                f"{topic} does not record when events arrive, so a replay believes a job's wrong clock; run"
+                f" kafka-configs.sh --bootstrap-server {cluster.address} --alter --topic {topic}"
+                f" --add-config {name}={wanted}",
+            )
 
 
 def _registry(settings: Settings) -> Iterator[Finding]:
