@@ -3,8 +3,8 @@
 import itertools
 import json
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from etl_ledger.events.model import Event, JobStatus, Reject, Status
 NIGHTS = 14
 LABEL = "generated"
 
+_ATTEMPTS = 3  # then the nightly run gives up on a job, and someone runs it again in the morning
 _STEPS = {"extract": 0.3, "validate": 0.2, "load": 0.5}  # each one's share of the time
 
 
@@ -26,6 +27,12 @@ class Fault(NamedTuple):
     rows: Callable[[int], int]  # how many have it, so many nights ago
 
 
+class Failure(NamedTuple):
+    sql_state: str
+    message: str
+    attempts: int  # how many fail in a row
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -35,7 +42,7 @@ class Job:
     minutes: float
     row: Callable[[int], dict[str, Any]]  # the first column is the key
     faults: tuple[Fault, ...] = ()
-    failures: dict[int, tuple[str, str]] = field(default_factory=dict)  # by nights ago: SQLSTATE and message
+    failures: dict[int, Failure] = field(default_factory=dict)  # by nights ago
     silent_tonight: bool = False
     absent_tonight: bool = False
 
@@ -89,7 +96,7 @@ _JOBS = (
             Fault("validate", "UNKNOWN_COUNTRY", "country", "is not an ISO 3166 code", "UK", lambda ago: 5 + ago),
             Fault("load", "TOO_LONG", "postcode", "takes at most 10 characters", "see delivery note", lambda ago: 3),
         ),
-        {9: ("08006", "could not connect to the CRM's database: connection timed out")},
+        {9: Failure("08006", "could not connect to the CRM's database: connection timed out", 1)},
     ),
     Job(
         "load_payments",
@@ -111,7 +118,7 @@ _JOBS = (
                 lambda ago: 0 if ago else 212,
             ),
         ),
-        {5: ("40P01", "deadlock detected")},
+        {5: Failure("40P01", "deadlock detected", _ATTEMPTS), 12: Failure("40P01", "deadlock detected", 2)},
     ),
     Job(
         "load_stock_levels",
@@ -134,18 +141,36 @@ def events(now: datetime) -> Iterator[Event]:
     for ago in range(NIGHTS, -1, -1):
         start = latest - timedelta(days=ago)
         batch_id = f"{(now - timedelta(days=ago)).astimezone():%Y-%m-%d}"
-        parent = _Run("nightly", batch_id, start, owner="platform")
-        yield parent.status("STARTED")
-        for job in _JOBS:
-            if not ago and (job.absent_tonight or job.name in jobs.NAMES):
-                continue
-            declared = {"parent_job": parent.job, "parent_run_id": parent.run_id, "checked_dataset": _dataset(job)}
-            if job.name not in jobs.NAMES:
-                declared["schedule"] = f"CRON_TZ=UTC 0 {latest.hour} * * *"
-            run = _Run(job.name, batch_id, parent.clock, owner=job.owner, **declared)
-            yield from _night(job, run, ago, chance)
-            parent.clock = run.clock + timedelta(seconds=5)
-        yield parent.status("SUCCEEDED")
+        schedule = f"CRON_TZ=UTC 0 {latest.hour} * * *"
+        due = [job for job in _JOBS if ago or not (job.absent_tonight or job.name in jobs.NAMES)]
+        parent = _Run("nightly", f"{LABEL}-{batch_id}", batch_id, start, owner="platform")
+        if failed := (yield from _nightly(parent, due, schedule, ago, chance)):
+            rerun = _Run("nightly", f"{parent.run_id}-rerun", batch_id, start + timedelta(hours=2), owner="platform")
+            yield from _nightly(rerun, [replace(job, failures={}) for job in failed], schedule, ago, chance)
+
+
+def _nightly(
+    parent: "_Run", due: list[Job], schedule: str, ago: int, chance: random.Random
+) -> Generator[Event, None, list[Job]]:
+    """Returns the jobs whose every attempt has failed."""
+    yield parent.status("STARTED")
+    failed = []
+    for job in due:
+        declared = {"parent_job": parent.job, "parent_run_id": parent.run_id, "checked_dataset": _dataset(job)}
+        declared["schedule"] = "" if job.name in jobs.NAMES else schedule  # a live job runs when the demo starts
+        run = _Run(job.name, parent.run_id, parent.batch_id, parent.clock, owner=job.owner, **declared)
+        failure = job.failures.get(ago)
+        for _ in range(failure.attempts if failure else 0):
+            yield from _attempt(job, run, ago, chance, failure)
+            run.clock += timedelta(seconds=30)
+        if failure and failure.attempts == _ATTEMPTS:
+            failed.append(job)
+        else:
+            yield from _attempt(job, run, ago, chance, None)
+        parent.clock = run.clock + timedelta(seconds=5)
+    names = ", ".join(job.name for job in failed)
+    yield parent.status("FAILED", message=f"{names} failed") if failed else parent.status("SUCCEEDED")
+    return failed
 
 
 def _dataset(job: Job) -> str:
@@ -153,20 +178,20 @@ def _dataset(job: Job) -> str:
 
 
 class _Run:
-    def __init__(self, job: str, batch_id: str, clock: datetime, **declared: Any) -> None:
-        self.job, self.run_id, self.clock = job, f"{LABEL}-{batch_id}", clock
-        self._batch_id, self._declared, self._ids = batch_id, declared, itertools.count()
+    def __init__(self, job: str, run_id: str, batch_id: str, clock: datetime, **declared: Any) -> None:
+        self.job, self.run_id, self.clock = job, run_id, clock
+        self.batch_id, self._declared, self._ids = batch_id, declared, itertools.count()
 
     def common(self) -> dict[str, Any]:
         self.clock += timedelta(milliseconds=5)
-        ids = {"event_id": str(next(self._ids)), "job": self.job, "run_id": self.run_id, "batch_id": self._batch_id}
-        return {**ids, "occurred_at": self.clock, "attributes": {"demo": LABEL}}
+        ids = {"event_id": str(next(self._ids)), "job": self.job, "run_id": self.run_id, "batch_id": self.batch_id}
+        return {**ids, "occurred_at": self.clock, "arrived_at": self.clock, "attributes": {"demo": LABEL}}
 
     def status(self, status: Status, **fields: Any) -> JobStatus:
         return JobStatus(status=status, **self.common(), **self._declared, **fields)
 
 
-def _night(job: Job, run: _Run, ago: int, chance: random.Random) -> Iterator[Event]:
+def _attempt(job: Job, run: _Run, ago: int, chance: random.Random, failure: Failure | None) -> Iterator[Event]:
     read = left = round(job.rows * chance.uniform(0.92, 1.08))
     seconds = job.minutes * 60 * chance.uniform(0.8, 1.25)
     yield run.status("STARTED", silence_limit_seconds=600)
@@ -178,8 +203,8 @@ def _night(job: Job, run: _Run, ago: int, chance: random.Random) -> Iterator[Eve
         if step == "load" and job.silent_tonight and not ago:
             yield run.status("RUNNING", rows_read=read)
             return
-        if step == "load" and ago in job.failures:
-            error = dict(zip(("sql_state", "message"), job.failures[ago], strict=True))
+        if step == "load" and failure:
+            error = {"sql_state": failure.sql_state, "message": failure.message}
             yield run.status("FAILED", step=step, **error)
             yield run.status(
                 "FAILED", rows_read=read, rows_written=0, rows_rejected=read - left + len(rejects), **error

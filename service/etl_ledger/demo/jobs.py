@@ -70,8 +70,8 @@ def load_orders(ledger: Ledger, warehouse: sqlite3.Connection, day: str) -> None
 
 
 def load_shipments(ledger: Ledger, warehouse: sqlite3.Connection, day: str) -> None:
-    """It dies on a constraint, since two shipments have one tracking number."""
-    with ledger.run("load_shipments", batch_id=day, owner="logistics") as run:
+    """It dies on a constraint, since two shipments have one tracking number. With no retry, it pages at once."""
+    with ledger.run("load_shipments", batch_id=day, owner="logistics", retry_grace_seconds=0) as run:
         shipments = [{"tracking_no": f"TR{n % 59:05}", "order_id": str(1000 + n), "carrier": "post"} for n in range(60)]
         orders = {order_id for (order_id,) in warehouse.execute("SELECT order_id FROM orders")}
         run.count(read=len(shipments), written=0)

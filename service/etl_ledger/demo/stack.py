@@ -13,7 +13,7 @@ from typing import Any
 
 from prometheus_client import generate_latest
 
-from etl_ledger.demo import history, jobs
+from etl_ledger.demo import backdate, history, jobs
 from etl_ledger.demo.broker import EmbeddedBroker
 from etl_ledger.errors import LedgerError
 from etl_ledger.metrics.service import ServiceMetrics
@@ -22,8 +22,6 @@ from etl_ledger.server import logs
 from etl_ledger.server.service import Service
 from etl_ledger.settings import PREFIX, Settings
 from etl_ledger.store.db import schema
-from etl_ledger.store.ingest.batch import WriteBatch
-from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_rejects, find_runs
 
 BANNER = "This is the demo. Runs whose id starts with “generated” are made-up history; the others really ran."
@@ -90,7 +88,7 @@ def running(*, once: bool) -> Iterator[Demo]:
         service = Service(Settings.load(http_port=0 if once else defaults.http_port, **own), banner=BANNER)
         schema.migrate(service.db)
         now = datetime.now(UTC)
-        write(service.db, WriteBatch.of(history.events(now)))
+        backdate.store(service.db, history.events(now))
         to_export = {PREFIX + name.upper(): value for name, value in own.items()}
         service.start()
         try:
