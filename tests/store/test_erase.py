@@ -9,7 +9,7 @@ import cramjam
 import pytest
 
 from etl_ledger.events.codec import avro, unpack
-from etl_ledger.events.parts import Part
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.store.admin import purge, restore
 from etl_ledger.store.admin.acknowledging import acknowledge_run
 from etl_ledger.store.admin.decisions import retire
@@ -170,9 +170,9 @@ def test_a_late_dead_letter_that_takes_long_to_search_is_searched_beside_the_sto
 
 @pytest.mark.parametrize("rejected_here", [True, False])
 def test_a_count_that_equals_the_key_is_still_counted(db, rejected_here):
-    reports = [Part("a", rows_read=42, ended=True), Part("b", rows_read=8, ended=True)]
+    reports = [Contribution("a", rows_read=42, ended=True), Contribution("b", rows_read=8, ended=True)]
     events = [status("RUNNING", 2, attributes=part.as_attributes()) for part in reports]
-    events.append(status("SUCCEEDED", 3, attributes=Part("c", rows_written=42, opener=True).as_attributes()))
+    events.append(status("SUCCEEDED", 3, attributes=Contribution("c", rows_written=42, opener=True).as_attributes()))
     store(db, reject(key={"id": "42"}, run_id="r1" if rejected_here else "r0"))
     erased(db, {"id": "42"})
     store(db, *events)

@@ -1,10 +1,10 @@
-"""Deriving runs and steps reads no long text, and nothing that grows with a run's steps, parts or datasets."""
+"""Deriving runs and steps reads no long text, and nothing that grows with a run's steps, processes or datasets."""
 
 import tracemalloc
 
 from sqlalchemy import func, select
 
-from etl_ledger.events.parts import Part
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.store import tables
 from tests.support import reject, status, store
 
@@ -48,7 +48,7 @@ def test_a_batch_that_touches_many_runs_and_jobs(db):
 def test_a_run_with_many_datasets_parts_and_beating_steps(db):
     names = [f"{number:0400}" for number in range(3000)]
     store(db, *(status("RUNNING", checked_dataset=name, step=name) for name in names))
-    store(db, *(status("RUNNING", attributes=Part(name[-99:], rows_read=1).as_attributes()) for name in names))
+    store(db, *(status("RUNNING", attributes=Contribution(name[-99:], rows_read=1).as_attributes()) for name in names))
     assert peak_of_storing(db, status("RUNNING", 1), reject(1)) < LIMIT / 4
     with db.read() as conn:
         assert conn.scalar(select(tables.job_control.c.rows_read)) == 3000

@@ -38,12 +38,12 @@ def load_staged(
         loader.shaper.ignore |= {name for name in source.key if matching_name(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
-        if loader.dataset in run.part.checks.declared:
+        if loader.dataset in run.contribution.checks.declared:
             _check_flagged_again(loader, source)
         else:
             with transaction(loader.engine) as conn:
                 if source.flagged(conn, None, 1):
-                    run.part.checks.note_skipped_rows(loader.dataset)
+                    run.contribution.checks.note_skipped_rows(loader.dataset)
         after: RowKey | None = None
         again: set[str] = set()
         while True:

@@ -13,9 +13,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import JobStatus, Reject, Status
-from etl_ledger.events.parts import Part
 from etl_ledger.events.truncate import encode_within, middle_cut
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.delivery.relay import Entry, Keyed, Relay
@@ -76,15 +76,17 @@ class Reporter:
             **fields,
         )
 
-    def send_status(self, event: JobStatus, errors: tuple[BaseException, ...] = (), part: Part | None = None) -> None:
+    def send_status(
+        self, event: JobStatus, errors: tuple[BaseException, ...] = (), contribution: Contribution | None = None
+    ) -> None:
         """Texts are truncated after redaction, which would not recognise half of a secret."""
         hide_secrets(event)
         for redactor in dict.fromkeys(filter(None, [self.redactor, *redactors_following(errors)])):
             redactor.redact_status(event, errors)
         event.message = event.message and middle_cut(event.message, MAX_MESSAGE)
         event.stack_trace = event.stack_trace and middle_cut(event.stack_trace, MAX_TRACE)
-        if part:  # first, since an event that is too large loses its last attributes
-            event.attributes = part.as_attributes() | event.attributes
+        if contribution:  # first, since an event that is too large loses its last attributes
+            event.attributes = contribution.as_attributes() | event.attributes
         self._send((encode_within(event, self._publisher.max_bytes), None, None, None))
 
     def send_reject(self, event: Reject, keyed: Keyed | None) -> None:

@@ -1,7 +1,7 @@
-"""How the process that opened a run learns of the parts that joined it on the same host.
+"""How the process that opened a run learns of those that joined it on the same host.
 
-It cannot count on Kafka for that: all that a part has reported may still be in a spool. So it keeps a small
-temporary file, to which each part adds a line as it begins and as it ends. The lines hold only counts.
+It cannot count on Kafka for that: all that a process has reported may still be in a spool. So it keeps a small
+temporary file, to which each process adds a line as it begins and as it ends. The lines hold only counts.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from etl_ledger.events.parts import Part
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.settings import ProducerSettings
 
 _PREFIX = "etl-ledger-run-"
@@ -60,20 +60,20 @@ class Roster:
                 else:  # another process has taken it for abandoned, just before the lock
                     os.close(descriptor)
 
-    def record(self, part: Part) -> None:
+    def record(self, contribution: Contribution) -> None:
         with suppress(OSError), open(os.open(self._path, os.O_WRONLY | os.O_APPEND | _SAFELY), "wb", 0) as file:
-            file.write(msgspec.json.encode(part) + b"\n")
+            file.write(msgspec.json.encode(contribution) + b"\n")
 
-    def close(self) -> list[Part]:
-        """Delete the file, and return the last record of each part that has joined."""
-        parts: dict[str, Part] = {}
+    def close(self) -> list[Contribution]:
+        """Delete the file, and return the last record of each process that has joined."""
+        contributions: dict[str, Contribution] = {}
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             with suppress(OSError):
                 with open(descriptor, "rb") as file:
                     for line in file:
                         with suppress(ValueError):  # a full disk may have cut the line short
-                            part = msgspec.json.decode(line, type=Part)
-                            parts[part.id] = part
+                            contribution = msgspec.json.decode(line, type=Contribution)
+                            contributions[contribution.id] = contribution
                 self._path.unlink()
-        return list(parts.values())
+        return list(contributions.values())

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
-from etl_ledger.events.parts import Part
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.producer import arguments
 from etl_ledger.producer.declarations import Declarations, Work
 from etl_ledger.producer.delivery import heartbeat, signals
+from etl_ledger.producer.own_contribution import OwnContribution, run_totals
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.reporter import Reporter, State
 from etl_ledger.producer.roster import Roster, remove_abandoned
-from etl_ledger.producer.run_part import RunPart, run_totals
 from etl_ledger.producer.scope import Scope
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Step(Scope):
 
     def __init__(self, run: "Run", reporter: Reporter, name: str) -> None:
         # With no name, its start and end would be taken for the run's own.
-        super().__init__(reporter, run.part, arguments.name(name, "a step's name") or "unnamed")
+        super().__init__(reporter, run.contribution, arguments.name(name, "a step's name") or "unnamed")
         self.run = run
 
     def __enter__(self) -> Self:
@@ -49,9 +49,11 @@ class Step(Scope):
         reporter.collect_from_workers()
         rejected = reporter.rejected[self.name] - self._rejected_before
         end = self._final_state(error)
-        self.part.step_ended(self.name, end.status)
+        self.contribution.step_ended(self.name, end.status)
         event = reporter.status_event(end, step=self.name, rows_rejected=rejected, **self._valid_counts())
-        reporter.send_status(event, end.errors, Part(self.part.id) if self.part.joined else None)
+        reporter.send_status(
+            event, end.errors, Contribution(self.contribution.id) if self.contribution.joined else None
+        )
 
 
 class Run(Scope):
@@ -68,7 +70,7 @@ class Run(Scope):
         new_run: Callable[..., "Run"],
     ) -> None:
         """`new_run` makes its child runs, and takes what `Ledger.run` takes."""
-        super().__init__(reporter, RunPart(reporter, declared.checked_dataset, joined=joined), None)
+        super().__init__(reporter, OwnContribution(reporter, declared.checked_dataset, joined=joined), None)
         self.job, self.run_id, self.batch_id = reporter.job, reporter.run_id, reporter.batch_id
         self._declared, self._heartbeat_seconds, self._new_run = declared, heartbeat_seconds, new_run
         self.work = work
@@ -91,7 +93,7 @@ class Run(Scope):
     def checked(self, dataset: str) -> None:
         """Say that this run checks all of the job's rows for `dataset`, so its success resolves the others."""
         name = arguments.name(dataset, "dataset")
-        if self.part.checks.declare(name):
+        if self.contribution.checks.declare(name):
             self._reporter.send_status(self._reporter.status_event(State("RUNNING"), checked_dataset=name))
         else:
             log.warning("etl-ledger: this run resolves no keys of %s: call run.checked before load_staged", name)
@@ -100,16 +102,16 @@ class Run(Scope):
     def status(self) -> str:
         """How it would end if its block ended now without raising."""
         own = super().status
-        return "FAILED" if own == "SUCCEEDED" and self.part.has_failed_step else own
+        return "FAILED" if own == "SUCCEEDED" and self.contribution.has_failed_step else own
 
     def __enter__(self) -> Self:
-        if self.part.joined:
+        if self.contribution.joined:
             self._roster.record(self._summary())
         else:
             if self._parent is None:
                 remove_abandoned()
             self._roster.open()
-        self._report(State("RUNNING" if self.part.joined else "STARTED"))
+        self._report(State("RUNNING" if self.contribution.joined else "STARTED"))
         self._exits = ExitStack()
         self._exits.enter_context(signals.watched())
         heartbeat.start(self._heartbeat_seconds, self._beat, self._reporter.tick, self._reporter.ending)
@@ -134,21 +136,21 @@ class Run(Scope):
         self._report(State("RUNNING"))
 
     def _report_end(self, end: State) -> None:
-        self.part.ended(end.status)
-        if self.part.joined:
+        self.contribution.ended(end.status)
+        if self.contribution.joined:
             self._roster.record(self._summary(ended=True))
-            # Only the process that opened the run reports its success, but a failure in any part is the run's.
+            # Only the process that opened the run reports its success, but a failure in any process is the run's.
             self._report(State("RUNNING") if end.status == "SUCCEEDED" else end, ended=True)
         else:
             self._report(end, ended=True, others=self._roster.close())
 
-    def _summary(self, *, ended: bool = False, others: int = 0) -> Part:
+    def _summary(self, *, ended: bool = False, others: int = 0) -> Contribution:
         # What the opener gives to `count` is the total of the whole run, not its own share.
-        totals = () if self.part.joined else self._given_as_totals
+        totals = () if self.contribution.joined else self._given_as_totals
         own = {name: count for name, count in self._valid_counts().items() if name not in totals}
-        return self.part.summary(own, any_counts=bool(self._counts), ended=ended, others=others)
+        return self.contribution.summary(own, any_counts=bool(self._counts), ended=ended, others=others)
 
-    def _report(self, state: State, *, ended: bool = False, others: Sequence[Part] = ()) -> None:
+    def _report(self, state: State, *, ended: bool = False, others: Sequence[Contribution] = ()) -> None:
         """Send a status of the run itself, with its declarations and its counts so far."""
         reporter = self._reporter
         with reporter.lock:  # a heartbeat must not be dated after the end
@@ -156,6 +158,6 @@ class Run(Scope):
                 return
             summary = self._summary(ended=ended, others=len(others))
             totals = run_totals(self._valid_counts(), [summary, *others])
-            part = summary if self.part.worth_sending(summary) else None
+            sent = summary if self.contribution.worth_sending(summary) else None
             event = reporter.status_event(state, **self._declared.as_status_fields(), **totals)
-        reporter.send_status(event, state.errors, part)
+        reporter.send_status(event, state.errors, sent)

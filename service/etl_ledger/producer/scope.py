@@ -14,16 +14,16 @@ from etl_ledger.events.model import Disposition, Reject, Status
 from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.producer import arguments, failure, frames, rejects
 from etl_ledger.producer.delivery import signals
+from etl_ledger.producer.own_contribution import OwnContribution
 from etl_ledger.producer.rejects import KeySpec
 from etl_ledger.producer.reporter import Reporter, State
 from etl_ledger.producer.row_errors import ErrorSpec, row_error, row_errors
-from etl_ledger.producer.run_part import RunPart
 from etl_ledger.rules.incidents.attempt import CTRL_C
 
 
 class Scope:
-    def __init__(self, reporter: Reporter, part: RunPart, name: str | None) -> None:
-        self._reporter, self.part = reporter, part
+    def __init__(self, reporter: Reporter, contribution: OwnContribution, name: str | None) -> None:
+        self._reporter, self.contribution = reporter, contribution
         self.name = name  # the step's; None for a run
         self._counts: dict[str, int] = {}
         self._given_as_totals: set[str] = set()
@@ -94,7 +94,7 @@ class Scope:
                 self.reject(row, **{name: read(row) for name, read in readers.items()})
         except Exception as error:  # a lazy frame runs only now
             warn_once(f"reject_frame failed with {type(error).__name__}, so some rows of its frame are not reported")
-            self.part.incomplete = True
+            self.contribution.incomplete = True
 
     def count(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
         """Give the totals so far. Rejects are counted for you."""
@@ -158,7 +158,7 @@ class Scope:
         # Leaving a generator early is no failure, and nor is a clean stop by the job's own SIGTERM handler.
         # In both cases, though, some rows may not have been checked.
         if terminated or isinstance(error, GeneratorExit):
-            self.part.incomplete = True
+            self.contribution.incomplete = True
         if terminated and isinstance(error, SystemExit | GeneratorExit):
             return State("ABORTED", "stopped by SIGTERM", 143)
         if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):

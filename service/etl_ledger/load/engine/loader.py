@@ -62,7 +62,9 @@ def note_work(run: Run, *, done: bool) -> None:
         if run.status == "SKIPPED":
             run.end_as("SUCCEEDED")
     elif (
-        run.status == "SUCCEEDED" and run not in _runs_with_work and "SUCCEEDED" not in run.part.step_statuses.values()
+        run.status == "SUCCEEDED"
+        and run not in _runs_with_work
+        and "SUCCEEDED" not in run.contribution.step_statuses.values()
     ):
         run.skip(_NOTHING_TO_DO)
 
@@ -124,7 +126,7 @@ class Loader:
         full = full and self._all_keyed
         self.bad_keys.committed(self._resolve, full=full)
         if full:
-            self.step.run.part.checks.note_full_load(self.dataset)
+            self.step.run.contribution.checks.note_full_load(self.dataset)
             self.step.run.checked(self.dataset)
 
     def _resolve(self, spellings: list[Key]) -> None:

@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 from etl_ledger.adapters import submitted
 from etl_ledger.errors import InvalidEvent, LedgerError
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.model import JobStatus, Reject
-from etl_ledger.events.parts import Part
 from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.declarations import Work
 from etl_ledger.producer.delivery.publisher import publisher_for
@@ -57,8 +57,8 @@ def emit(
                     refused += 1
                     on_invalid(f"line {number}" if len(items) == 1 else f"item {index}", fault)
     if settings.job and settings.run_id and not dry_run and (refused or not publisher_for(settings).healthy):
-        # An unknown number of rejects may be missing. A part that never ends keeps the run from resolving any key.
-        Roster(settings, settings.job, settings.run_id).record(Part(new_run_id()))
+        # Some rejects may be missing. A contribution that never ends keeps the run from resolving any key.
+        Roster(settings, settings.job, settings.run_id).record(Contribution(new_run_id()))
     if refused:
         raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
 

@@ -107,7 +107,7 @@ def _import_rejects(
     )
     work.validate(partial(progress, "Checking"))
     if work.enclosed and not request.dry_run:
-        Roster(settings, target.job, work.run_id).record(work.part)
+        Roster(settings, target.job, work.run_id).record(work.contribution)
     with sending(settings, dry_run=request.dry_run) as send:
         for event in work.events(partial(progress, "Sending")):
             send(event)

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from etl_ledger.adapters import dbt, reject_file, tabular
 from etl_ledger.adapters.reject_file import BadRow, RejectColumns
 from etl_ledger.errors import InvalidEvent, LedgerError
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.model import Event, JobStatus, Reject, Status
-from etl_ledger.events.parts import Part
 from etl_ledger.events.validity import EARLIEST, MOST_AHEAD, check
 from etl_ledger.producer import rejects
 from etl_ledger.producer.declarations import Declarations
@@ -204,9 +204,9 @@ class RejectImport:
         return self.target.joined_run_id or f"import-{self._id}"
 
     @property
-    def part(self) -> Part:
-        """The same file again is the same part, and so adds nothing."""
-        return Part(self._id, rows_read=self.rows_read, rows_rejected=self.rejected, ended=True)
+    def contribution(self) -> Contribution:
+        """The same file again is the same contribution, and so adds nothing."""
+        return Contribution(self._id, rows_read=self.rows_read, rows_rejected=self.rejected, ended=True)
 
     def _status(self, status: Status, line: int, **fields: Any) -> JobStatus:
         moment = self._moment + timedelta(microseconds=line)
@@ -242,7 +242,7 @@ class RejectImport:
         elif self.enclosed or self.rows_read is not None or self.target.declared != Declarations():
             # Sent only when needed: if nothing else reports this run, a heartbeat makes it RUNNING and later LOST.
             given = totals if self.rows_read is not None else {}
-            beat = self._status("RUNNING", 0, attributes=self.part.as_attributes(), **given)
+            beat = self._status("RUNNING", 0, attributes=self.contribution.as_attributes(), **given)
             yield replace(beat, occurred_at=datetime.now(UTC))
 
 

@@ -93,7 +93,7 @@ def run_command(run: Run, command: Sequence[str], success_codes: Collection[int]
         if group and not (_signal_name(number) in ("SIGINT", "SIGQUIT") and terminal_group() == os.getpgrp()):
             _send(group, number)
 
-    run.part.shared = True
+    run.contribution.shared = True
     with run:
         for name in _PASSED_ON:
             if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:  # as nohup leaves it

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct
 
-from etl_ledger.events.parts import ATTRIBUTE, Part
+from etl_ledger.events.contributions import ATTRIBUTE, Contribution
 from etl_ledger.store import keys
 
 ERASED = "[erased]"
@@ -209,7 +209,7 @@ class Search:
 def _counts_in(attributes: dict[str, str]) -> dict[str, str]:
     """A part's report is counts, which a run's totals are made of, whatever key they happen to equal."""
     try:
-        return msgspec.json.decode(attributes[ATTRIBUTE], type=Part).as_attributes()
+        return msgspec.json.decode(attributes[ATTRIBUTE], type=Contribution).as_attributes()
     except (KeyError, ValueError, RecursionError):
         return {}
 

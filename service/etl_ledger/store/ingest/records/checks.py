@@ -14,7 +14,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import between, of_run
-from etl_ledger.store.ingest.runs import checked_datasets, parts
+from etl_ledger.store.ingest.runs import checked_datasets, contributions
 from etl_ledger.store.ingest.runs.control import RunChange
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import dataset_checks, job_events, job_steps, rejects
@@ -59,7 +59,7 @@ def _is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:
     # Rows that are unaccounted for may be the rejects of a worker that has not been heard from.
     if row.status != "SUCCEEDED" or counts.missing_rejects or (counts.unaccounted or 0) > 0:
         return False
-    if not parts.Totals(row.declared).whole(row.flagged_stored):
+    if not contributions.Totals(row.declared).whole(row.flagged_stored):
         return False
     c = job_steps.c
     unfinished = (c.status == "ABORTED") | ((c.status == "RUNNING") & c.started_at.is_not(None))

@@ -148,7 +148,7 @@ def _from_events(run: RunRow, one: run_state.Attempt, stored: Attempt | None) ->
 
 
 def _from_run(attempt: Attempt, run: RunRow) -> None:
-    """For the shown attempt, job_control has taken its steps, parts and rejects into account."""
+    """For the shown attempt, job_control has taken its steps, processes and rejects into account."""
     names = ("status", "status_code", *COUNTS, "rejects_stored")
     for name in names:
         setattr(attempt, name, getattr(run, name))
@@ -167,7 +167,9 @@ def _set_earlier_status(
     """Of an attempt that job_control does not show."""
     attempt.status, attempt.status_code = one.status, one.end.status_code if one.end else None
     for name, count in one.counts().items():
-        if count is not None and (not stored or stored.last_at != attempt.last_at):  # or else its parts were added
+        if count is not None and (
+            not stored or stored.last_at != attempt.last_at
+        ):  # or else its contributions were added
             setattr(attempt, name, count)
     attempt.rejects_stored = max(attempt.rejects_stored, attempt.rows_rejected or 0)  # they are counted no longer
     attempt.minutes = []

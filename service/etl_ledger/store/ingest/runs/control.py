@@ -20,7 +20,7 @@ from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey, WriteBatch
 from etl_ledger.store.ingest.counts import Tally
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
-from etl_ledger.store.ingest.runs import checked_datasets, heartbeats, parts, steps
+from etl_ledger.store.ingest.runs import checked_datasets, contributions, heartbeats, steps
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import job_control, job_events, job_steps, rejects
 
@@ -144,7 +144,7 @@ def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     _set(row, run_state.outcome(history, before.starts + sum(event.status == "STARTED" for event in own))._asdict())
     row.attempt_since, row.attempt_until = attempt.since, attempt.until
     attempt_changed = row.window != before.window
-    totals = parts.update(conn, run, row.declared, own, attempt, attempt_changed)
+    totals = contributions.update(conn, run, row.declared, own, attempt, attempt_changed)
     _set(row, totals.counts(attempt.counts()))
     reads = [totals.rows_read_in_any_attempt, *(event.rows_read or 0 for event in own)]
     row.most_rows_read = max(row.most_rows_read, *reads)

@@ -1,4 +1,4 @@
-"""What is kept for a run beside its events: heartbeats, its parts' reports, and the datasets that it checks.
+"""What is kept for a run beside its events: heartbeats, its processes' contributions, and the datasets that it checks.
 
 A run may have any number of each, so each is a row of the table `heartbeats`, and is read only when it is needed.
 A step's heartbeats are under the step's name, and the others under a prefix that starts with RESERVED.
@@ -16,8 +16,8 @@ from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.tables import heartbeats
 
 RESERVED = "\x01"
-PARTS = f"{RESERVED}part "
-STEP_PARTS = f"{RESERVED}step "
+CONTRIBUTIONS = f"{RESERVED}contribution "
+STEP_CONTRIBUTIONS = f"{RESERVED}step "
 CHECKS = f"{RESERVED}check "
 STEPS = ""
 

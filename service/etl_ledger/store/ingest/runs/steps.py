@@ -17,7 +17,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
-from etl_ledger.store.ingest.runs import heartbeats, run_notes, step_parts
+from etl_ledger.store.ingest.runs import heartbeats, run_notes, step_contributions
 from etl_ledger.store.ingest.runs.heartbeats import Heartbeats
 from etl_ledger.store.ingest.runs.run_notes import STEPS
 from etl_ledger.store.tables import job_control, job_events, job_steps
@@ -51,7 +51,7 @@ def update(
     attempt_changed: bool,
 ) -> None:
     """Derive the steps of the run's shown attempt: those with new events, or all if that attempt has changed."""
-    step_parts.note(conn, run, declared, new)
+    step_contributions.note(conn, run, declared, new)
     if attempt_changed:
         conn.execute(job_steps.delete().where(of_run(job_steps, run)))
         for names in _all_names(conn, run, attempt):
@@ -104,7 +104,7 @@ def _derive(
     for step, own in by_step.items():
         history = run_state.attempts(own, before[step].settled_from if step in before else None)
         state = run_state.outcome(history, starts[step] or counted[step])._asdict() | dict.fromkeys(END_TEXTS)
-        for name, total in step_parts.sums(conn, run, declared, step, attempt).items():
+        for name, total in step_contributions.sums(conn, run, declared, step, attempt).items():
             state[name] = max(state[name] or 0, total)  # the opener's step of that name may give the whole's count
         last_event_at = max(event.occurred_at for event in own)
         rows.append({"job": run[0], "run_id": run[1], "step": step, "last_event_at": last_event_at, **state})

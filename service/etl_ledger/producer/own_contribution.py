@@ -1,14 +1,14 @@
-"""This process's part of a run.
+"""This process's contribution to a run.
 
 One process opens a run, and others may join it. Each reports its own counts and whether it checked all of its rows.
-The service resolves keys only when every part has ended and is complete. events/parts.py has the form that is sent.
+The service resolves keys only when each has ended and is complete. events/contributions.py has the form that is sent.
 """
 
 import secrets
 from collections.abc import Mapping, Sequence
 
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.model import COUNTS, Status
-from etl_ledger.events.parts import Part
 from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.producer.reporter import Reporter
 
@@ -37,7 +37,7 @@ class DatasetChecks:
         self._skipped.discard(dataset)
 
 
-class RunPart:
+class OwnContribution:
     def __init__(self, reporter: Reporter, checked_dataset: str | None, *, joined: bool) -> None:
         self._reporter = reporter
         self.id = secrets.token_hex(8)
@@ -58,18 +58,18 @@ class RunPart:
         return "FAILED" in self.step_statuses.values()
 
     def ended(self, status: Status) -> None:
-        """Decide whether this part has checked all of its rows."""
+        """Decide whether this process has checked all of its rows."""
         # Rejects with no keys match no bad record, so every record would wrongly look mended.
         keyless, checked = self._reporter.datasets_without_keys(), self.checks.declared
-        self.incomplete |= bool(keyless & checked if checked else keyless)  # another part may declare the check
+        self.incomplete |= bool(keyless & checked if checked else keyless)  # another process may declare the check
         if self.joined:
-            # The run may succeed although this part skipped its check, or had a step fail that another part ran later.
+            # The run may succeed although this process skipped its check, or had a step fail that another ran later.
             self.incomplete |= (bool(checked) and status == "SKIPPED") or self.has_failed_step
 
-    def summary(self, counts: Mapping[str, int], *, any_counts: bool, ended: bool, others: int) -> Part:
+    def summary(self, counts: Mapping[str, int], *, any_counts: bool, ended: bool, others: int) -> Contribution:
         """`counts` are this process's own. `any_counts` says whether the job has called `count` or `add` at all."""
         rejected = sum(self._reporter.rejected.copy().values())
-        return Part(
+        return Contribution(
             self.id,
             rows_read=counts.get("rows_read"),
             rows_written=counts.get("rows_written"),
@@ -82,17 +82,17 @@ class RunPart:
             joined=others,
         )
 
-    def worth_sending(self, summary: Part) -> bool:
+    def worth_sending(self, summary: Contribution) -> bool:
         """Most clean runs need no summary. Once one is sent, every later status has one, since the newest counts."""
         counts = (getattr(summary, name) for name in COUNTS)
         self._announced |= any([summary.rows_flagged, summary.incomplete, summary.joined, *counts])
         return self._announced
 
 
-def run_totals(given: Mapping[str, int], parts: Sequence[Part]) -> dict[str, int]:
-    """Each count is what the job gave, or the sum over the parts if that is greater."""
+def run_totals(given: Mapping[str, int], contributions: Sequence[Contribution]) -> dict[str, int]:
+    """Each count is what the job gave, or the sum over the contributions if that is greater."""
     totals = dict(given)
     for name in COUNTS:
-        if shares := [share for part in parts if (share := getattr(part, name)) is not None]:
+        if shares := [share for contribution in contributions if (share := getattr(contribution, name)) is not None]:
             totals[name] = min(max(totals.get(name, 0), sum(shares)), MAX_COUNT)
     return totals

@@ -1,4 +1,4 @@
-"""A step that several parts of a run each execute, on rows of their own. See events/parts.py."""
+"""A step that several processes of a run each execute, on rows of their own. See events/contributions.py."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,16 +8,16 @@ from hashlib import sha256
 import msgspec
 from sqlalchemy import Connection
 
+from etl_ledger.events.contributions import contribution_of
 from etl_ledger.events.model import COUNTS, JobStatus
-from etl_ledger.events.parts import part_of
 from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.rules.declared import Declared
 from etl_ledger.rules.run_state import Attempt, within
 from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.runs import run_notes
-from etl_ledger.store.ingest.runs.run_notes import STEP_PARTS
+from etl_ledger.store.ingest.runs.run_notes import STEP_CONTRIBUTIONS
 
-_ANY = "step_parts"  # among a run's declared fields, so that a run with none costs no query
+_ANY = "step_contributions"  # among a run's declared fields, so that a run with none costs no query
 
 _End = tuple[datetime, str, dict[str, int]]  # its time, its event's id and its counts
 _decode = msgspec.json.Decoder(_End).decode
@@ -29,24 +29,24 @@ def _prefix(step: str) -> str:
 
 
 def note(conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobStatus]) -> None:
-    """Keep each part's last end of each step. An earlier one is a try that the part has repeated."""
+    """Keep each process's last end of each step. An earlier one is a try that the process has repeated."""
     newest: dict[str, _End] = {}
     for event in sorted(new, key=lambda event: (event.occurred_at, event.event_id)):
-        if event.step and (part := part_of(event)):
+        if event.step and (contribution := contribution_of(event)):
             counts = {name: count for name in COUNTS if (count := getattr(event, name)) is not None}
-            newest[_prefix(event.step) + part.id] = event.occurred_at, event.event_id, counts
+            newest[_prefix(event.step) + contribution.id] = event.occurred_at, event.event_id, counts
     if not newest:
         return
     declared[_ANY] = ["", True]
-    for name, text in run_notes.read(conn, run, STEP_PARTS, newest).items():
+    for name, text in run_notes.read(conn, run, STEP_CONTRIBUTIONS, newest).items():
         if _decode(text)[:2] >= newest[name][:2]:
             del newest[name]
-    run_notes.write(conn, run, STEP_PARTS, newest)
+    run_notes.write(conn, run, STEP_CONTRIBUTIONS, newest)
 
 
 def sums(conn: Connection, run: RunKey, declared: Declared, step: str, attempt: Attempt) -> dict[str, int]:
     found: Counter[str] = Counter()
-    for _, text in run_notes.read_all(conn, run, STEP_PARTS + _prefix(step)) if _ANY in declared else ():
+    for _, text in run_notes.read_all(conn, run, STEP_CONTRIBUTIONS + _prefix(step)) if _ANY in declared else ():
         moment, _, counts = _decode(text)
         if within(moment, attempt.since, attempt.until):
             found.update(counts)

@@ -11,8 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from etl_ledger import Ledger
+from etl_ledger.events.contributions import Contribution, contribution_of
 from etl_ledger.events.model import JobStatus, Reject
-from etl_ledger.events.parts import Part, part_of
 from etl_ledger.reports.explain import explain
 from etl_ledger.rules.declared import stamp
 from etl_ledger.store import tables
@@ -32,9 +32,9 @@ def open_keys(db, job="orders"):
     return sorted(row.record_key["id"] for row in rows(db, "bad_records", job=job, dataset="d", state="open"))
 
 
-def part(seconds, id, word="RUNNING", **said):
+def process(seconds, id, word="RUNNING", **said):
     counts = {name: count for name, count in said.items() if name in JobStatus.__struct_fields__}
-    return status(word, seconds, attributes=Part(id, **said).as_attributes(), **counts)
+    return status(word, seconds, attributes=Contribution(id, **said).as_attributes(), **counts)
 
 
 def start(seconds=0):
@@ -60,28 +60,37 @@ def in_any_order(db, events):
     return results[0]
 
 
-def test_the_parts_counts_add_up(db):
-    events = [start(), part(1, "x", rows_read=4), part(2, "x", rows_read=10, rows_rejected=1, ended=True), bad(1, "a")]
-    events += [part(3, "y", rows_read=20, rows_rejected=0, ended=True), end()]
+def test_the_processes_counts_add_up(db):
+    events = [
+        start(),
+        process(1, "x", rows_read=4),
+        process(2, "x", rows_read=10, rows_rejected=1, ended=True),
+        bad(1, "a"),
+    ]
+    events += [process(3, "y", rows_read=20, rows_rejected=0, ended=True), end()]
     assert in_any_order(db, events) == (["a"], (30, 1), 30)
 
 
 def test_each_attempt_has_its_own_parts(db):
     events = [
         start(),
-        part(1, "x", "FAILED", rows_read=10, ended=True),
+        process(1, "x", "FAILED", rows_read=10, ended=True),
         start(5),
-        part(6, "y", rows_read=7, ended=True),
+        process(6, "y", rows_read=7, ended=True),
     ]
     assert in_any_order(db, [*events, end()]) == ([], (7, None), 17)
 
 
 UNPROVEN = {
-    "a part has not ended": [part(1, "x"), end()],
-    "a part's rejects are missing": [part(1, "x", rows_rejected=2, ended=True), bad(1, "a"), end(rows_rejected=0)],
-    "a part's flagged rows are missing": [part(1, "x", rows_flagged=1, ended=True), end()],
-    "a part has not been heard from": [part(9, "o", "SUCCEEDED", opener=True, ended=True, joined=1)],
-    "a part left rows unchecked": [part(1, "x", ended=True, incomplete=True), end()],
+    "a process has not ended": [process(1, "x"), end()],
+    "a process's rejects are missing": [
+        process(1, "x", rows_rejected=2, ended=True),
+        bad(1, "a"),
+        end(rows_rejected=0),
+    ],
+    "a process's flagged rows are missing": [process(1, "x", rows_flagged=1, ended=True), end()],
+    "a process has not been heard from": [process(9, "o", "SUCCEEDED", opener=True, ended=True, joined=1)],
+    "a process left rows unchecked": [process(1, "x", ended=True, incomplete=True), end()],
     "rows are unaccounted for": [end(rows_read=9, rows_written=7, rows_rejected=0, rows_filtered=0)],
     "a step was cancelled": [status("ABORTED", 1, step="s"), end()],
     "a step never ended": [status("STARTED", 1, step="s"), end()],
@@ -117,10 +126,12 @@ def test_a_check_that_the_release_noted_in_the_runs_row_still_counts(db):
     assert open_keys(db) == []
 
 
-def test_an_attribute_that_is_no_part_is_only_an_attribute(db):
+def test_an_attribute_that_is_no_processes_is_only_an_attribute(db):
     texts = ["", "[1]", '{"id":"x","rows_read":-1}', '{"id":"\\u0000"}']
-    store(db, *(status("RUNNING", 1, attributes={"etl_ledger.part": text}) for text in texts))
-    store(db, part(1, "x"), status("RUNNING", 2, step="\x01part x"), status("STARTED", 3), status("STARTED", 4))
+    store(db, *(status("RUNNING", 1, attributes={"etl_ledger.contribution": text}) for text in texts))
+    store(
+        db, process(1, "x"), status("RUNNING", 2, step="\x01contribution x"), status("STARTED", 3), status("STARTED", 4)
+    )
     assert rows(db, "job_control")[0].rows_read is None
 
 
@@ -175,7 +186,7 @@ def test_what_the_opener_adds_is_its_share_and_what_it_counts_is_the_total(db, t
     assert [(row.rows_read, row.rows_written) for row in rows(db, "job_control")] == [(21, 25)]
 
 
-def test_steps_of_one_name_in_several_parts_add_up_and_a_retry_counts_once(db, topics):
+def test_steps_of_one_name_in_several_processes_add_up_and_a_retry_counts_once(db, topics):
     for workers in ([[1000]], [[10], [5, 20], [30]]):  # two attempts
         with Ledger().run("orders", run_id="r1"):
             for tries in workers:
@@ -258,13 +269,13 @@ def test_the_library_says_when_it_has_not_seen_every_row(db, topics):
     assert [open_keys(db, job.__name__) for job in jobs] == [["a"]] + [["a", "b"]] * 7 + [[]]
 
 
-def test_under_run_parts_add_up_and_lines_that_emit_refused_are_waited_for(topics):
+def test_under_run_processes_add_up_and_lines_that_emit_refused_are_waited_for(topics):
     job = "from etl_ledger import Ledger\nwith Ledger().run() as run: run.reject({'id': 1}); run.count(read=4)"
     script = f'"$0" -c "$1"; "$0" -c "$1"; echo broken | {COMMAND} emit; true'
     cli("run", "--job", "n", "--", "sh", "-c", script, sys.executable, job)
     *_, last = events = published()
     assert (last.rows_read, last.rows_rejected, len(only(Reject, events))) == (8, 2, 2)
-    assert part_of(last).joined == 3
+    assert contribution_of(last).joined == 3
 
 
 def test_imports_that_join_add_up_and_the_same_file_counts_once(db, topics, tmp_path):
