@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
-from etl_ledger.errors import Unavailable
+from etl_ledger.errors import InvalidEvent, Unavailable
 from etl_ledger.events.codec import avro, wire
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.settings import Settings
@@ -94,6 +94,13 @@ def publish(*values, topic=None, **options):
         producer.produce(topic or own, body, on_delivery=lambda fault, _: faults.append(fault), **options)
     assert producer.flush(60) == 0
     assert not any(faults), faults
+
+
+def decoded(*arguments):
+    """What `wire.decode` gives: the message's events, and its fault or None."""
+    items = list(wire.decode(*arguments))
+    faults = [item for item in items if isinstance(item, InvalidEvent)]
+    return items[: len(items) - len(faults)], faults[0] if faults else None
 
 
 def container(schema, records, codec="null", **options):
@@ -215,7 +222,7 @@ def published(settings=None):
         consumer.assign(partitions)
         messages = consumer.consume(total, 60) if total else []
     assert len(messages) == total
-    events = [wire.decode(message.value(), Reject, datetime.now(UTC))[0][0] for message in messages]
+    events = [decoded(message.value(), Reject, datetime.now(UTC))[0][0] for message in messages]
     return sorted({event.event_id: event for event in events}.values(), key=lambda event: event.occurred_at)
 
 

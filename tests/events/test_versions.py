@@ -96,7 +96,7 @@ def lineage(*tags, **run_facets):
     job = {"namespace": "n", "name": "j", "facets": {"tags": {"tags": list(tags)}}}
     run = {"runId": "r", "facets": run_facets}
     sent = {"eventTime": T0.isoformat(), "eventType": "FAIL", "job": job, "run": run}
-    (event,), _ = openlineage.decode(json.dumps(sent).encode(), datetime.now(UTC))
+    (event,) = openlineage.decode(json.dumps(sent).encode(), datetime.now(UTC))
     return event
 
 

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import asdict
 
-from etl_ledger.events.codec import avro, wire
+from etl_ledger.events.codec import avro
 from etl_ledger.events.codec import container as foreign
 from etl_ledger.events.codec.json_form import to_json
 from etl_ledger.events.model import NOT_ON_THE_WIRE, JobStatus, Reject
 from etl_ledger.events.truncate import encode_within
-from tests.support import ROOT, T0, container, reject, rows, status, store
+from tests.support import ROOT, T0, container, decoded, reject, rows, status, store
 
 VECTORS = json.loads((ROOT / "schemas/vectors.json").read_text(encoding="utf-8"))
 KINDS = {"Reject": Reject, "JobStatus": JobStatus}
@@ -26,14 +26,14 @@ BASE = {"event_id": "1", "occurred_at": T0.isoformat(), "job": "j", "run_id": "r
 
 
 def read(value, kind=Reject, registry=None):
-    events, fault = wire.decode(value, kind, NOW, registry)
+    events, fault = decoded(value, kind, NOW, registry)
     assert fault is None, fault
     (event,) = events
     return event
 
 
 def fault_of(value, kind=Reject, registry=None):
-    events, fault = wire.decode(value, kind, NOW, registry)
+    events, fault = decoded(value, kind, NOW, registry)
     assert events == []
     return f"{fault.reason}: {fault}"
 
@@ -146,7 +146,7 @@ def test_any_text_in_any_field_can_be_stored(db):
 
 @given(st.integers(10, len(GOOD) - 1), st.binary(max_size=4))
 def test_a_damaged_message_is_an_event_or_a_fault_and_never_an_exception(position, noise):
-    events, fault = wire.decode(GOOD[:position] + noise + GOOD[position + 1 :], Reject, NOW)
+    events, fault = decoded(GOOD[:position] + noise + GOOD[position + 1 :], Reject, NOW)
     assert bool(events) != bool(fault)
 
 
@@ -177,7 +177,7 @@ def test_our_schema_in_milliseconds_is_not_taken_for_ours():
 @pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "bzip2", "xz"])
 def test_a_containers_valid_events_are_kept_beside_its_fault(codec):
     records = [ROW, ROW | {"job": None}, ROW | {"event_id": 3}]
-    events, fault = wire.decode(container(foreign_schema(), records, codec), Reject, NOW)
+    events, fault = decoded(container(foreign_schema(), records, codec), Reject, NOW)
     assert [event.event_id for event in events] == ["1", "3"]
     assert str(fault) == "record 2: job is missing"
 
@@ -203,7 +203,7 @@ def test_a_container_is_bounded_for_each_record_and_once_decoded():
         ("raw", "bytes"), ("x", {"type": "array", "items": {"type": "enum", "name": "e", "symbols": ["S" * 60]}})
     )
     large = ROW | {"raw": bytes(900_000), "x": []}
-    assert len(wire.decode(container(schema, [large] * 5, "deflate", sync_interval=10**7), Reject, NOW)[0]) == 5
+    assert len(decoded(container(schema, [large] * 5, "deflate", sync_interval=10**7), Reject, NOW)[0]) == 5
     assert "record of the container is over" in fault_of(
         container(schema, [large | {"raw": bytes(3_000_000)}], "deflate")
     )

@@ -22,11 +22,11 @@ import pydantic
 import pytest
 
 from etl_ledger import Ledger
-from etl_ledger.events.codec import avro, wire
+from etl_ledger.events.codec import avro
 from etl_ledger.events.hiding import without_secrets
 from etl_ledger.events.model import JobStatus, Reject
 from tests.servers.postgres import postgres_program
-from tests.support import COMMAND, T0, cli, only, published, reject, required, rows, status, store
+from tests.support import COMMAND, T0, cli, decoded, only, published, reject, required, rows, status, store
 
 
 @dataclasses.dataclass
@@ -435,7 +435,7 @@ def test_a_client_that_writes_straight_to_kafka_gets_no_parameters_stored(db):
         json.dumps(as_json).encode(),
         avro.encode(reject(source="ftp://etl:s3cret@host/a\0.csv")),
     ]
-    store(db, *(wire.decode(value, JobStatus, datetime.now(UTC))[0][0] for value in messages))
+    store(db, *(decoded(value, JobStatus, datetime.now(UTC))[0][0] for value in messages))
     stored = [rows(db, table) for table in ("job_events", "job_control", "rejects", "reject_causes")]
     assert all(stored)
     assert "s3cret" not in repr([tuple(row) for table in stored for row in table])

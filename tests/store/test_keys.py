@@ -8,13 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from etl_ledger.adapters import submitted
-from etl_ledger.events.codec import wire
 from etl_ledger.events.model import Reject
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest.records import respell_stored
 from etl_ledger.store.queries import find_rejects
 from tests.ledger_state import everything, records
-from tests.support import container, reject, rows, store
+from tests.support import container, decoded, reject, rows, store
 
 IDENTITY = {"event_id": "e", "occurred_at": "2026-01-01T00:00:00Z", "job": "j", "run_id": "r"}
 
@@ -34,7 +33,7 @@ IDENTITY = {"event_id": "e", "occurred_at": "2026-01-01T00:00:00Z", "job": "j", 
 )
 def test_json_gives_one_key_over_kafka_and_when_submitted(sent, key):
     text = f'{{"key": {{"id": {sent}}}, {str(IDENTITY)[1:].replace(chr(39), chr(34))}'
-    (on_kafka,), _ = wire.decode(text.encode(), Reject, datetime.now(UTC))
+    (on_kafka,), _ = decoded(text.encode(), Reject, datetime.now(UTC))
     assert on_kafka.key == submitted.to_event(Reject, *submitted.objects(text)).key == {"id": key}
 
 
@@ -45,7 +44,7 @@ def test_another_writers_avro_gives_one_key():
     fields = [*({"name": name, "type": "string"} for name in IDENTITY), {"name": "key", "type": key}]
     sent = IDENTITY | {"key": {"a": 42, "b": 42.0, "c": Decimal("42.00"), "d": "042"}}
     value = container({"type": "record", "name": "Theirs", "fields": fields}, [sent])
-    (event,), _ = wire.decode(value, Reject, datetime.now(UTC))
+    (event,), _ = decoded(value, Reject, datetime.now(UTC))
     assert event.key == {"a": "42", "b": "42", "c": "42", "d": "042"}
 
 

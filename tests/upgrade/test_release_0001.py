@@ -7,7 +7,6 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, select
 
-from etl_ledger.events.codec import wire
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase.erasure import erase
@@ -16,11 +15,11 @@ from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
-from tests.support import reject, rows, store
+from tests.support import decoded, reject, rows, store
 from tests.upgrade.dumps import FOLDER, loaded
 
 EVENTS = [
-    wire.decode(line, JobStatus if b'"status"' in line else Reject, datetime.now(UTC))[0][0]
+    decoded(line, JobStatus if b'"status"' in line else Reject, datetime.now(UTC))[0][0]
     for line in (FOLDER / "events.jsonl").read_bytes().splitlines()
 ]
 LETTERS = [DeadLetter("etl.rejects", 0, n, 1000, None, b"garbage %d" % n, [], "undecodable", "no") for n in range(2)]

@@ -149,5 +149,5 @@ def test_sparks_own_error_facet_and_airflows_one_word_tags_are_read():
         "run": {"runId": "r", "facets": {"spark.exception": {"exception": {"message": "no", "stackTrace": [frame]}}}},
         "job": {"namespace": "s", "name": "n", "facets": {"tags": {"tags": [{"key": "owner:sales", "value": "x"}]}}},
     }
-    (status,), _ = openlineage.decode(json.dumps(event).encode(), datetime.now(UTC))
+    (status,) = openlineage.decode(json.dumps(event).encode(), datetime.now(UTC))
     assert (status.message, status.stack_trace, status.owner) == ("no", "at A.b(A.scala:3)", "sales")

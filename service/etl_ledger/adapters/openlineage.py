@@ -8,7 +8,6 @@ from typing import Any
 
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec import from_mapping
-from etl_ledger.events.codec.wire import Decoded
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import INCIDENT_FIELDS, Event, JobStatus
 from etl_ledger.events.sanitize import make_storable
@@ -126,7 +125,7 @@ def to_status(event: Any) -> Event | None:
     return hide_secrets(from_mapping.build(JobStatus, fields, strict=True))
 
 
-def decode(value: bytes | None, now: datetime) -> Decoded:
+def decode(value: bytes | None, now: datetime) -> list[Event | InvalidEvent]:
     """Its status, or the fault that makes it a dead letter. An event about no run gives neither."""
     try:
         if not value:
@@ -138,8 +137,8 @@ def decode(value: bytes | None, now: datetime) -> Decoded:
         except (ValueError, RecursionError):
             raise InvalidEvent("undecodable", "the value is not JSON, as an OpenLineage event is") from None
         if event is None:
-            return [], None
+            return []
         check(event, now)
     except InvalidEvent as fault:
-        return [], fault.with_traceback(None)
-    return [make_storable(event, value)], None
+        return [fault.with_traceback(None)]
+    return [make_storable(event, value)]

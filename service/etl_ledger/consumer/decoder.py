@@ -35,10 +35,9 @@ class Decoder:
                 raise InvalidEvent("too_large", f"the message is over {MAX_MESSAGE_BYTES} bytes")
             if topic in self._lineage_topics:
                 json_form.check_size((value or b"").decode(errors="replace"))
-                events, fault = openlineage.decode(value, now)
-                yield from [fault] if fault else events
+                yield from openlineage.decode(value, now)
             else:
-                yield from wire.read(
+                yield from wire.decode(
                     value, Reject if topic == self._rejects_topic else JobStatus, now, self._schema_text
                 )
         except InvalidEvent as fault:

@@ -12,12 +12,11 @@ from etl_ledger.events.sanitize import make_storable
 from etl_ledger.events.validity import check
 
 SchemaById = Callable[[int], str]
-Decoded = tuple[list[Event], InvalidEvent | None]
 
 MAX_ERRORS = 10_000
 
 
-def read(
+def decode(
     value: bytes | None, kind: Kind, now: datetime, registry: SchemaById | None = None
 ) -> Iterator[Event | InvalidEvent]:
     """The message's valid events, and then the fault that makes it a dead letter, if it has one.
@@ -47,15 +46,8 @@ def read(
         yield make_storable(_with_fewer_errors(event, value), value)
 
 
-def decode(value: bytes | None, kind: Kind, now: datetime, registry: SchemaById | None = None) -> Decoded:
-    """All that `read` gives, at once."""
-    items = list(read(value, kind, now, registry))
-    faults = (item for item in items if isinstance(item, InvalidEvent))
-    return [item for item in items if not isinstance(item, InvalidEvent)], next(faults, None)
-
-
 def _with_fewer_errors(event: Event, sent: bytes) -> Event:
-    """An error may take three bytes to send, and takes hundreds in every batch and page that holds it."""
+    """An error may take three bytes to send, and takes hundreds in every write batch and page that holds it."""
     if isinstance(event, Reject) and (count := len(event.errors)) > MAX_ERRORS:
         event.error_count = count if event.error_count is None else event.error_count
         event.errors, event.truncated, event.original = event.errors[:MAX_ERRORS], True, sent
