@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 from unittest.mock import Mock
 
 import pytest
@@ -13,7 +14,9 @@ from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
+from etl_ledger.store.incidents.review import review
 from etl_ledger.web.app import create_app
+from tests.incidents.night import read_through
 from tests.servers.local import free_port
 from tests.support import reject, status, store
 
@@ -56,6 +59,14 @@ def command(db):
     return run
 
 
+def judge(db):
+    """As the watcher does. It looks twice, since nothing alerts at the first look."""
+    now = datetime.now(UTC)
+    for moment in (now - timedelta(seconds=10), now):
+        read_through(db, moment)
+        review(db, moment)
+
+
 def order(number, seconds, code, field, **fields):
     row = {"order_id": number, "sku": "A1", "amount": "-5.00"}
     known = {"key": {"order_id": str(number)}, "record": json.dumps(row), "step": "validate", "dataset": "ods.orders"}
@@ -83,3 +94,4 @@ def nights(db):
         status("STARTED", 6, job="stock", owner="depot", batch_id="tue", parent_job="orders", parent_run_id="bad"),
         status("SUCCEEDED", 8, job="stock", rows_read=10, rows_written=10),
     )
+    judge(db)

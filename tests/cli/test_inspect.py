@@ -10,6 +10,7 @@ import pytest
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports.parsing import parse_key, parse_time
+from tests.reading import judge
 from tests.support import cli, reject, rows, status, store
 
 HOSTILE = "[red]x\x1b[2J\x9b|<b>[a](http://b)"
@@ -64,7 +65,9 @@ def test_explain_says_it_on_one_screen(db, nights):
 
 def test_users_text_stays_text_in_a_terminal_in_markdown_and_in_html(db, command):
     store(db, reject(1, HOSTILE, job=HOSTILE, key={"k": HOSTILE}), status("FAILED", 2, job=HOSTILE, message=HOSTILE))
-    for arguments in (["runs"], ["rejects"], ["records"], ["explain", HOSTILE], ["report", "--since", "1d"]):
+    judge(db)
+    lists = (["runs"], ["rejects"], ["records"], ["incidents"])
+    for arguments in (*lists, ["incidents", "show", 1], ["explain", HOSTILE], ["report", "--since", "1d"]):
         assert r"[red]x\x1b[2J\x9b|" in command(*arguments)
         assert not {"\x1b", "\x9b"} & set(command(*arguments) + command(*arguments, "--json"))
     assert listed(command, "runs", name="job") == [HOSTILE]

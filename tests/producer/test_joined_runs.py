@@ -143,7 +143,7 @@ def test_explain_and_the_metrics_agree(db):
     metrics = scrape(db)
     with db.read() as conn:
         for number in range(len(cases)):
-            said = explain(conn, db.settings, f"j{number}", None).balance
+            said = explain(conn, f"j{number}", None).balance
             gauge = metrics.value("etl_job_last_run_unaccounted_rows", job_name=f"j{number}")
             assert (gauge or 0) == (said.difference if said.balanced is False else 0)
 

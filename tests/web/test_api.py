@@ -34,6 +34,13 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
         ("get", "/reject"): {"id": 1},
         ("get", "/record"): {"id": record["id"]},
         ("get", "/dead-letter"): {"id": 2},
+        ("get", "/incidents"): {},
+        ("get", "/incident"): {"id": 1},
+        ("post", "/incident/note"): {"id": 1, "note": "looking"},
+        ("post", "/pause"): {"job": "orders", "until": "2h", "note": "a move"},
+        ("get", "/pauses"): {},
+        ("post", "/resume"): {"job": "orders"},
+        ("post", "/incident/acknowledge"): {"id": 1, "note": "seen"},
         ("post", "/run/acknowledge"): {"job": "orders", "note": "seen"},
     }
     described = web.get("/openapi.json").json()
@@ -74,8 +81,8 @@ def test_every_call_takes_tz_and_names_an_unknown_parameter_with_the_known_ones(
 
 
 def test_a_page_tolerates_what_its_forms_add(web, nights):
-    for path in ("/", "/runs", "/rejects", "/records", "/report"):
-        page = web.get(f"{path}?done=resolve&count=2&job=&key=&status=&since=&owner=&disposition=")
+    for path in ("/", "/incidents", "/runs", "/rejects", "/records", "/report"):
+        page = web.get(f"{path}?done=resolve&count=2&job=&key=&status=&since=&owner=&disposition=&severity=")
         assert (page.status_code, "orders" in page.text, "Resolved 2 records" in page.text) == (200, True, True), path
 
 

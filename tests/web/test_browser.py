@@ -4,6 +4,7 @@ import openpyxl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.reading import judge
 from tests.servers.local import program
 from tests.support import reject, required, rows, status, store
 
@@ -35,7 +36,12 @@ def page(nights, start_service):
 
 
 def test_from_the_overview_to_a_bad_row_a_resolution_and_an_export(db, page, tmp_path):
-    page.get_by_role("region", name="Needs attention").get_by_role("link").click()
+    page.get_by_role("region", name="Open incidents").get_by_role("link").click()
+    expect(page.get_by_text("It is paging sales.")).to_be_visible()
+    page.get_by_label("Why it is acknowledged").fill("<b>the feed</b> is late")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("<b>the feed</b> is late")).to_be_visible()
+    page.get_by_role("link", name="See the run").click()
     expect(page.get_by_role("heading", name="Failed in the step load")).to_contain_text("23505")
     page.get_by_role("link", name="order_id=3").click()
     expect(page.locator("tr.wrong")).to_have_text("sku A1 NO_PRODUCT it is wrong", use_inner_text=True)
@@ -69,7 +75,11 @@ def test_no_page_is_wider_than_its_window_even_with_long_names(db, page):
     names = {"job": long, "run_id": long, "batch_id": long}
     row = {"key": {long: long}, "record": f'{{"{long}": "{long}"}}', "step": long, "source": long, "dataset": long}
     store(db, reject(1, long, long, **names, **row), status("FAILED", 2, message=long, owner=long, **names))
+    store(db, status("STARTED", 3, **names), status("STARTED", 4, **names), status("FAILED", 5, part=long, **names))
+    judge(db)
+    (incident,) = rows(db, "incidents", job=long, kind="failed")
     paths = ["/", "/runs", "/rejects", "/records", "/report?since=2d", f"/reject?id={rows(db, 'rejects')[-1].id}"]
+    paths += ["/incidents", f"/incident?id={incident.id}"]
     for path in [*paths, f"/job?name={long}", f"/run?job={long}", f"/batch?id={long}"]:
         page.goto(path)
         for width in (360, 920, 1280):

@@ -4,10 +4,12 @@ import re
 from datetime import UTC, datetime
 
 from etl_ledger.events.codec.json_form import to_json
+from etl_ledger.store.admin import acknowledging, pausing
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
-from tests.support import T0, reject, rows, status, store
+from tests.reading import judge
+from tests.support import T0, at, reject, rows, status, store
 
 MARKUP = "a/b?c=<i x='\"'>&#"
 
@@ -51,11 +53,16 @@ def test_every_link_works_and_users_text_stays_text(db, web):
         reject(3, key={"id": "gone"}, record='{"id":"gone"}', disposition="FLAGGED", **names),
         status("FAILED", 4, step=MARKUP, **names),
         status("FAILED", 5, **names, **said),
+        status("STARTED", 6, part=MARKUP, log_url="javascript:alert(2)", **names),
+        status("FAILED", 7, **names, **said),
     )
+    judge(db)
+    acknowledging.add_note(db, 1, MARKUP, MARKUP)
+    pausing.pause(db, None, MARKUP, None, at(86_400), MARKUP, MARKUP)
     erase(db, {"id": "gone"}, None, MARKUP, dry_run=False)
     add_letters(db, MARKUP.encode(), b"\x00\xff", None)
     pages = {a: page.text for a, page in crawl(web).items() if "text/html" in page.headers["content-type"]}
-    paths = {"/job", "/run", "/batch", "/reject", "/record", "/report", "/dead-letter"}
+    paths = {"/job", "/run", "/batch", "/reject", "/record", "/report", "/dead-letter", "/incident"}
     assert paths <= {address.partition("?")[0] for address in pages}
     for address, text in pages.items():
         assert "<i " not in text.replace('<i class="dim">', ""), address
@@ -70,6 +77,7 @@ def test_the_overview_puts_the_worst_first_and_says_why(db, api, nights):
         status("SUCCEEDED", 20, job="leaky", rows_written=7, rows_rejected=0, **counts),
         status("SUCCEEDED", 20, job="dirty", rows_written=8, rows_rejected=2, **counts),
     )
+    judge(db)
     seen = api("/overview")
     assert [(job["job"], job["problems"][0]["kind"]) for job in seen["attention"]] == [
         ("orders", "failed"),
@@ -119,7 +127,7 @@ def test_a_run_is_explained(api, web, nights):
 
 
 def test_acknowledging_takes_a_run_off_the_attention_list(api, web, nights):
-    page = web.post("/run/acknowledge?job=orders&run_id=bad", data={"note": "reloaded"})
+    page = web.post("/run/acknowledge?job=orders&run_id=bad", data={"note": "reloaded", "seen": 1})
     assert "Acknowledged by console" in page.text
     assert api("/overview")["attention"] == []
     assert web.post("/api/v1/run/acknowledge", json={"job": "orders", "note": "again"}).json()["run_id"] == "bad"
@@ -166,6 +174,9 @@ def test_bad_input_gets_one_clear_line(web, nights):
         f"/reject?id={2**70}": (400, "less than"),
         "/reject?id=999": (404, "no reject 999"),
         "/record?id=zz": (400, "hexadecimal"),
+        "/incident?id=999": (404, "no incident 999"),
+        "/incidents?state=shut": (400, "input should be"),
+        "/incidents?cursor=abc": (400, "cursor"),
         "/job": (400, "field required"),
         "/job?name=%00": (404, "no job"),
         "/run?job=orders&run_id=x": (404, "has no run"),

@@ -1,5 +1,6 @@
 """runs, explain and report; with rejects and records from their own modules."""
 
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,16 +18,17 @@ from etl_ledger.cli.options import (
     Output,
     Owner,
     Since,
+    Trace,
     Until,
     is_listing,
     text_option,
     when,
 )
-from etl_ledger.cli.output import print_json, print_table, say, say_if_more, write
+from etl_ledger.cli.output import print_document, print_json, print_table, say, say_if_more, write
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, formatting
 from etl_ledger.reports.parsing import parse_zone
-from etl_ledger.reports.terminal import plain, print_lines
+from etl_ledger.reports.terminal import plain
 
 if TYPE_CHECKING:
     from etl_ledger.store.queries.results import Run
@@ -37,7 +39,11 @@ for name, group in {"runs": runs, "rejects": rejects.app, "records": records.app
     app.add_typer(group, name=name, rich_help_panel=PANEL)
 
 JobName = Annotated[str, typer.Argument(help="The job's name.", show_default=False)]
-RunId = Annotated[str | None, typer.Argument(help="By default, the job's last run that ended.", show_default=False)]
+RunId = Annotated[
+    str | None,
+    typer.Argument(help="By default, that of its most urgent open incident, or else its last.", show_default=False),
+]
+AckRunId = Annotated[str | None, typer.Argument(help="By default, all of the job's incidents.", show_default=False)]
 
 _ENDINGS = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json"}
 
@@ -95,31 +101,37 @@ def _run_line(run: "Run") -> list[object]:
 
 
 @runs.command()
-def ack(job: JobName, note: Note, run_id: RunId = None) -> None:
-    """Acknowledge a run, which clears its alerts. It keeps its status."""
+def ack(job: JobName, note: Note, run_id: AckRunId = None) -> None:
+    """Acknowledge a run, which closes its incidents. It keeps its status."""
     from etl_ledger.store.admin import acknowledging
+    from etl_ledger.store.queries import find_incidents
 
+    now = datetime.now(UTC)
     with ledger() as db:
-        acknowledged = acknowledging.acknowledge_run(db, job, run_id, note, actor())
-    print(plain(f"Acknowledged run {acknowledged} of {job}."))
+        acknowledged = acknowledging.acknowledge_run(db, job, run_id, note, actor(), now=now)
+        with db.read() as conn:
+            closed = find_incidents.acknowledged_at(conn, now)
+    print(plain(f"Acknowledged run {acknowledged} of {job}." if acknowledged else f"Acknowledged {job}."))
+    if closed:
+        say(f"Closed incident{'s' * (len(closed) > 1)} {', '.join(map(str, closed))}.")
 
 
 @app.command(rich_help_panel=PANEL)
 def explain(
     job: JobName,
     run_id: RunId = None,
-    trace: Annotated[bool, typer.Option("--trace", help="Show the stack trace.")] = False,
+    trace: Trace = False,
     json: Json = False,
 ) -> None:
     """Say why a run ended as it did: the step, the error, the counts and the rejects by cause."""
     from etl_ledger.reports import explain
 
     with ledger() as db, db.read() as conn:
-        explained = explain.explain(conn, db.settings, job, run_id)
+        explained = explain.explain(conn, job, run_id)
     if json:
         print_json(explained)
     else:
-        print_lines(document.render(explain.as_document(explained, trace=trace), "text").splitlines(), header=True)
+        print_document(explain.as_document(explained, trace=trace))
 
 
 @app.command(rich_help_panel=PANEL)

@@ -43,6 +43,7 @@ Key = Annotated[list[str] | None, text_option("Only this key, as order_id=42 or 
 Note = Annotated[str, text_option("Why, for whoever looks next.")]
 Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=10_000, help="Show at most this many.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Trace = Annotated[bool, typer.Option("--trace", help="Show stack traces.")]
 Output = Annotated[Path | None, text_option("Write to this file. Its ending picks the format.", "--output", "-o")]
 Format = Annotated[ExportFormat | None, text_option("csv is safe in a spreadsheet; csv-exact is for loading again.")]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.reports import document
 from etl_ledger.reports.terminal import plain, print_lines, table_lines
 
 
@@ -17,6 +18,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """A cell may be anything: None is empty, and a time is shown in the local zone."""
     cells = ([f"{c.astimezone():%Y-%m-%d %H:%M:%S}" if isinstance(c, datetime) else c for c in row] for row in rows)
     print_lines(table_lines(headers, cells), header=True)
+
+
+def print_document(content: document.Document) -> None:
+    print_lines(document.render(content, "text").splitlines(), header=True)
 
 
 def print_json(value: Any) -> None:

@@ -8,7 +8,7 @@ from prometheus_client import Metric
 from prometheus_client.samples import Sample
 from sqlalchemy import Connection
 
-from etl_ledger.rules.attention import ProblemKind
+from etl_ledger.rules.statuses import REPORTED_FAILURES, RunStatus
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.counts import OTHER
@@ -29,6 +29,10 @@ def _of_last_run(measure: Callable[[LastRun], float | None]) -> Callable[[JobHea
     return lambda job: measure(job.last_run) if job.last_run else None
 
 
+def _unacknowledged_end(job: JobHealth) -> RunStatus | None:
+    return job.last_run.outcome.status if job.last_run and not job.last_run.outcome.acknowledged else None
+
+
 # A gauge whose value is None has no series for that job.
 _JOB_GAUGES: dict[str, tuple[str, Callable[[JobHealth], float | None]]] = {
     "running": ("Runs in progress.", lambda job: job.running),
@@ -43,9 +47,12 @@ _JOB_GAUGES: dict[str, tuple[str, Callable[[JobHealth], float | None]]] = {
     ),
     "last_run_failed": (
         "1 if the last run is FAILED or ABORTED, and not acknowledged.",
-        lambda job: ProblemKind.FAILED in job.problems,
+        lambda job: _unacknowledged_end(job) in REPORTED_FAILURES,
     ),
-    "last_run_lost": ("1 if the last run is LOST, and not acknowledged.", lambda job: ProblemKind.LOST in job.problems),
+    "last_run_lost": (
+        "1 if the last run is LOST, and not acknowledged.",
+        lambda job: _unacknowledged_end(job) is RunStatus.LOST,
+    ),
     "last_run_acknowledged": (
         "1 if the last run is acknowledged; else absent.",
         _of_last_run(lambda run: run.outcome.acknowledged or None),

@@ -30,7 +30,7 @@ class Facts(NamedTuple):
     pairs: Sequence[tuple[str, Any]]
 
     def given(self) -> list[tuple[str, str]]:
-        return [(name, str(value)) for name, value in self.pairs if value not in (None, "")]
+        return [(plain(name), str(value)) for name, value in self.pairs if value not in (None, "")]
 
 
 Block = Heading | Table | Facts | str
@@ -83,7 +83,7 @@ def _markdown(document: Document) -> Iterator[str]:
             yield f"|{'|'.join('--:' if right else '---' for right in block.numeric())}|"
             yield from (f"| {' | '.join(map(_escaped, row))} |" for row in block.cells())
         elif isinstance(block, Facts):
-            yield from (f"- **{name}:** {_escaped(value)}" for name, value in block.given())
+            yield from (f"- **{_escaped(name)}:** {_escaped(value)}" for name, value in block.given())
         else:
             yield _escaped(block)
 

@@ -9,11 +9,15 @@ from sqlalchemy import Connection
 
 from etl_ledger.reports import formatting, row_values
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
-from etl_ledger.reports.problems import problems
-from etl_ledger.rules.attention import ProblemKind
+from etl_ledger.reports.incidents import documents, summary
+from etl_ledger.reports.incidents.summary import IncidentSummary
+from etl_ledger.reports.incidents.wording import sentence
+from etl_ledger.reports.problems import FINDING_KINDS, ProblemKind
+from etl_ledger.rules.incidents.kinds import State
 from etl_ledger.rules.statuses import FAILURES, RunStatus
-from etl_ledger.settings import Settings
-from etl_ledger.store.queries import find_jobs, find_rejects, find_runs, run_totals
+from etl_ledger.store.queries import find_attempts, find_incidents, find_rejects, find_runs, run_totals
+from etl_ledger.store.queries.find_attempts import RunAttempt
+from etl_ledger.store.queries.find_incidents import IncidentFilter, Note
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.queries.results import (
     Cause,
@@ -26,6 +30,8 @@ from etl_ledger.store.queries.results import (
 
 MAX_CAUSES = 20
 MAX_PARTS = 200  # steps, and child runs
+MAX_ATTEMPTS = 20
+MAX_INCIDENTS = 20
 SAMPLES = 3
 _CAUSES_COMPARED = 10_000
 
@@ -57,9 +63,14 @@ class More(Struct, frozen=True):
     steps: bool
     children: bool
     causes: bool
+    attempts: bool
+    incidents: bool
+    notes: bool
 
 
 class Explanation(Struct, frozen=True):
+    """`attempts` has the latest first. Give `seen` back when you acknowledge, and nothing later is covered."""
+
     run: RunWithTrace
     over_limit: str | None
     balance: RunBalance
@@ -67,13 +78,17 @@ class Explanation(Struct, frozen=True):
     children: list[Run]
     causes: list[ExplainedCause]
     last_good_run_id: str | None
+    attempts: list[RunAttempt]
+    incidents: list[IncidentSummary]
+    notes: list[Note]
+    seen: int
     more: More
 
     @property
     def worth_acknowledging(self) -> bool:
-        run = self.run
-        lost_rejects = run.status == RunStatus.SUCCEEDED and self.balance.missing_rejects
-        return bool(run.status in FAILURES or self.over_limit or run.unaccounted_rows or lost_rejects)
+        """A failure counts before the watcher has made an incident of it, but not once its work is done."""
+        unjudged = self.run.status in FAILURES and not (self.incidents or self.run.acknowledged_at)
+        return unjudged or any(incident.state is State.OPEN for incident in self.incidents)
 
     def shown_status(self, step: Step) -> RunStatus:
         """A step that was running when its run went silent is lost too."""
@@ -87,24 +102,38 @@ class Evidence(NamedTuple):
     message: str
 
 
-def explain(conn: Connection, settings: Settings, job: str, run_id: str | None) -> Explanation:
+def explain(conn: Connection, job: str, run_id: str | None) -> Explanation:
     run = find_runs.get(conn, job, run_id)
+    incidents = summary.listing(conn, IncidentFilter(job=run.job, run_id=run.run_id), limit=MAX_INCIDENTS)
+    # After the incidents, so that no attempt that `seen` covers is missing.
+    attempts = find_attempts.of_one_run(conn, run.job, run.run_id, MAX_ATTEMPTS + 1)
+    notes, more_notes = find_incidents.notes_of_run(conn, run.job, run.run_id)
     good_run_id = find_runs.last_good_before(conn, run)
     causes = run_totals.causes_of_run(conn, run.job, run.run_id, _CAUSES_COMPARED)
     steps = find_runs.steps(conn, run.job, run.run_id, MAX_PARTS + 1)
     own = RunFilter(parent_job=run.job, parent_run_id=run.run_id)
     children = find_runs.page(conn, own, limit=MAX_PARTS, in_order=True)
-    (health,) = find_jobs.job_health(conn, settings, run.job)
-    own_problems = problems(health) if health.last_run and health.last_run.id == run.id else []
+    over_limit = find_incidents.standing_of_run(conn, run.job, run.run_id, FINDING_KINDS[ProblemKind.REJECTS])
     return Explanation(
         run=run,
-        over_limit=next((problem.text for problem in own_problems if problem.kind is ProblemKind.REJECTS), None),
+        over_limit=sentence(over_limit) if over_limit else None,
         balance=_balance(run),
         steps=steps[:MAX_PARTS],
         children=children.items,
         causes=_explained(conn, run, causes, good_run_id),
         last_good_run_id=good_run_id,
-        more=More(steps=len(steps) > MAX_PARTS, children=bool(children.next), causes=len(causes) > MAX_CAUSES),
+        attempts=attempts[:MAX_ATTEMPTS],
+        incidents=incidents.items,
+        notes=notes,
+        seen=max((incident.seen for incident in incidents.items), default=0),
+        more=More(
+            steps=len(steps) > MAX_PARTS,
+            children=bool(children.next),
+            causes=len(causes) > MAX_CAUSES,
+            attempts=len(attempts) > MAX_ATTEMPTS,
+            incidents=bool(incidents.next),
+            notes=more_notes,
+        ),
     )
 
 
@@ -180,11 +209,14 @@ def as_document(explained: Explanation, *, trace: bool = False) -> Document:
         ("Started", formatting.clock(run.started_at)),
         ("Took", formatting.duration(run.duration_seconds)),
         ("Batch", run.batch_id),
+        ("Part", run.part),
+        ("Kind", run.run_kind != "LOAD" and run.run_kind),
         ("Owner", run.owner),
         ("Parent", run.parent_job and f"{run.parent_job} {run.parent_run_id or ''}"),
         ("Rows", explained.balance.text),
         ("Over limit", explained.over_limit),
         ("Acknowledged", run.acknowledged_at and f"by {run.acknowledged_by}: {run.acknowledged_note}"),
+        *((f"Incident {one.id}", f"{one.standing}: {one.text} {one.alert_text}") for one in explained.incidents),
         ("Trace", run.stack_trace and (run.stack_trace if trace else "add --trace to see it")),
     ]
     blocks: list[Block] = [Facts([(name, value) for name, value in facts if value is not False])]
@@ -201,6 +233,10 @@ def as_document(explained: Explanation, *, trace: bool = False) -> Document:
         title = f"Rejects by cause, in all {run.attempts} attempts" if run.attempts > 1 else "Rejects by cause"
         blocks += [Heading(title), Table(headers, [line for cause in causes for line in _cause_lines(cause)])]
         blocks += ["There are more causes; `etl-ledger rejects` lists every row."] if more.causes else []
+    if len(explained.attempts) > 1:
+        blocks += documents.attempt_blocks(explained.attempts, trace=trace)
+        blocks += [f"Only the last {MAX_ATTEMPTS} attempts are shown."] if more.attempts else []
+    blocks += documents.note_blocks(explained.notes, more.notes)
     return Document(f"{run.job} {run.status}", blocks)
 
 

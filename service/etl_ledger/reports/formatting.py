@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, tzinfo
 
-from etl_ledger.events.model import RowError
+from etl_ledger.events.model import COUNTS, RowError
 
 
 def number(value: int | None) -> str:
@@ -46,6 +46,18 @@ def ago(moment: datetime) -> str:
 
 def clock(moment: datetime | None, zone: tzinfo | None = None) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def exact_time(moment: datetime, zone: tzinfo | None = None) -> str:
+    """With its weekday and its offset, where a mistake of a day or a zone would matter."""
+    local = moment.astimezone(zone)
+    return f"{local:%a} {local.isoformat(' ', 'seconds')}"
+
+
+def counts_text(counts: object) -> str:
+    """Such as "100 read, 90 written", of anything that has the four counts of rows."""
+    given = ((name.removeprefix("rows_"), getattr(counts, name)) for name in COUNTS)
+    return ", ".join(f"{count:,} {word}" for word, count in given if count is not None)
 
 
 def brief(text: str | None, most: int = 120) -> str:

@@ -1,7 +1,7 @@
 """How the jobs stand: all at a glance, one over time, or those of one batch."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -9,12 +9,26 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from etl_ledger.errors import NotFound
+from etl_ledger.reports.incidents import summary
+from etl_ledger.reports.incidents.summary import IncidentSummary
+from etl_ledger.reports.incidents.wording import DescribedFinding, described
 from etl_ledger.reports.problems import Problem, problems
-from etl_ledger.rules.attention import BY_URGENCY
+from etl_ledger.rules.incidents.kinds import Kind, Severity, State
+from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.settings import Settings
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.queries import find_dead_letters, find_jobs, find_records, find_runs, run_totals
-from etl_ledger.store.queries.find_jobs import JobHealth
+from etl_ledger.store.queries import (
+    find_attempts,
+    find_dead_letters,
+    find_incidents,
+    find_jobs,
+    find_records,
+    find_runs,
+    run_totals,
+)
+from etl_ledger.store.queries.find_attempts import RunAttempt
+from etl_ledger.store.queries.find_incidents import IncidentFilter, StoredFinding, StoredPause
+from etl_ledger.store.queries.find_jobs import Declarations, JobHealth
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.queries.paging import PAGE_SIZE, page_of, place_of
@@ -24,6 +38,10 @@ from etl_ledger.store.queries.run_totals import Totals
 RECENT_RUNS = 14
 RUNS_A_PAGE = 30
 MAX_ATTENTION = 50
+MAX_INCIDENTS = 20
+INCIDENTS_OF_A_JOB = 10
+MAX_NOT_LOADED = 50
+MAX_RETRIED = 50
 STALE = timedelta(minutes=5)
 
 
@@ -47,7 +65,7 @@ class Job(Struct, frozen=True):
 
 
 class JobNeedingAttention(Job, frozen=True):
-    """`step` and `message` are those of its last run, if that failed or was lost."""
+    """`step` and `message` are those of the attempt that its first problem is about, if that failed or was lost."""
 
     step: str | None
     message: str | None
@@ -74,6 +92,14 @@ class BatchRejects(Struct, frozen=True):
 
 
 class JobDetails(Job, frozen=True):
+    """`not_loaded` has a finding for each batch and part whose work is not done, acknowledged or not."""
+
+    declared: Declarations
+    incidents: list[IncidentSummary]
+    more_incidents: bool
+    not_loaded: list[DescribedFinding]
+    not_loaded_total: int
+    pauses: list[StoredPause]
     open_bad_records: int
     runs: list[Run]
     batches: list[BatchRejects]
@@ -83,6 +109,7 @@ class JobDetails(Job, frozen=True):
 class OverviewTotals(Struct, frozen=True):
     jobs: int
     need_attention: int
+    open_incidents: int
     running: int
     open_bad_records: int
     dead_letters: int
@@ -94,14 +121,19 @@ class Overview(Struct, frozen=True):
     totals: OverviewTotals
     read_through: datetime | None
     stale: bool
+    incidents: list[IncidentSummary]
     attention: list[JobNeedingAttention]
     jobs: list[ListedJob]
     next: str | None
 
 
 class BatchDetails(Struct, frozen=True):
+    """`retried` has the failed attempts of runs that were then started again."""
+
     batch_id: str
     totals: Totals
+    retried: list[RunAttempt]
+    retried_total: int
     runs: list[Run]
     next: str | None
 
@@ -109,7 +141,10 @@ class BatchDetails(Struct, frozen=True):
 _Job = TypeVar("_Job", bound=Job)
 
 
-def _described(kind: type[_Job], job: JobHealth, **own_fields: Any) -> _Job:
+Standing = Mapping[str, Sequence[StoredFinding]]  # by job, the most urgent first
+
+
+def _described(kind: type[_Job], job: JobHealth, standing: Standing, **own_fields: Any) -> _Job:
     last = None
     if run := job.last_run:
         went = run.outcome
@@ -127,22 +162,23 @@ def _described(kind: type[_Job], job: JobHealth, **own_fields: Any) -> _Job:
         max_reject_ratio=job.max_reject_ratio,
         running=job.running,
         last_run=last,
-        problems=problems(job),
+        problems=problems(standing.get(job.job, ())),
         **own_fields,
     )
 
 
-def _attention(conn: Connection, troubled: Sequence[JobHealth]) -> list[JobNeedingAttention]:
-    def urgency(job: JobHealth) -> tuple[int, float]:
-        return BY_URGENCY.index(job.problems[0]), -job.last_run.last_event_at.timestamp() if job.last_run else 0
+def _attention(conn: Connection, troubled: Sequence[JobHealth], standing: Standing) -> list[JobNeedingAttention]:
+    def urgency(job: JobHealth) -> tuple[bool, int, float]:
+        worst = standing[job.job][0]
+        return worst.severity is not Severity.CRITICAL, list(Kind).index(worst.kind), -worst.at.timestamp()
 
     first = sorted(troubled, key=urgency)[:MAX_ATTENTION]
-    failed = {job.last_run.id: job.job for job in first if job.last_run and problems(job)[0].is_failure}
-    said = {failed[id_]: one for id_, one in find_runs.last_steps_and_messages(conn, list(failed)).items()}
+    attempts = find_attempts.get(conn, [standing[job.job][0].attempt for job in first])
     found = []
     for job in first:
-        step, message = said.get(job.job, (None, None))
-        found.append(_described(JobNeedingAttention, job, step=step, message=message))
+        attempt = attempts.get(standing[job.job][0].attempt)
+        step, message = (attempt.step, attempt.message) if attempt and attempt.status in FAILURES else (None, None)
+        found.append(_described(JobNeedingAttention, job, standing, step=step, message=message))
     return found
 
 
@@ -154,7 +190,9 @@ def overview(
         for job in find_jobs.job_health(conn, settings)
         if (not owner or job.owner == owner) and (search or "").casefold() in job.job.casefold()
     ]
-    troubled = [job for job in jobs if job.problems]
+    standing = find_incidents.needing_attention(conn, [job.job for job in jobs if job.problems])
+    troubled = [job for job in jobs if job.job in standing]
+    open_ones = IncidentFilter(state=State.OPEN, owner=owner, any_of_jobs=list(standing) if search else None)
     after = place_of(cursor, str) or ""
     shown = page_of([job for job in jobs if job.job > after], PAGE_SIZE, lambda job: job.job)
     recent = find_runs.recent_of_each(conn, [job.job for job in shown.items], RECENT_RUNS)
@@ -166,15 +204,17 @@ def overview(
         totals=OverviewTotals(
             jobs=len(jobs),
             need_attention=len(troubled),
+            open_incidents=find_incidents.count(conn, open_ones),
             running=sum(job.running for job in jobs),
             open_bad_records=sum(still_open[job.job] for job in jobs),
             dead_letters=sum(find_dead_letters.waiting(conn).values()),
         ),
         read_through=read_through,
         stale=bool(read_through and datetime.now(UTC) - read_through > STALE),
-        attention=_attention(conn, troubled),
+        incidents=summary.listing(conn, open_ones, limit=MAX_INCIDENTS).items,
+        attention=_attention(conn, troubled, standing),
         jobs=[
-            _described(ListedJob, job, open_bad_records=still_open[job.job], recent_runs=recent[job.job])
+            _described(ListedJob, job, standing, open_bad_records=still_open[job.job], recent_runs=recent[job.job])
             for job in shown.items
         ],
         next=shown.next,
@@ -188,8 +228,22 @@ def job_details(conn: Connection, settings: Settings, name: str, cursor: str | N
     runs = find_runs.page(conn, RunFilter(job=name), cursor, RUNS_A_PAGE)
     still_open = sum(dataset.open for dataset in find_records.totals(conn, RecordFilter(job=name)))
     batches = _rejects_by_batch(conn, name, runs.items[::-1])
+    incidents = summary.listing(conn, IncidentFilter(job=name), limit=INCIDENTS_OF_A_JOB)
+    not_loaded, not_loaded_total = find_incidents.work_not_loaded(conn, name, MAX_NOT_LOADED)
     return _described(
-        JobDetails, found[0], open_bad_records=still_open, runs=runs.items, batches=batches, next=runs.next
+        JobDetails,
+        found[0],
+        find_incidents.needing_attention(conn, [name]),
+        declared=find_jobs.declarations(conn, name),
+        incidents=incidents.items,
+        more_incidents=bool(incidents.next),
+        not_loaded=list(map(described, not_loaded)),
+        not_loaded_total=not_loaded_total,
+        pauses=find_incidents.pauses_not_over(conn, datetime.now(UTC), name),
+        open_bad_records=still_open,
+        runs=runs.items,
+        batches=batches,
+        next=runs.next,
     )
 
 
@@ -209,6 +263,7 @@ def _rejects_by_batch(conn: Connection, job: str, runs: Sequence[Run]) -> list[B
 def batch_details(conn: Connection, batch_id: str, cursor: str | None) -> BatchDetails:
     wanted = RunFilter(batch_id=batch_id)
     runs = find_runs.page(conn, wanted, cursor, 200, in_order=True)
-    if not (batch_id and (runs.items or cursor)):
+    retried, retried_total = find_attempts.failed_and_retried(conn, wanted, MAX_RETRIED) if batch_id else ([], 0)
+    if not (batch_id and (runs.items or retried or cursor)):
         raise NotFound(f"no run has the batch {batch_id!r}")
-    return BatchDetails(batch_id, run_totals.of_all(conn, wanted), runs.items, runs.next)
+    return BatchDetails(batch_id, run_totals.of_all(conn, wanted), retried, retried_total, runs.items, runs.next)

@@ -10,12 +10,15 @@ from etl_ledger.errors import LedgerError
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def parse_time(text: str, zone: tzinfo | None = None) -> datetime:
-    """An age, or an ISO date or time. With no offset it is in `zone`, by default the local one."""
+def parse_time(text: str, zone: tzinfo | None = None, *, ahead: bool = False) -> datetime:
+    """An age, or an ISO date or time. With no offset it is in `zone`, by default the local one.
+
+    With `ahead`, "2h" is two hours from now, and not two hours ago.
+    """
     given = text.strip()
     try:
         if age := re.fullmatch(r"(\d+)([smhdw])", given):
-            moment = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+            moment = datetime.now(UTC) + timedelta(**{_UNITS[age[2]]: int(age[1])}) * (1 if ahead else -1)
         else:
             moment = datetime.fromisoformat(given)
             moment = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
@@ -23,7 +26,15 @@ def parse_time(text: str, zone: tzinfo | None = None) -> datetime:
             return moment
     except (ValueError, OverflowError, OSError):
         pass
-    raise LedgerError(f"{text!r} is not a time; give an age such as 90m, 12h, 30d or 2w, or a date such as 2026-12-31")
+    length = "a time from now" if ahead else "an age"
+    raise LedgerError(
+        f"{text!r} is not a time; give {length} such as 90m, 12h, 30d or 2w, or a date such as 2026-12-31"
+    )
+
+
+def is_date(text: str) -> bool:
+    """With no time of day."""
+    return bool(re.fullmatch(r"\d{4}-?\d\d-?\d\d", text.strip()))
 
 
 def parse_key(pairs: Iterable[str]) -> dict[str, str]:

@@ -11,7 +11,8 @@ from etl_ledger.reports import formatting
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.parsing import parse_day, parse_time
 from etl_ledger.rules.statuses import FAILURES
-from etl_ledger.store.queries import find_runs, run_totals
+from etl_ledger.store.queries import find_attempts, find_runs, run_totals
+from etl_ledger.store.queries.find_attempts import RunAttempt
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.queries.results import (
     JobCause,
@@ -34,6 +35,8 @@ class TrendRow(Totals, frozen=True, rename={"first": "from", "last": "to"}):
 
 
 class Report(Struct, frozen=True):
+    """`retried` has the failed attempts of runs that were then started again. The totals count runs, not attempts."""
+
     since: datetime | None
     until: datetime | None
     batch_id: str | None
@@ -41,6 +44,8 @@ class Report(Struct, frozen=True):
     time_zone: str
     totals: Totals
     failures: list[Run]
+    retried: list[RunAttempt]
+    retried_total: int
     jobs: list[JobTotals]
     top_causes: list[JobCause]
     trend: list[TrendRow]
@@ -72,9 +77,10 @@ def scope(
 
 def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> Report:
     latest = find_runs.page(conn, wanted, limit=1).items
-    if wanted.batch_id and not latest:
+    retried, retried_total = find_attempts.failed_and_retried(conn, wanted, MAX_FAILURES)
+    if wanted.batch_id and not (latest or retried):
         raise NotFound(f"no run {'of that owner ' if wanted.owner else ''}has the batch {wanted.batch_id!r}")
-    end = wanted.until - timedelta(microseconds=1) if wanted.until else latest[0].last_event_at
+    end = wanted.until - timedelta(microseconds=1) if wanted.until else (latest or retried)[0].last_event_at
     failures = find_runs.page(conn, replace(wanted, status=FAILURES), limit=MAX_FAILURES)
     return Report(
         since=wanted.since,
@@ -84,6 +90,8 @@ def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> Report:
         time_zone=str(zone or end.astimezone().tzname()),
         totals=run_totals.of_all(conn, wanted),
         failures=failures.items,
+        retried=retried,
+        retried_total=retried_total,
         jobs=run_totals.of_each_job(conn, wanted),
         top_causes=run_totals.top_causes(conn, wanted, TOP_CAUSES),
         trend=_trend(conn, wanted, end.astimezone(zone).date(), zone),
@@ -123,6 +131,7 @@ def as_document(data: Report, zone: tzinfo | None) -> Document:
     summary = [
         ("Runs", f"{totals.runs:,}, in {formatting.counted(len(data.jobs), 'job')}"),
         ("Failed, aborted or lost", formatting.number(totals.failures)),
+        ("Failed attempts that were retried", formatting.number(data.retried_total or None)),
         ("Rows read", formatting.number(totals.rows_read)),
         ("Rows rejected", formatting.number(totals.rejected) + (ratio and f" ({ratio})")),
         ("Completeness", complete and f"{complete} of the rows read and not filtered were written"),
@@ -144,6 +153,23 @@ def as_document(data: Report, zone: tzinfo | None) -> Document:
         ]
         blocks += [Heading("Failures"), Table(["when", "job", "status", "step", "message"], lines)]
         if more := totals.failures - len(failures):
+            blocks.append(f"And {more:,} earlier.")
+    if data.retried:
+        lines = [
+            [
+                formatting.clock(one.last_event_at, zone),
+                one.job,
+                one.status,
+                one.step,
+                "(purged)" if one.purged else formatting.brief(one.message),
+            ]
+            for one in data.retried
+        ]
+        blocks += [
+            Heading("Failed attempts that were retried"),
+            Table(["when", "job", "status", "step", "message"], lines),
+        ]
+        if more := data.retried_total - len(data.retried):
             blocks.append(f"And {more:,} earlier.")
     if data.jobs:
         blocks += [Heading("Jobs"), Table(["job", *_FIGURES], [[job.job, *_figures(job)] for job in data.jobs])]

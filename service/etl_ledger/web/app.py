@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from etl_ledger.errors import LedgerError, NotFound, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
-from etl_ledger.web.api import answers, ingest, routes
+from etl_ledger.web.api import answers, incidents, ingest, routes
 from etl_ledger.web.auth import sign_in
 from etl_ledger.web.auth.access import Access
 from etl_ledger.web.auth.guard import Guard
@@ -38,7 +38,8 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     app.add_middleware(Guard, access=access)
     for kind in (LedgerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _expected)
-    for router in (routes.router, ingest.router(db.settings, metrics), pages.router, forms.router, sign_in.router):
+    api = (routes.router, incidents.router, ingest.router(db.settings, metrics))
+    for router in (*api, pages.router, forms.router, sign_in.router):
         app.include_router(router)
     answers.add_schemas(app)
     app.mount("/static", StaticFiles(packages=[("etl_ledger.web.console", "static")]))

@@ -4,13 +4,16 @@ from datetime import datetime, tzinfo
 from typing import Annotated
 
 from fastapi import Depends, Request
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
+from etl_ledger.events.sanitize import clean_text
 from etl_ledger.reports import period
 from etl_ledger.reports.parsing import parse_disposition, parse_time
+from etl_ledger.rules.incidents.kinds import Severity, State
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_runs
+from etl_ledger.store.queries.find_incidents import IncidentFilter
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
 from etl_ledger.store.queries.find_runs import RunFilter
@@ -23,6 +26,8 @@ Key = Annotated[list[str], Field(description="Each part of a whole key, as name=
 Cursor = Annotated[Text, Field(description="The `next` of the page before.")]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 RowId = Annotated[int, Field(ge=1, le=MAX_ID)]
+Clean = Annotated[str, Field(max_length=2000), AfterValidator(clean_text)]
+Seen = Annotated[int, Field(ge=0, le=MAX_ID, description="The `seen` of the answer that you looked at.")]
 
 
 async def _database(request: Request) -> Database:
@@ -102,6 +107,21 @@ class RecordParams(BaseModel):
     def as_filter(self) -> RecordFilter:
         plain = self.model_dump(include=set(RecordParams.model_fields) - {"key"})
         return RecordFilter(**plain, key=list(filter(None, self.key)))
+
+
+class IncidentParams(BaseModel):
+    job: Text = None
+    owner: Text = None
+    state: State | None = None
+    severity: Severity | None = None
+
+    @field_validator("state", "severity", mode="before")
+    @classmethod
+    def _empty_is_all(cls, value: object) -> object:
+        return value or None
+
+    def as_filter(self) -> IncidentFilter:
+        return IncidentFilter(job=self.job, owner=self.owner, state=self.state, severity=self.severity)
 
 
 class PeriodParams(BaseModel):

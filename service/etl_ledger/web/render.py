@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, explain, formatting, row_values
 from etl_ledger.reports.export import MAX_COLUMNS
+from etl_ledger.reports.incidents.wording import work_text
 from etl_ledger.reports.parsing import parse_zone
 from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.store.queries.find_rejects import NONE
@@ -22,6 +23,7 @@ from etl_ledger.web.console import charts
 
 ZONE_COOKIE = "etl_ledger_zone"
 
+_OF_NOTICE = ("done", "count", "newer")  # the parameters that a form adds to the page that follows it
 _TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "Unavailable just now"}
 MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -55,11 +57,11 @@ _templates = Environment(
 _templates.globals.update(
     link=link, charts=charts, rows=row_values, evidence=explain.evidence, NONE=NONE, document=document
 )
-_templates.globals.update(MAX_COLUMNS=MAX_COLUMNS, FAILURES=FAILURES)
-_templates.tests.update(web_address=_is_web_address, instance=isinstance)
+_templates.globals.update(MAX_COLUMNS=MAX_COLUMNS, FAILURES=FAILURES, work_text=work_text)
+_templates.tests.update(web_address=_is_web_address, instance=isinstance, is_id=str.isdecimal)
 _templates.filters.update(
     (name, getattr(formatting, name))
-    for name in ("number", "counted", "percent", "duration", "ago", "brief", "key_text", "errors_text")
+    for name in ("number", "counted", "percent", "duration", "ago", "brief", "key_text", "errors_text", "counts_text")
 )
 
 
@@ -79,7 +81,7 @@ def _browser_zone(request: Request) -> tzinfo:
 
 def page(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
     given = request.query_params
-    query = {name: [value for value in given.getlist(name) if value] for name in given if name not in ("done", "count")}
+    query = {name: [value for value in given.getlist(name) if value] for name in given if name not in _OF_NOTICE}
     filters = {name: values for name, values in query.items() if values and name != "cursor"}
     shared = {
         "path": request.scope["path"],

@@ -1,40 +1,49 @@
 """How each job stands, read from its own row and its last run's, for the metrics and the console."""
 
 from datetime import datetime, timedelta
-from operator import attrgetter
-from typing import Self
+from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import Connection, and_, func, select
 
-from etl_ledger.rules import attention
-from etl_ledger.rules.attention import Outcome, ProblemKind
-from etl_ledger.rules.incidents.model import DEFAULT_MAX_REJECT_RATIO
+from etl_ledger.rules.balance import balance
+from etl_ledger.rules.incidents.kinds import Kind
+from etl_ledger.rules.incidents.model import DEFAULT_MAX_REJECT_RATIO, Job
 from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.settings import Settings
+from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.queries.results import (
-    AnyRow,
-    balance_of,
-    duration_of,
-    from_columns,
-    reject_ratio,
-)
+from etl_ledger.store.queries import find_incidents
+from etl_ledger.store.queries.results import reject_ratio
 from etl_ledger.store.tables import job_control, jobs
-
-_RUN_COLUMNS = (
-    *("run_id", "status", "started_at", "ended_at", "acknowledged_at", "status_received_at", "last_event_at"),
-    *("rows_read", "rows_written", "rows_rejected", "rows_filtered", "rejects_stored"),
-)
-
 
 RUN_ENDS = ("succeeded", "failed", "aborted", "skipped", "lost")  # jobs has a counter runs_<end> for each
 
-_runs_ended = attrgetter(*(f"runs_{end}" for end in RUN_ENDS))
+# A scrape reads thousands of rows, and unpacking one by position is several times as quick as reading it by name.
+_JOB_COLUMNS = (
+    *("job", "owner", "schedule", "schedule_error", "due_at", "max_reject_ratio", "max_rejects", "last_success_at"),
+    *("last_failure_at", "retired_at", "overflow", "rows_read", *(f"runs_{end}" for end in RUN_ENDS)),
+)
+_RUN_COLUMNS = (
+    *("id", "run_id", "status", "started_at", "ended_at", "acknowledged_at", "status_received_at", "last_event_at"),
+    *("rows_read", "rows_written", "rows_rejected", "rows_filtered", "rejects_stored"),
+)
+_STATUSES = {status.value: status for status in RunStatus}
+
+
+class Outcome(Struct, frozen=True):
+    """How a job's last run went."""
+
+    status: RunStatus
+    acknowledged: bool
+    rejected: int
+    reject_ratio: float | None
+    unaccounted_rows: int | None
+    missing_rejects: int | None
 
 
 class LastRun(Struct, frozen=True):
-    """The run that a job's alerts are about: the last that ended or was lost, SKIPPED aside."""
+    """The run that ended or was lost last, SKIPPED aside."""
 
     id: int
     run_id: str
@@ -43,21 +52,23 @@ class LastRun(Struct, frozen=True):
     covered_by_parent: bool  # its parent may still retry it, or raises the alert itself
     outcome: Outcome
 
-    @classmethod
-    def from_row(cls, row: AnyRow, rejects_read_through: datetime | None) -> Self:
-        counts = balance_of(row)
-        # Rejects have a topic of their own, so none is missing until that has been read past the run's end.
-        caught_up = rejects_read_through and row.status_received_at and rejects_read_through > row.status_received_at
-        outcome = Outcome(
-            status=RunStatus(row.status),
-            acknowledged=row.acknowledged_at is not None,
-            rejected=counts.rejected,
-            reject_ratio=reject_ratio(counts.rejected, row.rows_read),
-            unaccounted_rows=counts.unaccounted,
-            missing_rejects=counts.missing_rejects if caught_up and row.rows_rejected is not None else None,
-        )
-        covered = row.parent_status in (RunStatus.RUNNING, *FAILURES)
-        return cls(row.last_run, row.run_id, row.last_event_at, duration_of(row), covered, outcome)
+
+def _last_run(columns: tuple[Any, ...], rejects_read_through: datetime | None) -> LastRun | None:
+    """From _RUN_COLUMNS, and its parent's status."""
+    id_, run_id, word, started_at, ended_at, acknowledged_at, received_at, last_event_at = columns[:8]
+    read, written, rejected, filtered, stored, parent_status = columns[8:]
+    if word is None:
+        return None
+    status = _STATUSES[word]
+    counts = balance(status, read, written, rejected, filtered, stored)
+    # Rejects have a topic of their own, so none is missing until that has been read past the run's end.
+    caught_up = rejects_read_through and received_at and rejects_read_through > received_at
+    missing = counts.missing_rejects if caught_up and rejected is not None else None
+    ratio = reject_ratio(counts.rejected, read)
+    outcome = Outcome(status, acknowledged_at is not None, counts.rejected, ratio, counts.unaccounted, missing)
+    took = max(0.0, (ended_at - started_at).total_seconds()) if ended_at and started_at else None
+    covered = parent_status == RunStatus.RUNNING or parent_status in FAILURES
+    return LastRun(id_, run_id, last_event_at, took, covered, outcome)
 
 
 class JobHealth(Struct, frozen=True):
@@ -78,7 +89,17 @@ class JobHealth(Struct, frozen=True):
     running: int
     running_since: datetime | None
     last_run: LastRun | None
-    problems: list[ProblemKind]
+    problems: list[Kind]  # of its standing findings in open incidents; empty unless it needs attention
+
+
+class Declarations(Struct, frozen=True):
+    """What a job has declared about its incidents. Null is the default."""
+
+    cumulative: bool | None
+    retry_grace_seconds: int | None
+    max_duration_seconds: int | None
+    min_rows: int | None
+    severity: str | None
 
 
 def job_health(conn: Connection, settings: Settings, job: str | None = None) -> list[JobHealth]:
@@ -92,10 +113,8 @@ def job_health(conn: Connection, settings: Settings, job: str | None = None) -> 
         parent.c.id != run.c.id,
         parent.c.job.not_in(select(retired.c.job).where(retired.c.retired_at.is_not(None))),
     )
-    own = [column for column in jobs.c if column.name not in ("declared", "rows_read")]
     query = (
-        select(*own, jobs.c.rows_read.label("rows_read_total"), *(run.c[name] for name in _RUN_COLUMNS))
-        .add_columns(parent.c.status.label("parent_status"))
+        select(*(jobs.c[name] for name in _JOB_COLUMNS), *(run.c[name] for name in _RUN_COLUMNS), parent.c.status)
         .outerjoin_from(jobs, run, run.c.id == jobs.c.last_run)
         .outerjoin(parent, is_parent)
         .where(jobs.c.job == job if job else jobs.c.retired_at.is_(None))
@@ -108,24 +127,44 @@ def job_health(conn: Connection, settings: Settings, job: str | None = None) -> 
     rejects_clock = offsets.clock(conn, [settings.rejects_topic])
     grace = timedelta(seconds=settings.overdue_grace_seconds)
 
+    troubles = find_incidents.kinds_needing_attention(conn, job)
+
     found = []
-    for row in conn.execute(query):
-        overdue = bool(row.due_at and status_clock and status_clock > row.due_at + grace)
-        last = LastRun.from_row(row, rejects_clock) if row.status else None
-        limit = DEFAULT_MAX_REJECT_RATIO if row.max_reject_ratio is None else row.max_reject_ratio
-        problems = attention.problems(
-            last.outcome if last else None,
-            max_reject_ratio=limit,
-            max_rejects=row.max_rejects,
-            overdue=overdue,
-            bad_schedule=bool(row.schedule_error),
-        )
-        count, moment = running.get(row.job, (0, None))
-        derived = {"overdue": overdue, "max_reject_ratio": limit, "last_run": last, "problems": problems}
+    for row in conn.execute(query).all():
+        name, owner, schedule, schedule_error, due_at, ratio, max_rejects = row[:7]
+        last_success_at, last_failure_at, retired_at, overflow, rows_read = row[7:12]
+        count, moment = running.get(name, (0, None))
         found.append(
-            from_columns(JobHealth, row, **derived, running=count, running_since=moment, runs_ended=_runs_ended(row))
+            JobHealth(
+                job=name,
+                owner=owner,
+                schedule=schedule,
+                schedule_error=schedule_error,
+                due_at=due_at,
+                overdue=bool(due_at and status_clock and status_clock > due_at + grace),
+                max_reject_ratio=DEFAULT_MAX_REJECT_RATIO if ratio is None else ratio,
+                max_rejects=max_rejects,
+                last_success_at=last_success_at,
+                last_failure_at=last_failure_at,
+                retired_at=retired_at,
+                overflow=overflow,
+                rows_read_total=rows_read,
+                runs_ended=tuple(row[12 : len(_JOB_COLUMNS)]),
+                running=count,
+                running_since=moment,
+                last_run=_last_run(tuple(row[len(_JOB_COLUMNS) :]), rejects_clock),
+                problems=troubles.get(name, []),
+            )
         )
     return found
+
+
+def declarations(conn: Connection, job: str) -> Declarations:
+    return read_as(Declarations, conn, select_as(Declarations, jobs).where(jobs.c.job == job))[0]
+
+
+def retry_grace(conn: Connection, job: str) -> timedelta:
+    return Job(job=job, retry_grace_seconds=declarations(conn, job).retry_grace_seconds).retry_grace
 
 
 def owners(conn: Connection) -> list[str]:

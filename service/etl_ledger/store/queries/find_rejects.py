@@ -1,5 +1,6 @@
 """Finding rejects without scanning them: by key through its hash, and by anything else through reject_causes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -12,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Select,
     Table,
+    and_,
     case,
     func,
     literal_column,
@@ -207,6 +209,19 @@ def total(conn: Connection, wanted: RejectFilter) -> int | None:
     count, first = conn.execute(select(func.sum(groups.c.rejects), func.min(groups.c.first_at))).one()
     cut_off = cut_offs.last_cut_off(conn)
     return None if first and cut_off and first < cut_off else int(count or 0)
+
+
+def count_by_step(conn: Connection, wanted: RejectFilter) -> Counter[str | None]:
+    """For one run and a span of time. Only a group that reaches outside that span has its rejects counted."""
+    g = reject_causes.c
+    inside = [
+        *([g.first_at >= wanted.since] if wanted.since else []),
+        *([g.last_at < wanted.until] if wanted.until else []),
+    ]
+    counted = select(func.count()).where(rejects.c.group_id == g.group_id, *_in_time(wanted)).scalar_subquery()
+    each = case((and_(*inside), g.rejects), else_=counted) if inside else g.rejects
+    query = select(g.step, func.sum(each)).where(*_groups(conn, wanted)).group_by(g.step)
+    return Counter({step: int(count) for step, count in conn.execute(query)})
 
 
 def stream(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:

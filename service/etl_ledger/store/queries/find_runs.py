@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
@@ -13,6 +13,7 @@ from etl_ledger.events.sanitize import clean_text
 from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.counts import OTHER
+from etl_ledger.store.queries import find_incidents
 from etl_ledger.store.queries.find_rejects import equal, owned_by
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
 from etl_ledger.store.queries.results import (
@@ -31,13 +32,13 @@ _BRIEF = [_c[n] for n in ("id", "job", "run_id", "status", "last_event_at", "row
 _WHOLE = [_c[name] for name in Run.__struct_fields__ if name in _c]
 
 
-def _cut(column: Any) -> Any:
+def cut_for_list(column: Any) -> Any:
     """Shorten long text for a list. Another tool's message may be a megabyte; the library's own are never cut."""
     long = column.name in ("message", "log_url", "sql_state")
     return func.substr(column, 1, MAX_LISTED_LENGTH).label(column.name) if long else column
 
 
-_LISTED = list(map(_cut, _WHOLE))
+_LISTED = list(map(cut_for_list, _WHOLE))
 
 
 class RunFilter(Filter, kw_only=True):
@@ -85,12 +86,15 @@ def page(
 
 
 def get(conn: Connection, job: str, run_id: str | None) -> RunWithTrace:
-    """With no `run_id`, the run that the job's alerts are about; or its newest, if none has ended yet."""
+    """With no `run_id`, that of the job's most urgent open incident; or the last that ended; or else its newest."""
     job = clean_text(job)
     query = select(*_WHOLE, _c.stack_trace).where(_c.job == job)
     known = conn.execute(select(jobs.c.last_run).where(jobs.c.job == job)).first()
     if known is None:
         raise NotFound(f"there is no job {job!r}; `etl-ledger runs` lists the runs of each")
+    if not run_id:
+        standing = find_incidents.needing_attention(conn, [job]).get(job, [])
+        run_id = next((finding.run_id for finding in standing if finding.run_id), None)
     if run_id:
         query = query.where(_c.run_id == clean_text(run_id))
     elif known.last_run:
@@ -100,21 +104,11 @@ def get(conn: Connection, job: str, run_id: str | None) -> RunWithTrace:
     raise NotFound(f"job {job!r} has no run {run_id!r}; `etl-ledger runs` lists the runs")
 
 
-class StepAndMessage(NamedTuple):
-    step: str | None
-    message: str | None
-
-
-def last_steps_and_messages(conn: Connection, ids: Sequence[int]) -> dict[int, StepAndMessage]:
-    query = select(_c.id, _c.last_step, _cut(_c.message)).where(sql.one_of(conn, _c.id, ids))
-    return {row.id: StepAndMessage(row.last_step, row.message) for row in conn.execute(query)}
-
-
 def steps(conn: Connection, job: str, run_id: str, limit: int) -> list[Step]:
     """In order. Where there are too many, those that did not succeed are kept."""
     s = job_steps.c
     names = ("step", "status", "message", "attempts", "started_at", "ended_at", "last_event_at", *COUNTS)
-    query = select(*(_cut(s[name]) for name in names)).where(s.job == job, s.run_id == run_id)
+    query = select(*(cut_for_list(s[name]) for name in names)).where(s.job == job, s.run_id == run_id)
     found = conn.execute(query.order_by(s.status == "SUCCEEDED", s.last_event_at).limit(limit))
     return sorted(map(Step.from_row, found), key=lambda step: (step.started_at or step.last_event_at, step.step))
 

@@ -20,7 +20,7 @@ AnyRow = Row[*tuple[Any, ...]]
 _Result = TypeVar("_Result", bound=Struct)
 
 
-def from_columns(kind: type[_Result], row: AnyRow, **derived: Any) -> _Result:
+def from_columns(kind: type[_Result], row: AnyRow, /, **derived: Any) -> _Result:
     """Fill each field from `derived`, or else from the column of its name. Other columns are left out."""
     values = dict(zip(row._fields, row, strict=True), **derived)
     return kind(*map(values.__getitem__, kind.__struct_fields__))
@@ -47,6 +47,8 @@ class Run(Struct, frozen=True):
     job: str
     run_id: str
     batch_id: str | None
+    part: str | None
+    run_kind: str
     owner: str | None
     parent_job: str | None
     parent_run_id: str | None
@@ -82,6 +84,7 @@ class Run(Struct, frozen=True):
             cls,
             row,
             status=RunStatus(row.status),
+            run_kind=row.run_kind or "LOAD",
             duration_seconds=duration_of(row),
             rejected=counts.rejected,
             reject_ratio=reject_ratio(counts.rejected, row.rows_read),

@@ -7,7 +7,17 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, export
 from etl_ledger.store.queries.paging import PAGE_SIZE
-from etl_ledger.web.params import Cursor, Limit, PeriodParams, RecordParams, RejectParams, RowId, RunParams, Text
+from etl_ledger.web.params import (
+    Cursor,
+    IncidentParams,
+    Limit,
+    PeriodParams,
+    RecordParams,
+    RejectParams,
+    RowId,
+    RunParams,
+    Text,
+)
 
 
 class Strict(BaseModel):
@@ -59,6 +69,15 @@ class Run(Strict):
 
 class Runs(RunParams, Paged):
     pass
+
+
+class Incidents(IncidentParams, Paged):
+    pass
+
+
+class Pauses(Strict):
+    job: Text = None
+    owner: Text = None
 
 
 class Report(PeriodParams, Strict):

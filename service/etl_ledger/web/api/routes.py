@@ -4,14 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 from msgspec import Struct
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from etl_ledger.consumer.dead_letters import retry_each
-from etl_ledger.events.sanitize import clean_text
 from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
 from etl_ledger.reports.parsing import parse_record_id
 from etl_ledger.store.admin import acknowledging, decisions
-from etl_ledger.store.queries import find_records, find_rejects, find_runs
+from etl_ledger.store.queries import find_incidents, find_records, find_rejects, find_runs
 from etl_ledger.store.queries.paging import MAX_ID, Page
 from etl_ledger.store.queries.results import (
     BadRecord,
@@ -24,14 +23,15 @@ from etl_ledger.web.api import parameters
 from etl_ledger.web.api.answers import route
 from etl_ledger.web.params import (
     Actor,
+    Clean,
     Db,
+    Seen,
     Zone,
 )
 from etl_ledger.web.render import MEDIA_TYPES, Download
 
 router = APIRouter(prefix="/api/v1")
 
-Clean = Annotated[str, Field(max_length=2000), AfterValidator(clean_text)]
 _EXPORTS = [MEDIA_TYPES[extension] for extension in ("csv", "jsonl", "xlsx")]
 _REPORTS = [MEDIA_TYPES[extension] for extension in ("txt", "md", "html")]
 
@@ -40,6 +40,7 @@ class Acknowledgement(BaseModel):
     job: Clean
     run_id: Clean | None = None
     note: Clean
+    seen: Seen | None = None
 
 
 class Decision(BaseModel):
@@ -53,8 +54,11 @@ class Retry(BaseModel):
 
 
 class AcknowledgedRun(Struct, frozen=True):
+    """`newer` has the ids of the open incidents with something that came after `seen`."""
+
     job: str
     run_id: str | None
+    newer: list[int]
 
 
 class RejectPage(Page[StoredReject], frozen=True):
@@ -83,14 +87,14 @@ class Retries(Struct, frozen=True):
 
 @route(router, "GET", "/overview", "runs")
 def get_overview(db: Db, given: Annotated[parameters.Overview, Query()]) -> overview.Overview:
-    """What needs attention, and each job with its recent runs."""
+    """The open incidents, the jobs that need attention, and each job with its recent runs."""
     with db.read() as conn:
         return overview.overview(conn, db.settings, given.owner, given.search, given.cursor)
 
 
 @route(router, "GET", "/job", "runs")
 def get_job(db: Db, given: Annotated[parameters.Job, Query()]) -> overview.JobDetails:
-    """A job's runs, and its rejects for each batch by step and by code."""
+    """A job's incidents, pauses, runs and work that is not loaded; and each batch's rejects by step and by code."""
     with db.read() as conn:
         return overview.job_details(conn, db.settings, given.name, given.cursor)
 
@@ -111,17 +115,20 @@ def list_runs(db: Db, zone: Zone, given: Annotated[parameters.Runs, Query()]) ->
 
 @route(router, "GET", "/run", "runs")
 def explain_run(db: Db, given: Annotated[parameters.Run, Query()]) -> explain.Explanation:
-    """Why a run ended as it did. With no run_id, the job's last run."""
+    """Why a run ended as it did. With no run_id, that of the job's most urgent open incident, or else its last."""
     with db.read() as conn:
-        return explain.explain(conn, db.settings, given.job, given.run_id)
+        return explain.explain(conn, given.job, given.run_id)
 
 
 @route(router, "POST", "/run/acknowledge", "runs")
 def acknowledge_run(
     db: Db, actor: Actor, body: Acknowledgement, _: Annotated[parameters.Strict, Query()]
 ) -> AcknowledgedRun:
-    """Clear a run's alerts. It keeps its status."""
-    return AcknowledgedRun(body.job, acknowledging.acknowledge_run(db, body.job, body.run_id, body.note, actor))
+    """Close a run's incidents, or with no run_id all of the job's. The run keeps its status."""
+    run_id = acknowledging.acknowledge_run(db, body.job, body.run_id, body.note, actor, seen=body.seen)
+    with db.read() as conn:
+        newer = [] if body.seen is None else find_incidents.newer_than_run(conn, body.job, body.run_id, body.seen)
+    return AcknowledgedRun(body.job, run_id, newer)
 
 
 @route(router, "GET", "/report", "runs", files=_REPORTS)

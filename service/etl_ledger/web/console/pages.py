@@ -1,18 +1,33 @@
 """The console's pages."""
 
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec.structs import asdict
 
 from etl_ledger.reports import dead_letters, explain, key_history, overview, period
+from etl_ledger.reports.incidents import story, summary
+from etl_ledger.rules.incidents.kinds import Severity, State
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.rules.statuses import RunStatus
-from etl_ledger.store.queries import find_jobs, find_records, find_rejects, find_runs
+from etl_ledger.store.queries import find_incidents, find_jobs, find_records, find_rejects, find_runs
+from etl_ledger.store.queries.find_incidents import IncidentFilter
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
 from etl_ledger.store.queries.find_runs import RunFilter
-from etl_ledger.web.params import Cursor, Db, PeriodParams, RecordParams, RejectParams, RowId, RunParams, Text, Zone
+from etl_ledger.web.params import (
+    Cursor,
+    Db,
+    IncidentParams,
+    PeriodParams,
+    RecordParams,
+    RejectParams,
+    RowId,
+    RunParams,
+    Text,
+    Zone,
+)
 from etl_ledger.web.render import page
 
 router = APIRouter(include_in_schema=False)
@@ -36,6 +51,11 @@ async def _period(given: Annotated[PeriodParams, Query()], zone: Zone) -> RunFil
     return given.as_filter(zone)
 
 
+async def _incidents(given: Annotated[IncidentParams, Query()]) -> IncidentFilter:
+    return given.as_filter()
+
+
+Incidents = Annotated[IncidentFilter, Depends(_incidents)]
 Runs = Annotated[RunFilter, Depends(_runs)]
 Rejects = Annotated[RejectFilter, Depends(_rejects)]
 Records = Annotated[RecordFilter, Depends(_records)]
@@ -47,6 +67,22 @@ def overview_page(request: Request, db: Db, owner: Text = None, search: Text = N
     with db.read() as conn:
         data, owners = overview.overview(conn, db.settings, owner, search, cursor), find_jobs.owners(conn)
     return page(request, "overview", RECENT_RUNS=overview.RECENT_RUNS, owners=owners, **asdict(data))
+
+
+@router.get("/incidents")
+def incidents_page(request: Request, db: Db, wanted: Incidents, cursor: Cursor = None) -> Response:
+    with db.read() as conn:
+        found, owners = summary.listing(conn, wanted, cursor), find_jobs.owners(conn)
+        pauses = find_incidents.pauses_not_over(conn, datetime.now(UTC), wanted.job, wanted.owner)
+    choices: dict[str, Any] = {"owners": owners, "states": list(State), "severities": list(Severity)}
+    return page(request, "incidents", incidents=found.items, next=found.next, pauses=pauses, **choices)
+
+
+@router.get("/incident")
+def incident_page(request: Request, db: Db, id: RowId) -> Response:
+    with db.read() as conn:
+        data = story.story(conn, id)
+    return page(request, "incident", **asdict(data))
 
 
 @router.get("/job")
@@ -73,7 +109,7 @@ def runs_page(request: Request, db: Db, wanted: Runs, cursor: Cursor = None) -> 
 @router.get("/run")
 def run_page(request: Request, db: Db, job: str, run_id: Text = None) -> Response:
     with db.read() as conn:
-        data = explain.explain(conn, db.settings, job, run_id)
+        data = explain.explain(conn, job, run_id)
     return page(request, "run", explanation=data, **asdict(data))
 
 
