@@ -40,7 +40,7 @@ def test_purge_goes_in_small_transactions_and_spares_a_run_that_still_reports(db
     assert purge.purge(db, at(100)) == {"rejects": 10, "resolutions": 0, "job_events": 0, "dead_letters": 0}
 
 
-def test_replay_refills_what_is_missing_and_counts_nothing_twice(service):
+def test_replay_refills_what_is_missing_and_counts_nothing_twice(real_kafka, service):
     publish(*(reject() for _ in range(5)), status("FAILED"), b"garbage")
     service.wait_until_caught_up()
     cli("dead-letters", "discard", "--all")
