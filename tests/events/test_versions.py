@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from etl_ledger.adapters import openlineage, submitted
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec import avro
-from etl_ledger.events.model import INCIDENT_FIELDS, JobStatus
+from etl_ledger.events.model import ADDED_IN_VERSION_2, JobStatus
 from tests.events.test_wire import BASE, VECTORS, as_json, fault_of, read
 from tests.support import ROOT, T0, container, status
 
@@ -34,7 +34,7 @@ UNREADABLE = [
 
 
 def new_fields(event):
-    return [getattr(event, name) for name in INCIDENT_FIELDS]
+    return [getattr(event, name) for name in ADDED_IN_VERSION_2]
 
 
 def test_version_1_is_as_it_was_published_and_version_2_only_adds_nulls_at_its_end():
@@ -44,7 +44,7 @@ def test_version_1_is_as_it_was_published_and_version_2_only_adds_nulls_at_its_e
     assert (newest["name"], newest["namespace"]) == (FIRST["name"], FIRST["namespace"])
     assert to_parsing_canonical_form(newest | {"fields": newest["fields"][:count]}) == to_parsing_canonical_form(FIRST)
     added = [(field["name"], field["type"][0], field["default"]) for field in newest["fields"][count:]]
-    assert added == [(name, "null", None) for name in INCIDENT_FIELDS]
+    assert added == [(name, "null", None) for name in ADDED_IN_VERSION_2]
 
 
 @pytest.mark.parametrize("vector", RELEASED, ids=lambda vector: vector["name"])
@@ -61,7 +61,7 @@ def test_version_1_is_read_in_every_framing(vector):
 def test_json_is_taken_as_people_type_it():
     assert new_fields(read(as_json(status="failed", **TYPED), JobStatus)) == READ
     assert new_fields(submitted.to_event(JobStatus, BASE | TYPED | {"status": "failed"})) == READ
-    empty = read(as_json(status="failed", **dict.fromkeys(INCIDENT_FIELDS, "")), JobStatus)
+    empty = read(as_json(status="failed", **dict.fromkeys(ADDED_IN_VERSION_2, "")), JobStatus)
     assert (new_fields(empty), empty.original) == ([None] * 6 + [""], None)
 
 

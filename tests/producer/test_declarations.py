@@ -10,14 +10,14 @@ from typer.testing import CliRunner
 from etl_ledger import Ledger
 from etl_ledger.cli.publish import app
 from etl_ledger.events.log_once import warn_once
-from etl_ledger.events.model import INCIDENT_FIELDS, JobStatus
+from etl_ledger.events.model import ADDED_IN_VERSION_2, JobStatus
 from tests.support import COMMAND, cli, only, published, rows, store
 
 pytestmark = pytest.mark.usefixtures("topics")
 
 
 def new_fields(event):
-    return [getattr(event, name) for name in INCIDENT_FIELDS]
+    return [getattr(event, name) for name in ADDED_IN_VERSION_2]
 
 
 def work():
@@ -31,21 +31,21 @@ def test_the_keywords_reach_the_store_and_a_later_run_clears_them(db):
     store(db, *published())
     (run,), (job,) = rows(db, "job_control"), rows(db, "jobs")
     assert (run.part, run.run_kind) == ("0", "REPAIR")
-    assert [getattr(job, name) for name in INCIDENT_FIELDS[2:]] == [True, 90, 2**31 - 1, 1000, "warning"]
+    assert [getattr(job, name) for name in ADDED_IN_VERSION_2[2:]] == [True, 90, 2**31 - 1, 1000, "warning"]
 
     with Ledger().run("j", cumulative=False, severity="", **dict.fromkeys(limits, -(10**12))):
         pass
     store(db, *published())
-    assert [getattr(rows(db, "jobs")[0], name) for name in INCIDENT_FIELDS[2:]] == [False, None, None, None, None]
+    assert [getattr(rows(db, "jobs")[0], name) for name in ADDED_IN_VERSION_2[2:]] == [False, None, None, None, None]
 
 
 def test_a_bad_value_is_logged_by_name_and_the_run_is_reported(caplog):
     warn_once.cache_clear()
-    with Ledger().run("j", part="x" * 600, **dict.fromkeys(INCIDENT_FIELDS[1:], object())):
+    with Ledger().run("j", part="x" * 600, **dict.fromkeys(ADDED_IN_VERSION_2[1:], object())):
         pass
     part, *others = new_fields(published()[-1])
     assert (len(part.encode()) <= 500, others) == (True, [None] * 6)
-    assert [name for name in INCIDENT_FIELDS if f"{name} " not in caplog.text] == []
+    assert [name for name in ADDED_IN_VERSION_2 if f"{name} " not in caplog.text] == []
 
 
 def test_a_child_does_its_parents_part_and_kind_of_work_unless_it_names_its_own():

@@ -9,7 +9,7 @@ from typing import Any
 from etl_ledger.errors import InvalidEvent
 from etl_ledger.events.codec import from_mapping
 from etl_ledger.events.hiding import hide_secrets
-from etl_ledger.events.model import INCIDENT_FIELDS, Event, JobStatus
+from etl_ledger.events.model import ADDED_IN_VERSION_2, Event, JobStatus
 from etl_ledger.events.sanitize import make_storable
 from etl_ledger.events.validity import check
 
@@ -22,7 +22,7 @@ _DECLARABLE = (
     "max_rejects",
     "silence_limit_seconds",
     "batch_id",
-    *INCIDENT_FIELDS,
+    *ADDED_IN_VERSION_2,
 )
 
 

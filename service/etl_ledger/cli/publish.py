@@ -17,6 +17,7 @@ from etl_ledger.producer.commands.import_command import Format, ImportedDbt, Imp
 from etl_ledger.producer.commands.import_events import InputFile, RejectLabels
 from etl_ledger.producer.declarations import Declarations
 from etl_ledger.producer.ledger import Ledger
+from etl_ledger.rules.incidents.model import DEFAULT_MAX_REJECT_RATIO, DEFAULT_RETRY_GRACE_SECONDS
 from etl_ledger.settings import ProducerSettings
 
 app = typer.Typer()
@@ -41,14 +42,18 @@ def _limit(help: str, most: int = 2**31 - 1) -> Any:
 Batch = Annotated[str | None, Option("--batch", "--batch-id", help="The load that it is part of, such as a date.")]
 Owner = Annotated[str | None, Option(help="The team that the job's alerts go to.")]
 Schedule = Annotated[str | None, Option(help="When the job should start: '[CRON_TZ=<zone> ]0 2 * * *'.")]
-MaxRatio = Annotated[float | None, Option(help="Alert above this rejected / read; 0.05 if never said.")]
-MaxRejects = Annotated[int | None, Option(help="Alert above this many rejects.", max=2**62, min=-1)]
+MaxRatio = Annotated[
+    float | None, Option(help=f"Warn above this rejected / read; {DEFAULT_MAX_REJECT_RATIO} if never said.")
+]
+MaxRejects = Annotated[int | None, Option(help="Warn above this many rejects.", max=2**62, min=-1)]
 Part = Annotated[str | None, Option(help="Which share of the batch it does, such as a region or a file.")]
 RunKind = Annotated[
     str | None, _word(choices.run_kind, "LOAD|IMPORT|REPAIR", "Only a success of the same kind mends a failure.")
 ]
 Cumulative = Annotated[bool | None, Option(help="Each run makes up for the earlier ones, as a full refresh does.")]
-RetryGrace = Annotated[int | None, _limit("How long a failure waits for a retry before it pages; 90 if never said.")]
+RetryGrace = Annotated[
+    int | None, _limit(f"How long a failure waits for a retry; {DEFAULT_RETRY_GRACE_SECONDS} if never said.")
+]
 MaxDuration = Annotated[int | None, _limit("Page when a run takes longer.")]
 MinRows = Annotated[int | None, _limit("Page when a run reads fewer rows.", 2**62)]
 Severity = Annotated[str | None, _word(choices.severity, "critical|warning", "With warning, the job never pages.")]

@@ -54,6 +54,7 @@ class GroupMember:
         self.owned.update((p.topic, p.partition) for p in assigned)
 
     def _on_revoke(self, _: Any, revoked: list[TopicPartition]) -> None:
+        """A write in progress goes on. `commit` then leaves these out, and their next owner reads its events again."""
         self.owned.difference_update((p.topic, p.partition) for p in revoked)
 
     def _on_error(self, fault: KafkaError) -> None:

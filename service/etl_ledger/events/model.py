@@ -13,8 +13,7 @@ SEVERITIES = ("critical", "warning")
 # An attribute of a reject whose row an earlier run had rejected, and that was only tried again.
 TRIED_AGAIN = "etl_ledger.tried_again"
 
-# The fields that version 2 of JobStatus has added.
-INCIDENT_FIELDS = (
+ADDED_IN_VERSION_2 = (
     "part",
     "run_kind",
     "cumulative",

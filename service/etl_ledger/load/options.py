@@ -17,7 +17,7 @@ Names = str | Sequence[str]
 
 
 class LoadOptions(TypedDict, total=False):
-    """docs/load.md describes each."""
+    """docs/load.md and docs/load-reference.md describe each."""
 
     key: Names
     checks: Sequence[Check]

@@ -19,8 +19,7 @@ log = logging.getLogger(__name__)
 class Declarations(Struct, frozen=True, kw_only=True):
     """Every status of the run itself repeats these, so that any one status is enough for the service.
 
-    Each field has the name of a JobStatus field, and is sent with no further code. To add one, add it here and as
-    a keyword of `Ledger.run`; and in cli/publish.py, if the commands are to take it.
+    Each field has the name of a JobStatus field. docs/development.md lists what else a new one needs.
     """
 
     parent_job: str | None = None
@@ -45,7 +44,7 @@ class Declarations(Struct, frozen=True, kw_only=True):
         return asdict(self)
 
 
-class Work(NamedTuple):
+class PartAndKind(NamedTuple):
     """What tells a run from its job's other runs in the batch.
 
     A run passes it on to those that it starts. Otherwise a child's success in one region would mend its failure in
@@ -56,20 +55,20 @@ class Work(NamedTuple):
     run_kind: str | None
 
     @classmethod
-    def of(cls, part: Any, run_kind: Any) -> "Work":
+    def of(cls, part: Any, run_kind: Any) -> "PartAndKind":
         return cls(arguments.name(part, "part"), arguments.choice(choices.run_kind, run_kind, "run_kind"))
 
     @classmethod
-    def enclosing(cls) -> "Work":
+    def enclosing(cls) -> "PartAndKind":
         """As `etl-ledger run` has exported it."""
         return cls.of(*(os.environ.get(name) or None for name in WORK_VARIABLES))
 
-    def within(self, outer: "Work") -> "Work":
+    def within(self, outer: "PartAndKind") -> "PartAndKind":
         """What it leaves unsaid is the outer run's. An empty part says that it has none."""
-        return Work(outer.part if self.part is None else self.part, self.run_kind or outer.run_kind)
+        return PartAndKind(outer.part if self.part is None else self.part, self.run_kind or outer.run_kind)
 
 
-WORK_VARIABLES = [PREFIX + name.upper() for name in Work._fields]
+WORK_VARIABLES = [PREFIX + name.upper() for name in PartAndKind._fields]
 
 
 def warn_of_bad_schedule(job: str, schedule: str | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import choices, rows
 from etl_ledger.producer import arguments
-from etl_ledger.producer.declarations import Declarations, Work, warn_of_bad_schedule
+from etl_ledger.producer.declarations import Declarations, PartAndKind, warn_of_bad_schedule
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.redaction.redactor import Redactor
 from etl_ledger.producer.reporter import Reporter
@@ -85,8 +85,8 @@ class Ledger:
         joined_run_id = None if parent else nesting.joined_run_id
         ratio = arguments.number(max_reject_ratio, "max_reject_ratio")
         silence = arguments.seconds(silence_limit_seconds, "silence_limit_seconds") or SILENCE_LIMIT_SECONDS
-        given = Work.of(part, run_kind)
-        work = given.within(Work.enclosing())
+        given = PartAndKind.of(part, run_kind)
+        work = given.within(PartAndKind.enclosing())
         sent = given if joined_run_id else work  # the run that it joins may not be the enclosing one
         declared = Declarations(
             parent_job=parent_job,

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from etl_ledger.events.contributions import Contribution
 from etl_ledger.producer import arguments
-from etl_ledger.producer.declarations import Declarations, Work
+from etl_ledger.producer.declarations import Declarations, PartAndKind
 from etl_ledger.producer.delivery import heartbeat, signals
 from etl_ledger.producer.own_contribution import OwnContribution, run_totals
 from etl_ledger.producer.redaction import stderr_notice
@@ -63,7 +63,7 @@ class Run(Scope):
         self,
         reporter: Reporter,
         declared: Declarations,
-        work: Work,
+        work: PartAndKind,
         *,
         joined: bool,
         heartbeat_seconds: float,
@@ -83,7 +83,7 @@ class Run(Scope):
     def child(self, job: str, **options: Any) -> "Run":
         """A run of another job that this one starts, in the same batch and part. It takes what `Ledger.run` takes."""
         inherited = {"batch_id": self.batch_id, "owner": self._declared.owner}
-        work = Work.of(options.get("part"), options.get("run_kind")).within(self.work)
+        work = PartAndKind.of(options.get("part"), options.get("run_kind")).within(self.work)
         child = self._new_run(job, parent=(self.job, self.run_id), **(inherited | options | work._asdict()))
         child._parent = self._reporter
         if child._reporter.redactor and self._reporter.redactor:

@@ -10,6 +10,8 @@ from etl_ledger.store.queries.results import (
     StoredDeadLetter,
 )
 
+SHOWN_BYTES = 16_384
+
 
 class DeadLetterPage(Page[DeadLetterSummary], frozen=True):
     """`waiting` counts all dead letters by reason, whatever the filter."""
@@ -28,7 +30,7 @@ def one(conn: Connection, id_: int) -> StoredDeadLetter:
     raise NotFound(f"there is no dead letter {id_}; it may have been retried or purged")
 
 
-def readable(data: bytes | None, most: int = 16_384) -> str:
+def readable(data: bytes | None, most: int = SHOWN_BYTES) -> str:
     """Its start: as text if it is text, or else as a hex dump."""
     start = (data or b"")[:most]
     text = start.decode(errors="replace").removesuffix("\ufffd" if len(start) == most else "")

@@ -1,6 +1,7 @@
 """Fields that keep their last declared value, by event time, so that the order of arrival cannot matter.
 
-They are stored as {field: [stamp, value]}.
+They are stored as {field: [stamp, value]}, in the column `declared` of a run or a job. A run's also holds the sums of
+its contributions, and flags that save a query, each under an empty stamp.
 """
 
 from datetime import UTC, datetime

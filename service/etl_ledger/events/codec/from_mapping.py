@@ -13,8 +13,8 @@ from etl_ledger.events import choices
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.events.key_text import key_text, number_text
 from etl_ledger.events.model import (
+    ADDED_IN_VERSION_2,
     COUNTS,
-    INCIDENT_FIELDS,
     NOT_ON_THE_WIRE,
     Disposition,
     Event,
@@ -160,7 +160,7 @@ def build(kind: Kind, given: Mapping[str, Any], *, strict: bool, sent: bytes | N
 
     `strict` is for a sender who is there to hear the answer: an unknown field or symbol is refused.
     Otherwise such a field is kept in `attributes`, and such a symbol reads as UNKNOWN with `sent` kept.
-    So is one of INCIDENT_FIELDS that cannot be read, since a sender may have a field of its own by that name.
+    So is one of ADDED_IN_VERSION_2 that cannot be read, since a sender may have a field of its own by that name.
     """
     fields: dict[str, Any] = {}
     unknown: dict[str, Any] = {}
@@ -171,7 +171,7 @@ def build(kind: Kind, given: Mapping[str, Any], *, strict: bool, sent: bytes | N
             try:
                 fields[name] = _READERS[name](value) if name in _READERS else _name(value)
             except ValueError as error:
-                if strict or name not in INCIDENT_FIELDS:
+                if strict or name not in ADDED_IN_VERSION_2:
                     raise InvalidEvent("invalid", f"{name} {error}") from None
                 unknown[name], fields["original"] = value, sent
             except (OverflowError, RecursionError):

@@ -8,7 +8,7 @@ from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.producer.commands.sending import sending
-from etl_ledger.producer.declarations import Work
+from etl_ledger.producer.declarations import PartAndKind
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.ledger import enclosing_run
 from etl_ledger.producer.roster import Roster
@@ -35,7 +35,7 @@ def emit(
     """
     defaults = {name: value for name, value in {"job": job, "run_id": run_id, "batch_id": batch_id}.items() if value}
     enclosing = enclosing_run(settings)
-    work = Work.enclosing()._asdict()
+    work = PartAndKind.enclosing()._asdict()
     taken = refused = 0
     with sending(settings, dry_run=dry_run) as send:
         for number, text in _documents(stdin):

@@ -11,7 +11,7 @@ import msgspec
 from etl_ledger.adapters.reject_file import RejectColumns
 from etl_ledger.producer.commands.import_events import InputFile, RejectImport, RejectLabels, TargetRun, dbt_events
 from etl_ledger.producer.commands.sending import sending
-from etl_ledger.producer.declarations import Declarations, Work, warn_of_bad_schedule
+from etl_ledger.producer.declarations import Declarations, PartAndKind, warn_of_bad_schedule
 from etl_ledger.producer.ledger import enclosing_run, redactor_for
 from etl_ledger.producer.roster import Roster
 from etl_ledger.rules.nesting import nest
@@ -71,11 +71,11 @@ def import_file(
     is_dbt = request.format is Format.dbt or (
         request.format is Format.auto and request.file.path.match("run_results*.json")
     )
-    work = Work(request.declared.part, request.declared.run_kind)
+    work = PartAndKind(request.declared.part, request.declared.run_kind)
     if not nesting.joined_run_id:
         # An imported reject file always succeeds, so as a load it would mend the failure that it came from.
-        outer = Work.enclosing()
-        work = work.within(Work(outer.part, (outer.run_kind or "LOAD") if is_dbt else "IMPORT"))
+        outer = PartAndKind.enclosing()
+        work = work.within(PartAndKind(outer.part, (outer.run_kind or "LOAD") if is_dbt else "IMPORT"))
     declared = msgspec.structs.replace(
         request.declared, parent_job=nesting.parent_job, parent_run_id=nesting.parent_run_id, **work._asdict()
     )

@@ -14,13 +14,13 @@ from etl_ledger.store.admin import acknowledging, pausing
 from etl_ledger.store.queries import find_incidents
 from etl_ledger.store.queries.find_incidents import StoredPause
 from etl_ledger.store.queries.paging import Page
-from etl_ledger.web.api import parameters
+from etl_ledger.web.api import query_models
 from etl_ledger.web.api.answers import route
-from etl_ledger.web.params import Actor, Clean, Db, RowId, Seen, Zone
+from etl_ledger.web.filters import Actor, Clean, Db, RowId, Seen, Zone
 
 router = APIRouter(prefix="/api/v1")
 
-NoParameters = Annotated[parameters.Strict, Query()]
+NoParameters = Annotated[query_models.Strict, Query()]
 Ahead = Annotated[Clean, Field(description="A time from now such as 2h, or an ISO time. A date alone is its 00:00.")]
 
 
@@ -81,14 +81,14 @@ class Resumed(Struct, frozen=True):
 
 
 @route(router, "GET", "/incidents", "incidents")
-def list_incidents(db: Db, given: Annotated[parameters.Incidents, Query()]) -> Page[IncidentSummary]:
+def list_incidents(db: Db, given: Annotated[query_models.Incidents, Query()]) -> Page[IncidentSummary]:
     """The open incidents that page, then the open warnings, then the closed; each newest first."""
     with db.read() as conn:
         return summary.listing(conn, given.as_filter(), given.cursor, given.limit)
 
 
 @route(router, "GET", "/incident", "incidents")
-def get_incident(db: Db, given: Annotated[parameters.ById, Query()]) -> story.Story:
+def get_incident(db: Db, given: Annotated[query_models.ById, Query()]) -> story.Story:
     """An incident's work, attempts, rows and notes."""
     with db.read() as conn:
         return story.story(conn, given.id)
@@ -111,7 +111,7 @@ def add_note(db: Db, actor: Actor, body: IncidentNote, _: NoParameters) -> Noted
 
 
 @route(router, "GET", "/pauses", "incidents")
-def list_pauses(db: Db, given: Annotated[parameters.Pauses, Query()]) -> Pauses:
+def list_pauses(db: Db, given: Annotated[query_models.Pauses, Query()]) -> Pauses:
     """The pauses that are not over, the earliest first."""
     with db.read() as conn:
         return Pauses(find_incidents.pauses_not_over(conn, datetime.now(UTC), given.job, given.owner))

@@ -19,15 +19,9 @@ from etl_ledger.store.queries.results import (
     StoredDeadLetter,
     StoredReject,
 )
-from etl_ledger.web.api import parameters
+from etl_ledger.web.api import query_models
 from etl_ledger.web.api.answers import route
-from etl_ledger.web.params import (
-    Actor,
-    Clean,
-    Db,
-    Seen,
-    Zone,
-)
+from etl_ledger.web.filters import Actor, Clean, Db, Seen, Zone
 from etl_ledger.web.render import MEDIA_TYPES, Download
 
 router = APIRouter(prefix="/api/v1")
@@ -86,35 +80,35 @@ class Retries(Struct, frozen=True):
 
 
 @route(router, "GET", "/overview", "runs")
-def get_overview(db: Db, given: Annotated[parameters.Overview, Query()]) -> overview.Overview:
+def get_overview(db: Db, given: Annotated[query_models.Overview, Query()]) -> overview.Overview:
     """The open incidents, the jobs that need attention, and each job with its recent runs."""
     with db.read() as conn:
         return overview.overview(conn, db.settings, given.owner, given.search, given.cursor)
 
 
 @route(router, "GET", "/job", "runs")
-def get_job(db: Db, given: Annotated[parameters.Job, Query()]) -> overview.JobDetails:
+def get_job(db: Db, given: Annotated[query_models.Job, Query()]) -> overview.JobDetails:
     """A job's incidents, pauses, runs and work that is not loaded; and each batch's rejects by step and by code."""
     with db.read() as conn:
         return overview.job_details(conn, db.settings, given.name, given.cursor)
 
 
 @route(router, "GET", "/batch", "runs")
-def get_batch(db: Db, given: Annotated[parameters.Batch, Query()]) -> overview.BatchDetails:
+def get_batch(db: Db, given: Annotated[query_models.Batch, Query()]) -> overview.BatchDetails:
     """A batch's totals, and its runs in order."""
     with db.read() as conn:
         return overview.batch_details(conn, given.id, given.cursor)
 
 
 @route(router, "GET", "/runs", "runs")
-def list_runs(db: Db, zone: Zone, given: Annotated[parameters.Runs, Query()]) -> Page[Run]:
+def list_runs(db: Db, zone: Zone, given: Annotated[query_models.Runs, Query()]) -> Page[Run]:
     """Runs, the last heard from first."""
     with db.read() as conn:
         return find_runs.page(conn, given.as_filter(zone), given.cursor, given.limit)
 
 
 @route(router, "GET", "/run", "runs")
-def explain_run(db: Db, given: Annotated[parameters.Run, Query()]) -> explain.Explanation:
+def explain_run(db: Db, given: Annotated[query_models.Run, Query()]) -> explain.Explanation:
     """Why a run ended as it did. With no run_id, that of the job's most urgent open incident, or else its last."""
     with db.read() as conn:
         return explain.explain(conn, given.job, given.run_id)
@@ -122,7 +116,7 @@ def explain_run(db: Db, given: Annotated[parameters.Run, Query()]) -> explain.Ex
 
 @route(router, "POST", "/run/acknowledge", "runs")
 def acknowledge_run(
-    db: Db, actor: Actor, body: Acknowledgement, _: Annotated[parameters.Strict, Query()]
+    db: Db, actor: Actor, body: Acknowledgement, _: Annotated[query_models.Strict, Query()]
 ) -> AcknowledgedRun:
     """Close a run's incidents, or with no run_id all of the job's. The run keeps its status."""
     run_id = acknowledging.acknowledge_run(db, body.job, body.run_id, body.note, actor, seen=body.seen)
@@ -132,7 +126,7 @@ def acknowledge_run(
 
 
 @route(router, "GET", "/report", "runs", files=_REPORTS)
-def get_report(db: Db, zone: Zone, given: Annotated[parameters.Report, Query()]) -> period.Report | Download:
+def get_report(db: Db, zone: Zone, given: Annotated[query_models.Report, Query()]) -> period.Report | Download:
     """The report of a day (by default today), a period or a batch."""
     with db.read() as conn:
         report = period.report(conn, given.as_filter(zone), zone)
@@ -144,7 +138,7 @@ def get_report(db: Db, zone: Zone, given: Annotated[parameters.Report, Query()])
 
 
 @route(router, "GET", "/rejects", "rejects")
-def list_rejects(db: Db, zone: Zone, given: Annotated[parameters.Rejects, Query()]) -> RejectPage:
+def list_rejects(db: Db, zone: Zone, given: Annotated[query_models.Rejects, Query()]) -> RejectPage:
     """Rejects, newest first. `total` is null where it would take counting them."""
     wanted = given.as_filter(zone)
     with db.read() as conn:
@@ -153,49 +147,49 @@ def list_rejects(db: Db, zone: Zone, given: Annotated[parameters.Rejects, Query(
 
 
 @route(router, "GET", "/rejects/export", "rejects", files=_EXPORTS)
-def export_rejects(db: Db, zone: Zone, given: Annotated[parameters.RejectExport, Query()]) -> Download:
+def export_rejects(db: Db, zone: Zone, given: Annotated[query_models.RejectExport, Query()]) -> Download:
     """Every matching reject, as a file."""
     chunks = export.of_rejects(db, given.as_filter(zone), given.format)
     return Download(chunks, "rejects", given.format.removesuffix("-exact"))
 
 
 @route(router, "GET", "/reject", "rejects")
-def get_reject(db: Db, given: Annotated[parameters.ById, Query()]) -> key_history.KeyHistory:
+def get_reject(db: Db, given: Annotated[query_models.ById, Query()]) -> key_history.KeyHistory:
     """A reject, with its key's bad record and history."""
     with db.read() as conn:
         return key_history.about_reject(conn, given.id)
 
 
 @route(router, "GET", "/records", "bad records")
-def list_records(db: Db, given: Annotated[parameters.Records, Query()]) -> Page[BadRecord]:
+def list_records(db: Db, given: Annotated[query_models.Records, Query()]) -> Page[BadRecord]:
     """Bad records by job and dataset, the last seen first."""
     with db.read() as conn:
         return find_records.page(conn, given.as_filter(), given.cursor, given.limit)
 
 
 @route(router, "GET", "/records/export", "bad records", files=_EXPORTS)
-def export_records(db: Db, given: Annotated[parameters.RecordExport, Query()]) -> Download:
+def export_records(db: Db, given: Annotated[query_models.RecordExport, Query()]) -> Download:
     """Every matching bad record with its latest row, as a file."""
     chunks = export.of_records(db, given.as_filter(), given.format)
     return Download(chunks, "bad-records", given.format.removesuffix("-exact"))
 
 
 @route(router, "POST", "/records/decide", "bad records")
-def decide_records(db: Db, actor: Actor, body: Decision, _: Annotated[parameters.Strict, Query()]) -> Decided:
+def decide_records(db: Db, actor: Actor, body: Decision, _: Annotated[query_models.Strict, Query()]) -> Decided:
     """Resolve or ignore bad records, or stop ignoring them. If an id is unknown, nothing changes."""
     ids = list(map(parse_record_id, body.ids))
     return Decided(decisions.decide_records(db, ids, body.verdict, body.note, actor))
 
 
 @route(router, "GET", "/record", "bad records")
-def get_record(db: Db, given: Annotated[parameters.Record, Query()]) -> key_history.KeyHistory:
+def get_record(db: Db, given: Annotated[query_models.Record, Query()]) -> key_history.KeyHistory:
     """A bad record, with its latest reject and its history."""
     with db.read() as conn:
         return key_history.about_record(conn, given.id)
 
 
 @route(router, "GET", "/datasets", "bad records")
-def list_datasets(db: Db, given: Annotated[parameters.Datasets, Query()]) -> Datasets:
+def list_datasets(db: Db, given: Annotated[query_models.Datasets, Query()]) -> Datasets:
     """Each dataset's bad records, counted by state."""
     wanted = find_records.RecordFilter(job=given.job, owner=given.owner, dataset=given.dataset)
     with db.read() as conn:
@@ -203,21 +197,21 @@ def list_datasets(db: Db, given: Annotated[parameters.Datasets, Query()]) -> Dat
 
 
 @route(router, "GET", "/dead-letters", "dead letters")
-def list_dead_letters(db: Db, given: Annotated[parameters.DeadLetters, Query()]) -> dead_letters.DeadLetterPage:
+def list_dead_letters(db: Db, given: Annotated[query_models.DeadLetters, Query()]) -> dead_letters.DeadLetterPage:
     """Messages that could not be read, newest first."""
     with db.read() as conn:
         return dead_letters.listing(conn, given.reason, given.cursor, given.limit)
 
 
 @route(router, "GET", "/dead-letter", "dead letters")
-def get_dead_letter(db: Db, given: Annotated[parameters.ById, Query()]) -> StoredDeadLetter:
+def get_dead_letter(db: Db, given: Annotated[query_models.ById, Query()]) -> StoredDeadLetter:
     """One message, with its bytes in base64."""
     with db.read() as conn:
         return dead_letters.one(conn, given.id)
 
 
 @route(router, "POST", "/dead-letters/retry", "dead letters")
-def retry_dead_letters(db: Db, actor: Actor, body: Retry, _: Annotated[parameters.Strict, Query()]) -> Retries:
+def retry_dead_letters(db: Db, actor: Actor, body: Retry, _: Annotated[query_models.Strict, Query()]) -> Retries:
     """Read messages again. Each that is stored now is removed. If an id is unknown, none is tried."""
     tried = retry_each(db, body.ids, actor)
     return Retries([Retried(id_, not fault, str(fault) if fault else None) for id_, fault in tried])

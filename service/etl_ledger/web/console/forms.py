@@ -15,7 +15,7 @@ from etl_ledger.store.admin import acknowledging, audit, decisions
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_incidents
 from etl_ledger.store.queries.paging import MAX_ID
-from etl_ledger.web.params import Actor, Db, RowId
+from etl_ledger.web.filters import Actor, Db, RowId
 from etl_ledger.web.render import link, redirect_back
 
 router = APIRouter(include_in_schema=False)

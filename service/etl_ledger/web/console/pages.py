@@ -16,7 +16,7 @@ from etl_ledger.store.queries.find_incidents import IncidentFilter
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
 from etl_ledger.store.queries.find_runs import RunFilter
-from etl_ledger.web.params import (
+from etl_ledger.web.filters import (
     Cursor,
     Db,
     IncidentParams,
@@ -171,4 +171,10 @@ def dead_letters_page(request: Request, db: Db, reason: Text = None, cursor: Cur
 def dead_letter_page(request: Request, db: Db, id: RowId) -> Response:
     with db.read() as conn:
         dead_letter = dead_letters.one(conn, id)
-    return page(request, "dead_letter", dead_letter=dead_letter, readable=dead_letters.readable)
+    return page(
+        request,
+        "dead_letter",
+        dead_letter=dead_letter,
+        readable=dead_letters.readable,
+        shown_bytes=dead_letters.SHOWN_BYTES,
+    )

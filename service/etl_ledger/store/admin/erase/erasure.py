@@ -9,7 +9,7 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events.sanitize import cleaned
 from etl_ledger.store import keys
 from etl_ledger.store.admin import audit, outbox, removal_lock
-from etl_ledger.store.admin.erase import erased_keys, find, remove, scrub
+from etl_ledger.store.admin.erase import erased_keys, find, free_text, own_rows
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words, written_forms
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
@@ -45,16 +45,16 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
         runs |= find.run_digests(conn, find.rows_with_key(conn, forms, job, record_ids))
         search = Search(erasures)
         hints = {text for form in forms for value in form.values() for text in written_forms(value or "")}
-        texts = scrub.find(conn, search, hints, job=job)
+        texts = free_text.find(conn, search, hints, job=job)
         dead_letter_ids = find.dead_letters_with(conn, search)
 
     # 3. Remove it.
     with db.write() as conn:
-        found = scrub.rewrite(conn, search, texts) + remove.key_rows(
+        found = free_text.rewrite(conn, search, texts) + own_rows.blank(
             conn, find.rows_with_key(conn, forms, job, record_ids)
         )
         spellings.forget(conn, forms, job)
-        found["dead_letters"] = remove.dead_letters(conn, dead_letter_ids)
+        found["dead_letters"] = own_rows.dead_letters(conn, dead_letter_ids)
         counts = {name: found[name] for name in _COUNTED}
         audit.record(conn, actor, "erase", job=job, note=", ".join(f"{n} {name}" for name, n in counts.items()))
         if dry_run:

@@ -92,7 +92,7 @@ def dead_letters_with(conn: Connection, search: Search, *, timed: bool = False) 
 
     def holds(dead_letter: Any) -> bool:
         sent_at = dead_letter.sent_at if timed else None
-        if sent_at and not search.covers(sent_at):
+        if sent_at and not search.erasures_after(sent_at):
             return False
         around = blanking.around_value(dead_letter, (base64.b64decode(value or "") for _, value in dead_letter.headers))
         try:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, func, select
 from etl_ledger.events.codec import unpack
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.store import keys
-from etl_ledger.store.admin.erase import scrub
+from etl_ledger.store.admin.erase import free_text
 from etl_ledger.store.admin.erase.blanking import (
     ATTRIBUTES,
     BLANK,
@@ -45,7 +45,7 @@ def _dead_letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter]
     def holds(dead_letter: DeadLetter) -> bool:
         nonlocal room
         sent_at = dead_letters.sent_at(dead_letter)
-        if room < 0 or not search.covers(sent_at):
+        if room < 0 or not search.erasures_after(sent_at):
             return False
         around = around_value(dead_letter, (value or b"" for _, value in dead_letter.headers))
         with suppress(unpack.TooLargeToSearch):
@@ -84,7 +84,7 @@ def without_erased_keys(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch
 
 
 def _status_without(search: Search, event: JobStatus) -> JobStatus:
-    texts = {name: getattr(event, name) for name in scrub.STATUS_TEXTS}
+    texts = {name: getattr(event, name) for name in free_text.STATUS_TEXTS}
     clean = {name: search.scrubbed(text, event.job, event.run_id, event.occurred_at) for name, text in texts.items()}
     return event if clean == texts else msgspec.structs.replace(event, **clean, original=None)
 
@@ -94,7 +94,7 @@ def _without_sources(batch: WriteBatch, search: Search) -> WriteBatch:
     clean: dict[tuple[str, str | None, int], Any] = {}
     groups, rows = dict(batch.groups), []
     for row, record_id in batch.rejects:
-        if (name := (row.job, row.source, search.covers(row.occurred_at))) not in clean:
+        if (name := (row.job, row.source, search.erasures_after(row.occurred_at))) not in clean:
             clean[name] = search.scrubbed(row.source, row.job, None, row.occurred_at)
         if clean[name] != row.source:
             row = row._replace(source=clean[name], original=None)
@@ -160,4 +160,4 @@ def _note_run(conn: Connection, erasure: Any, key: Key, run: RunKey) -> None:
         words = msgspec.json.encode(Words.of(key, run[0])).decode()
         conn.execute(erasures.update().where(erasures.c.id == erasure.id).values(words=words))
     search = own_search(key, *run)
-    scrub.rewrite(conn, search, scrub.find(conn, search, job=run[0], run_id=run[1]))
+    free_text.rewrite(conn, search, free_text.find(conn, search, job=run[0], run_id=run[1]))

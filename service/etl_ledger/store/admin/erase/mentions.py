@@ -91,7 +91,7 @@ class Search:
         self._runs = {run for erasure in self.erasures for run in erasure.runs}
         self._times = sorted(erasure.erased_at for erasure in self.erasures)
 
-    def covers(self, moment: datetime) -> int:
+    def erasures_after(self, moment: datetime) -> int:
         """How many of the erasures apply to what was sent then."""
         return len(self._times) - bisect_left(self._times, moment)
 
@@ -120,7 +120,9 @@ class Search:
         if not value:
             return value
         run = keys.run_digest(job or "", run_id)
-        if (moment and not self.covers(moment) and run not in self._runs) or not (hits := list(self._hits(value))):
+        if (moment and not self.erasures_after(moment) and run not in self._runs) or not (
+            hits := list(self._hits(value))
+        ):
             return value
         digests = {digest for _, _, digest in hits}
         meant = {
@@ -207,7 +209,7 @@ class Search:
 
 
 def _counts_in(attributes: dict[str, str]) -> dict[str, str]:
-    """A part's report is counts, which a run's totals are made of, whatever key they happen to equal."""
+    """A process's contribution holds only counts. They stay, even if one happens to equal the erased key."""
     try:
         return msgspec.json.decode(attributes[ATTRIBUTE], type=Contribution).as_attributes()
     except (KeyError, ValueError, RecursionError):

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from etl_ledger.store import keys, tables
-from etl_ledger.store.admin.erase import erased_keys, find, remove, scrub
+from etl_ledger.store.admin.erase import erased_keys, find, free_text, own_rows
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
@@ -30,17 +30,20 @@ def finish_pending(db: Database) -> None:
             runs = find.run_digests(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
             erasures.append(Erasure(keys.erasure_id(key, job), moment, Words.of(key, job), runs))
         search = Search(erasures)
-        texts, dead_letter_ids = scrub.find(conn, search, timed=True), find.dead_letters_with(conn, search, timed=True)
+        texts, dead_letter_ids = (
+            free_text.find(conn, search, timed=True),
+            find.dead_letters_with(conn, search, timed=True),
+        )
     # The text first: if this is interrupted, the keys are still there to find it by.
     for part in sql.chunks(texts, 500):
         with db.write() as conn:
-            scrub.rewrite(conn, search, list(part))
+            free_text.rewrite(conn, search, list(part))
     for key, job, record_ids, moment in found:
         with db.write() as conn:
-            remove.key_rows(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
+            own_rows.blank(conn, find.rows_with_key(conn, [key], job, record_ids, moment))
             spellings.forget(conn, [key], job)
     with db.write() as conn:
-        remove.dead_letters(conn, dead_letter_ids)
+        own_rows.dead_letters(conn, dead_letter_ids)
         for row in pending.values():
             conn.execute(tables.erasures.update().filter_by(id=row.id, pending=row.pending).values(pending=0))
 

@@ -93,7 +93,10 @@ def take_pending(conn: Connection, totals: DatasetRow) -> list[Scope]:
 
 
 def _apply_check(conn: Connection, totals: DatasetRow, part: str | None, most: int) -> int:
-    """Resolve the records last seen before the latest check began, and reopen those that nothing resolves any more."""
+    """Resolve the records last seen before the latest check began, and reopen those that nothing resolves any more.
+
+    This is `record_state.state_of` in SQL, since a check may cover millions of records.
+    """
     c, through = bad_records.c, checked_through(conn, totals, part)
     reopened: ColumnElement[bool] = c.resolved_at.is_(None) | (c.resolved_at <= c.last_seen_at)
     if through:

@@ -1,4 +1,4 @@
-"""Blank or delete the rows that hold a key. Free text that only mentions it is left to scrub.py."""
+"""Blank or delete the rows that hold a key. Free text that only mentions it is left to free_text.py."""
 
 import itertools
 from collections import Counter
@@ -16,7 +16,7 @@ from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.ingest.records.bad_records import lock_datasets
 
 
-def key_rows(conn: Connection, held: KeyRows) -> Counter[str]:
+def blank(conn: Connection, held: KeyRows) -> Counter[str]:
     blank = blanking.BLANK | {"record_key": {}, "attributes": blanking.ATTRIBUTES}
     rows = []
     for row in held.rejects:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from etl_ledger.errors import LedgerError
 from etl_ledger.reports import document, export
 from etl_ledger.store.queries.paging import PAGE_SIZE
-from etl_ledger.web.params import (
+from etl_ledger.web.filters import (
     Cursor,
     IncidentParams,
     Limit,
