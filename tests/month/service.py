@@ -1,0 +1,138 @@
+"""Play a month to the real store, as the consumer and the watcher would, and watch its alerts as Prometheus would."""
+
+import math
+import zlib
+from collections import deque
+from dataclasses import dataclass, field
+
+from sqlalchemy import func, select
+
+from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.store.admin import acknowledging, pausing
+from etl_ledger.store.incidents.review import review
+from etl_ledger.store.ingest.batch import WriteBatch
+from etl_ledger.store.ingest.runs.silence import mark_lost
+from etl_ledger.store.ingest.write import write
+from etl_ledger.store.tables import incidents, job_control, jobs
+from tests.incidents.night import read_through
+from tests.month.scene import Pause
+from tests.month.world import QUIET_END, TICK
+
+PARTITIONS = 4
+_ALERTING = select(incidents).where(incidents.c.alerted_at.is_not(None), incidents.c.state == "open")
+_NEXT_WORK = select(
+    select(func.min(jobs.c.review_at)).scalar_subquery(),
+    select(func.min(job_control.c.lost_after)).where(job_control.c.status == "RUNNING").scalar_subquery(),
+)
+
+
+@dataclass(eq=False)
+class Alert:
+    id: int
+    job: str
+    owner: str
+    kind: str
+    severity: str
+    began: int
+    ended: int | None = None
+    faults: set[str] = field(default_factory=set)
+
+
+class Service:
+    def __init__(self, db, month):
+        self.db, self.month, self.world = db, month, month.world
+        self.now, self.steps, self.alerts = 0, 0, {}
+        self._unread = deque(month.events)
+        self._firing = set()
+
+    def live(self):
+        """The whole month, with its outages and what its people do."""
+        acts = [(pause.declared, pause) for pause in self.month.pauses]
+        acts += [(page.ends.since, page) for page in self.month.pages if page.acknowledged]
+        self._serve(deque(sorted(acts, key=lambda act: act[0])))
+        return self
+
+    def refill(self):
+        """An empty database, which has been given people's decisions, reads the month when it is over."""
+        self.now = self.world.end
+        self._catch_up(batch_size=2000)
+        self._serve(deque())
+        return self
+
+    def _serve(self, acts):
+        end = self.world.end + QUIET_END
+        while self.now < end:
+            coming = [end, *self._next_work(), *(queue[0][0] for queue in (self._unread, acts) if queue)]
+            tick = max(math.ceil(min(coming) / TICK) * TICK, self.now + TICK)
+            self.now = self.world.up(tick)
+            if self.now > tick:
+                self._catch_up(batch_size=7)
+            self._write(self._arrived())
+            read_through(self.db, self.world.at(self.now))
+            self._watch()
+            while acts and acts[0][0] <= self.now:
+                self._act(acts.popleft()[1])
+
+    def _next_work(self):
+        """The watcher would find nothing to do before then, so those turns are left out."""
+        with self.db.read() as conn:
+            return [(at - self.world.size.start).total_seconds() + 0.001 for at in conn.execute(_NEXT_WORK).one() if at]
+
+    def _arrived(self):
+        events = []
+        while self._unread and self._unread[0].arrives <= self.now:
+            events.append(self._unread.popleft())
+        return events
+
+    def _catch_up(self, batch_size):
+        """One partition after another, while the clock of what has been read stands still."""
+        backlog = sorted(self._arrived(), key=lambda event: zlib.crc32(event.fields["job"].encode()) % PARTITIONS)
+        batch_size = max(batch_size, len(backlog) // 20) if len(backlog) > 2 * batch_size else len(backlog) // 5 + 1
+        for first in range(0, len(backlog), batch_size):
+            self._write(backlog[first : first + batch_size])
+            self._watch()
+
+    def _write(self, events):
+        at, batch = self.world.at, WriteBatch(received_at=self.world.at(self.now))
+        for arrives, stamped, fields in events:
+            times = {"occurred_at": at(stamped), "arrived_at": at(arrives) if self.world.append_time else None}
+            if "status" in fields:
+                batch.add(JobStatus(**fields, **times))
+            else:
+                batch.add(Reject(**fields, **times, errors=[{"code": "BAD", "field": None, "message": "it is wrong"}]))
+        if events:
+            write(self.db, batch)
+
+    def _watch(self):
+        self.steps += 1
+        mark_lost(self.db)
+        review(self.db, self.world.at(self.now))
+        self._scrape()
+
+    def _scrape(self):
+        with self.db.read() as conn:
+            firing = {row.id: (row.job, row.owner, row.kind, row.severity) for row in conn.execute(_ALERTING)}
+        for id_, labels in firing.items():
+            alert = self.alerts.setdefault(id_, Alert(id_, *labels, began=self.now))
+            if labels != (alert.job, alert.owner, alert.kind, alert.severity):
+                alert.faults.add(f"its labels changed to {labels}")
+            if alert.ended is not None:
+                alert.faults.add("it came back")
+        for id_ in self._firing - firing.keys():
+            self.alerts[id_].ended = self.now
+        self._firing = set(firing)
+
+    def _act(self, act):
+        at = self.world.at
+        if isinstance(act, Pause):
+            pausing.pause(
+                self.db, act.job, act.owner, *map(at, act.span), "planned", act.owner or "ops", now=at(self.now)
+            )
+        elif paged := [id_ for id_ in self._firing if is_for(self.alerts[id_], act)]:
+            acknowledging.acknowledge_incident(self.db, max(paged), "seen", act.owner, now=at(self.now))
+        self._scrape()
+
+
+def is_for(alert, page):
+    names = [job.name for job in page.scene.pipeline.jobs]
+    return alert.severity == "critical" and alert.owner == page.owner and alert.job in names

@@ -1,0 +1,91 @@
+"""Events that wait in a spool, and hosts whose clocks are wrong."""
+
+from tests.month.stories.endings import see_to
+from tests.month.world import HOUR, MINUTE, OVERDUE
+
+
+def failure_arrives_late(s):
+    run = s.run(s.start, "FAILED", end_late=10 * MINUTE)
+    see_to(s, s.page(run.end + 10 * MINUTE))
+
+
+def failure_arrives_before_its_start(s):
+    run = s.run(s.start, "FAILED", start_late=s.minutes(6, 12))
+    see_to(s, s.page(run.end + s.grace), s.last)
+
+
+def failure_arrives_after_its_retry_succeeded(s):
+    run = s.run(s.start, "FAILED", late=s.minutes(20, 150))
+    s.run(run.end + 30, **{"run_id": run.run_id} if s.chance() else {})
+
+
+def lost_until_its_success_arrives(s):
+    run = s.run(s.start, end_late=s.minutes(40, 50))
+    s.end(s.page_for_silence(run._replace(end=run.start)), s.last)
+
+
+def lost_and_then_its_failure_arrives(s):
+    run = s.run(s.start, "FAILED", end_late=s.minutes(40, 50))
+    see_to(s, s.page_for_silence(run._replace(end=run.start)), s.last)
+
+
+def overdue_until_its_spool_is_sent(s):
+    s.run(s.start, late=s.minutes(30, 120))
+    s.end(s.page(s.slot.at + OVERDUE), s.events[0].arrives, s.last)
+
+
+def fails_and_an_older_run_sends_a_reject(s):
+    older = s.run(s.start, rejected=1)
+    s.next_slot()
+    run = s.run(s.start, "FAILED")
+    s.send(run.end + 10 * MINUTE, s.rng.choice([older.end - 1, s.last]), {"job": s.job.name, "run_id": older.run_id})
+    see_to(s, s.page(run.end + s.grace), s.last)
+
+
+def succeeds_with_a_clock_ahead_and_then_fails(s):
+    run = s.run(s.start, ahead=5 * HOUR)
+    see_to(s, s.page(s.run(run.end + 30 * MINUTE, "FAILED").end + s.grace))
+
+
+def succeeds_with_a_clock_ahead_and_misses_the_next_start(s):
+    start = s.start
+    s.next_slot()
+    s.needs(s.start - start < 25 * HOUR)
+    s.run(start, ahead=min(s.start - start + 5 * MINUTE, 23 * HOUR), batch_id=s.pipeline.slots[s.index - 1].batch)
+    s.acknowledge(s.page(s.slot.at + OVERDUE))
+
+
+def fails_with_a_clock_ahead(s):
+    run = s.run(s.start, "FAILED", ahead=5 * HOUR)
+    page = s.page(run.end + s.grace)
+    s.end(page, s.run(s.noticed(page)).end)
+
+
+def killed_with_a_clock_ahead(s):
+    see_to(s, s.page_for_silence(s.run(s.start, None, ahead=5 * HOUR)))
+
+
+def succeeds_with_a_clock_behind(s):
+    s.run(s.start, takes=10 * MINUTE, beats=2 * MINUTE, ahead=-HOUR)
+
+
+def fails_with_a_clock_behind(s):
+    run = s.run(s.start, "FAILED", 10 * MINUTE, beats=2 * MINUTE, ahead=-HOUR)
+    see_to(s, s.page(run.end, run.end + s.grace), run.end + 10 * MINUTE)
+
+
+STORIES = [
+    failure_arrives_late,
+    failure_arrives_before_its_start,
+    failure_arrives_after_its_retry_succeeded,
+    lost_until_its_success_arrives,
+    lost_and_then_its_failure_arrives,
+    overdue_until_its_spool_is_sent,
+    fails_and_an_older_run_sends_a_reject,
+    succeeds_with_a_clock_ahead_and_then_fails,
+    succeeds_with_a_clock_ahead_and_misses_the_next_start,
+    fails_with_a_clock_ahead,
+    killed_with_a_clock_ahead,
+    succeeds_with_a_clock_behind,
+    fails_with_a_clock_behind,
+]
