@@ -56,6 +56,8 @@ def _live(month, rng, pipeline):
 def _tell(month, rng, pipeline, index):
     """Of the stories that fit, one that has been told least."""
     for story in sorted(stories.BY_SHAPE[pipeline.shape], key=lambda one: (month.told[one.__name__], rng.random())):
+        if month.told[story.__name__] >= month.world.size.most_told:
+            break
         scene = Scene(month.world, rng, pipeline, index, story.__name__)
         try:
             story(scene)

@@ -51,7 +51,7 @@ class Scene:
         self.job, self.first, self.index = pipeline.jobs[0], pipeline.slots[index].at, index
         self.grace = self.job.declares.get("retry_grace_seconds", 90)
         self.events, self.runs, self.pages, self.pauses = [], [], [], []
-        self.slow = self.wrong_clock = self.for_good = False
+        self.slow = self.wrong_clock = self.for_good = self.knows_of_holiday = False
         self.last = self.first
 
     @property
@@ -94,10 +94,12 @@ class Scene:
     def run(self, start, end="SUCCEEDED", takes=TAKES, *, job=None, under=None, **more):
         """One attempt. With no `end` it is killed after `takes`.
 
-        Its clock may be `ahead`. All its events may be `late`, or only its start or its end: `start_late`, `end_late`.
+        Its clock may be `ahead`. Its start or its end may be late: `start_late`, `end_late`. What it says within the
+        span `spooled` arrives when that is over.
         """
         job, beats = job or self.job, more.pop("beats", 20 * MINUTE)
-        ahead, late, start_late, end_late = (more.pop(name, 0) for name in ("ahead", "late", "start_late", "end_late"))
+        ahead, start_late, end_late = (more.pop(name, 0) for name in ("ahead", "start_late", "end_late"))
+        spooled = more.pop("spooled", Span(0, 0))
         read, rejected, code = more.pop("read", 1000), more.pop("rejected", 0), more.pop("code", None)
         fields = {"job": job.name, "run_id": f"r{self.first}-{len(self.runs)}", "batch_id": self.slot.batch}
         fields |= {"silence_limit_seconds": SILENCE} | job.declares | more
@@ -109,7 +111,7 @@ class Scene:
             counts = {"rows_read": read, "rows_written": read - rejected, "rows_rejected": rejected}
             told.append((start + takes, end_late, {"status": end, "status_code": code, **counts}))
         for at, delay, own in told:
-            self.send(at + late + delay, at + ahead, fields | own)
+            self.send(spooled.until if spooled.overlaps(at, at) else at + delay, at + ahead, fields | own)
         self.slow |= end == "SUCCEEDED" and takes > 10 * MINUTE
         self.wrong_clock |= bool(ahead)
         self.runs.append(Run(job, fields["run_id"], start, start + takes if end else told[-1][0]))
@@ -164,7 +166,7 @@ class Scene:
         """Allow for the outages, and give the story up if its outcome turns on a few seconds."""
         world = self.world
         self.needs(self.last < world.end - HOUR and self.comes_before_next_slot(self.last))
-        for job in self.pipeline.jobs:
+        for job in [] if self.knows_of_holiday else self.pipeline.jobs:
             holiday = world.holidays.get(job.owner)
             self.needs(not holiday or not holiday.overlaps(self.first - HOUR, world.up(self.last) + HOUR))
         if self.wrong_clock and not world.append_time:  # only a prompt reading can show that a clock is wrong

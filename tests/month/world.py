@@ -21,11 +21,12 @@ class Size(NamedTuple):
     jobs: int
     outages: int
     trouble: float  # the share of a daily job's nights
+    most_told: int  # times, of each story
 
 
 # New York's clocks go forward on 8 March and Europe's on 29 March. Sydney's go back on 5 April.
-FULL = Size(datetime(2026, 3, 6, tzinfo=UTC), days=31, jobs=300, outages=10, trouble=0.08)
-SHORT = Size(datetime(2026, 3, 26, tzinfo=UTC), days=5, jobs=44, outages=2, trouble=0.7)
+FULL = Size(datetime(2026, 3, 6, tzinfo=UTC), days=31, jobs=300, outages=10, trouble=0.08, most_told=1000)
+SHORT = Size(datetime(2026, 3, 26, tzinfo=UTC), days=5, jobs=64, outages=2, trouble=0.7, most_told=1)
 
 
 class Span(NamedTuple):
@@ -114,11 +115,23 @@ class World:
 
 def make_world(rng, size, append_time):
     world = World(size, append_time)
-    shapes = ["single", "family", "single", "single", "parts", "single", "frequent", "single", "single", "single"]
+    shapes = [
+        "single",
+        "family",
+        "single",
+        "single",
+        "parts",
+        "single",
+        "frequent",
+        "single",
+        "single",
+        "single",
+        "family",
+    ]
     while (left := size.jobs - sum(len(pipeline.jobs) for pipeline in world.pipelines)) > 0:
         number = len(world.pipelines)
         shape = shapes[number % len(shapes)] if left >= 5 else "single"
-        if shape == "frequent" and number % 50 > 10:  # they have many runs, and each costs time
+        if shape == "frequent" and number % 55 > 10:  # they have many runs, and each costs time
             shape = "single"
         world.pipelines.append(_pipeline(rng, size, number, shape))
 

@@ -96,6 +96,16 @@ def fails_in_maintenance_and_is_left(s):
     see_to(s, s.page(s.last, s.world.heard(s.start) + 30 * MINUTE))
 
 
+def fails_on_a_holiday(s):
+    holiday, batch = s.world.holidays.get(s.job.owner), s.slot.batch
+    s.needs(holiday and holiday.since < s.start < holiday.until - HOUR)
+    s.knows_of_holiday = True
+    s.run(s.start, "FAILED")
+    while not s.comes_before_next_slot(holiday.until):
+        s.next_slot()
+    see_to(s, s.page(holiday.until), batch_id=batch)
+
+
 STORIES = [
     starts_a_little_late,
     has_nothing_to_do,
@@ -110,4 +120,5 @@ STORIES = [
     misses_the_start_after_maintenance,
     fails_in_maintenance_and_is_mended,
     fails_in_maintenance_and_is_left,
+    fails_on_a_holiday,
 ]

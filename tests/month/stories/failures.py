@@ -60,8 +60,8 @@ def killed(s):
 
 
 def killed_and_run_again_at_once(s):
-    s.run(s.start, None)
-    s.run(s.start + 10 * MINUTE)
+    run = s.run(s.start, None)
+    s.run(s.start + 10 * MINUTE, **{"run_id": run.run_id} if s.chance() else {})
 
 
 def fails_two_nights_running(s):
@@ -177,6 +177,21 @@ def must_never_page(s):
     s.run(s.start, s.rng.choice(["FAILED", None]))
 
 
+def hangs_through_its_next_start(s):
+    start, batch, page = s.start, s.slot.batch, s.page(s.start + HOUR)
+    s.next_slot()
+    s.needs(s.start - start < 5 * HOUR and s.pipeline.good_nights >= 6 and not s.pipeline.has_been_slow)
+    run = s.run(start, "ABORTED", s.start - start + 30 * MINUTE, batch_id=batch, code=143)
+    s.acknowledge(page, run.end)
+
+
+def is_acknowledged_for_its_rows_and_then_fails(s):
+    run = s.run(s.start, rejected=1000)
+    seen = s.acknowledge(s.page(run.end, run.end + s.grace))
+    again = s.run(seen + 5 * MINUTE, "FAILED", run_id=run.run_id)
+    see_to(s, s.page(again.end + s.grace))
+
+
 STORIES = [
     fails,
     terminated,
@@ -205,4 +220,6 @@ STORIES = [
     fails_and_the_rerun_rejects_every_row,
     has_figures_that_only_warn,
     must_never_page,
+    hangs_through_its_next_start,
+    is_acknowledged_for_its_rows_and_then_fails,
 ]

@@ -1,7 +1,7 @@
 """Runs under one root, whose jobs may have different owners."""
 
 from tests.month.stories.endings import see_to
-from tests.month.world import MINUTE
+from tests.month.world import DAY, MINUTE, OVERDUE, SILENCE, Span
 
 FAILS = {"end": "FAILED"}
 WAITS = 15 * MINUTE  # for a running parent
@@ -17,6 +17,9 @@ def _owners(jobs):
 
 def _see_to_all(s, failed, pages):
     """All is run again, or only the root is and the others acknowledge, or each owner acknowledges."""
+    if s.first > s.world.end - 3 * DAY and s.chance(0.3):  # or nobody does anything
+        s.for_good = True
+        return
     ending = s.rng.choice(["all", "root", "none"])
     start = max(s.noticed(page, s.last) for page in pages)
     again = {} if ending == "none" else s.family(start, jobs=[s.job] if ending == "root" else None)
@@ -98,6 +101,41 @@ def familys_host_dies(s):
     _see_to_all(s, list(runs), pages)
 
 
+def whole_family_is_retried_and_fails_again(s):
+    child = _child(s)
+    failed = [child, *child.ancestors]
+    root = s.family(s.start, dict.fromkeys(failed, FAILS))[s.job]
+    runs = s.family(root.end + 30, dict.fromkeys(failed, FAILS))
+    due = runs[child].end + s.grace, runs[s.job].end + s.grace
+    _see_to_all(s, failed, [s.page(*due, owner) for owner in _owners(failed)])
+
+
+def parents_events_arrive_after_its_childs_failure(s):
+    child, sent = _child(s, depth=1), s.start + 12 * MINUTE
+    runs = s.family(s.start, {child: FAILS, s.job: FAILS | {"spooled": Span(s.start, sent)}})
+    pages = [s.page(runs[child].end + s.grace, sent, child.owner)]
+    if child.owner != s.job.owner:
+        pages.append(s.page(sent))
+    _see_to_all(s, [child, s.job], pages)
+
+
+def child_is_killed_and_fails_its_parent(s):
+    child = _child(s, depth=1)
+    runs = s.family(s.start, {child: {"end": None}, s.job: FAILS})
+    pages = [s.page(runs[s.job].end + s.grace)]
+    if child.owner != s.job.owner:
+        pages.append(s.page_for_silence(runs[child], child.owner))
+    s.last = s.world.heard(runs[child].end) + SILENCE
+    _see_to_all(s, [child, s.job], pages)
+
+
+def parent_does_not_start_a_child(s):
+    child = s.pipeline.jobs[-1]
+    s.needs(child.declares["schedule"])
+    s.family(s.start, jobs=s.pipeline.jobs[:-1])
+    s.acknowledge(s.page(s.slot.at + OVERDUE, owner=child.owner))
+
+
 STORIES = [
     driver_fails_before_its_children_start,
     driver_is_slow_to_start_its_children,
@@ -109,4 +147,8 @@ STORIES = [
     grandchild_and_root_fail,
     childs_failure_arrives_after_its_parents,
     familys_host_dies,
+    whole_family_is_retried_and_fails_again,
+    parents_events_arrive_after_its_childs_failure,
+    child_is_killed_and_fails_its_parent,
+    parent_does_not_start_a_child,
 ]

@@ -1,7 +1,7 @@
 """Events that wait in a spool, and hosts whose clocks are wrong."""
 
 from tests.month.stories.endings import see_to
-from tests.month.world import HOUR, MINUTE, OVERDUE
+from tests.month.world import HOUR, MINUTE, OVERDUE, Span
 
 
 def failure_arrives_late(s):
@@ -15,7 +15,7 @@ def failure_arrives_before_its_start(s):
 
 
 def failure_arrives_after_its_retry_succeeded(s):
-    run = s.run(s.start, "FAILED", late=s.minutes(20, 150))
+    run = s.run(s.start, "FAILED", spooled=Span(s.start, s.start + s.minutes(20, 150)))
     s.run(run.end + 30, **{"run_id": run.run_id} if s.chance() else {})
 
 
@@ -30,8 +30,8 @@ def lost_and_then_its_failure_arrives(s):
 
 
 def overdue_until_its_spool_is_sent(s):
-    s.run(s.start, late=s.minutes(30, 120))
-    s.end(s.page(s.slot.at + OVERDUE), s.events[0].arrives, s.last)
+    s.run(s.start, spooled=Span(s.start, s.start + s.minutes(30, 120)))
+    s.end(s.page(s.slot.at + OVERDUE), s.last)
 
 
 def fails_and_an_older_run_sends_a_reject(s):
@@ -74,6 +74,34 @@ def fails_with_a_clock_behind(s):
     see_to(s, s.page(run.end, run.end + s.grace), run.end + 10 * MINUTE)
 
 
+def succeeds_and_then_fails_with_a_clock_behind(s):
+    """By their stamps, the success came later."""
+    run = s.run(s.usual() + 20 * MINUTE, "FAILED", 10 * MINUTE, beats=2 * MINUTE, ahead=-HOUR)
+    see_to(s, s.page(run.end, run.end + s.grace), run.end + 10 * MINUTE)
+
+
+def is_mended_with_a_clock_behind(s):
+    page = s.page(s.run(s.start, "FAILED").end + s.grace)
+    s.end(page, s.run(page.due.until + 10 * MINUTE, takes=10 * MINUTE, beats=2 * MINUTE, ahead=-HOUR).end)
+
+
+def is_retried_on_a_host_with_another_clock(s):
+    first, second = s.rng.sample([0, 5 * HOUR], 2)
+    s.run(s.run(s.start, "FAILED", ahead=first).end + 30, ahead=second)
+
+
+def lost_while_it_is_cut_off(s):
+    run = s.run(s.start, takes=55 * MINUTE, spooled=Span(s.start + 1, s.start + 42 * MINUTE))
+    page = s.page_for_silence(run._replace(end=run.start))
+    s.needs(s.world.up(page.due.until) < s.start + 40 * MINUTE)  # or the service may never find it silent
+    s.end(page, run.end)
+
+
+def failure_arrives_after_its_loss_was_acknowledged(s):
+    run = s.run(s.start, "FAILED", end_late=3 * HOUR)
+    s.needs(s.acknowledge(s.page_for_silence(run._replace(end=run.start))) < run.end + 170 * MINUTE)
+
+
 STORIES = [
     failure_arrives_late,
     failure_arrives_before_its_start,
@@ -88,4 +116,9 @@ STORIES = [
     killed_with_a_clock_ahead,
     succeeds_with_a_clock_behind,
     fails_with_a_clock_behind,
+    succeeds_and_then_fails_with_a_clock_behind,
+    is_mended_with_a_clock_behind,
+    is_retried_on_a_host_with_another_clock,
+    lost_while_it_is_cut_off,
+    failure_arrives_after_its_loss_was_acknowledged,
 ]

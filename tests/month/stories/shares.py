@@ -1,7 +1,7 @@
 """Jobs whose work comes in shares: the parts of a batch, or a batch every 20 minutes."""
 
 from tests.month.stories.endings import see_to
-from tests.month.world import HOUR, MINUTE
+from tests.month.world import HOUR, MINUTE, SILENCE
 
 
 def one_part_fails(s):
@@ -45,5 +45,20 @@ def batches_fail_in_a_row(s):
     s.carry_on(s.last)
 
 
-OF_PARTS = [one_part_fails, one_part_is_killed, every_part_fails]
+def one_part_fails_and_another_is_killed(s):
+    failing, killed, *others = s.pipeline.parts
+    page = s.page(s.run(s.start, "FAILED", part=failing).end + s.grace)
+    lost_at = s.world.heard(s.run(s.start, None, part=killed).end) + SILENCE
+    s.needs(lost_at < s.start + 50 * MINUTE)  # within the hour
+    for part in others:
+        s.run(s.start, part=part)
+    see_to(s, page, s.run(s.noticed(page, lost_at), part=failing).end, part=killed)
+
+
+OF_PARTS = [
+    one_part_fails,
+    one_part_is_killed,
+    every_part_fails,
+    one_part_fails_and_another_is_killed,
+]
 OF_FREQUENT_JOBS = [batches_fail_in_a_row]
