@@ -98,7 +98,7 @@ class _Review:
             run_id=attempt.run_id,
             since=attempt.since,
             severity=_severity(job, fault.kind),
-            owner=next(filter(None, owners), None),
+            owner=next(filter(None, owners), None) or self._parents_owner(job),  # a rerun by hand has no parent run
             **fault._asdict(),
             batch_id=attempt.batch_id,
             batch_time=attempt.batch_time,

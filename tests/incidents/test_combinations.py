@@ -1,0 +1,11 @@
+"""Troubles that come together. The simulated month found each of these."""
+
+from tests.incidents.night import DAY, HOUR, MINUTE
+
+
+def test_a_child_that_is_run_again_by_hand_keeps_its_usual_parents_owner(night):
+    for start, end in ((-DAY, "SUCCEEDED"), (0, "FAILED")):
+        parent = night.run("SUCCEEDED", start, 2 * MINUTE, job="driver", owner="finance")
+        night.run(end, start + 1, **parent)
+    night.run("FAILED", HOUR)
+    assert night.wait(2 * HOUR).paged == [("orders", "finance")]
