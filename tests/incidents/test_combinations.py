@@ -9,3 +9,15 @@ def test_a_child_that_is_run_again_by_hand_keeps_its_usual_parents_owner(night):
         night.run(end, start + 1, **parent)
     night.run("FAILED", HOUR)
     assert night.wait(2 * HOUR).paged == [("orders", "finance")]
+
+
+def test_an_earlier_success_does_not_mend_a_failure_on_a_clock_that_is_behind(night):
+    night.run("SUCCEEDED", 0)
+    night.run("FAILED", 20 * MINUTE, ahead=-HOUR)
+    assert night.wait(HOUR).firing == [("orders", "failed")]
+
+
+def test_a_rerun_on_a_clock_that_is_behind_mends(night):
+    night.run("FAILED", 0)
+    night.run("SUCCEEDED", 20 * MINUTE, ahead=-HOUR)
+    assert (night.wait(HOUR).pages, night.firing) == (["failed"], [])

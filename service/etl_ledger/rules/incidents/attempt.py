@@ -105,6 +105,15 @@ class Attempt(Struct, kw_only=True):
         steady = self.duration >= clocks.TOLERANCE and abs(first_lag - last_lag) < min(self.duration / 4, _STEADY)
         return steady and first_lag > _STEADY
 
+    @property
+    def clock_wrong(self) -> bool:
+        return self.clock_ahead or self.clock_behind
+
+    @property
+    def started_at(self) -> datetime:
+        """`began_at`, put right also for a clock that is behind."""
+        return self.first_arrived_at if self.clock_behind else self.began_at
+
     def own_time(self, now: datetime) -> datetime:
         """What its own clock shows at `now`, as far as its last event tells."""
         return self.last_at + max(now - self.last_arrived_at, timedelta(0))

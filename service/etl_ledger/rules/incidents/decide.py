@@ -106,7 +106,7 @@ class _Review:
             run_kind=attempt.run_kind,
             ended_at=attempt.ended_at if is_over else None,
             end_arrived_at=attempt.last_arrived_at if is_over else None,
-            clock_wrong=attempt.clock_ahead,
+            clock_wrong=attempt.clock_wrong,
             active_at=attempt.active_at if is_over else None,
             root_job=root_job,
             root_run_id=root_run_id,

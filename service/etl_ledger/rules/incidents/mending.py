@@ -18,9 +18,9 @@ def began_after(attempt: Attempt, finding: Finding) -> bool:
         return attempt.since > finding.since
     if not (finding.ended_at and finding.end_arrived_at):
         return False
-    if attempt.clock_ahead or finding.clock_wrong:  # a time that is known to be wrong: go by the order of arrival
+    if attempt.clock_wrong or finding.clock_wrong:  # their times cannot be compared: go by the order of arrival
         arrived_later = attempt.first_arrived_at > finding.end_arrived_at
-        return arrived_later and attempt.began_at > finding.ended_at - LONGEST_DELIVERY
+        return arrived_later and attempt.started_at > finding.ended_at - LONGEST_DELIVERY
     return attempt.began_at >= finding.ended_at
 
 

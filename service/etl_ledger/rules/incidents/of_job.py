@@ -6,7 +6,6 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.model import Job, Pause
 from etl_ledger.rules.incidents.usual import ENOUGH_SUCCESSES, Usual
 from etl_ledger.rules.schedule import next_start
@@ -30,12 +29,8 @@ class NextStart(NamedTuple):
     declared: bool
 
 
-def started_at(attempt: Attempt) -> datetime:
-    return attempt.first_arrived_at if attempt.clock_behind else attempt.began_at
-
-
 def last_start(usual: Usual) -> datetime | None:
-    return max(map(started_at, usual.regular), default=None)
+    return max((attempt.started_at for attempt in usual.regular), default=None)
 
 
 def paused_until(pauses: Iterable[Pause], moment: datetime) -> datetime | None:
@@ -74,7 +69,7 @@ def _regular_gaps(usual: Usual) -> list[timedelta]:
     """The times between its starts, if most of them are alike. The parts and retries of one batch are one start."""
     starts: dict[object, datetime] = {}
     for attempt in usual.regular:
-        starts.setdefault(attempt.batch_id or attempt.key, started_at(attempt))
+        starts.setdefault(attempt.batch_id or attempt.key, attempt.started_at)
     gaps = [gap for a, b in pairwise(sorted(starts.values())) if (gap := b - a) >= _SHORTEST_INFERRED]
     if len(gaps) < ENOUGH_STARTS - 1:
         return []
