@@ -18,6 +18,15 @@ class Month:
     pages: list[Page] = field(default_factory=list)
     told: Counter = field(default_factory=Counter)
 
+    def only_the_jobs_of(self, story):
+        """A month that is quick to play, with just the first pipeline to which this happens."""
+        pipeline = next(scene.pipeline for scene in self.scenes if scene.name == story)
+        scenes = [scene for scene in self.scenes if scene.pipeline is pipeline]
+        names, owners = {job.name for job in pipeline.jobs}, {job.owner for job in pipeline.jobs}
+        events = [event for event in self.events if event.fields["job"] in names]
+        pauses = [pause for pause in self.pauses if pause.job in names or pause.owner in owners]
+        return Month(self.world, scenes, events, pauses, [page for scene in scenes for page in scene.pages])
+
 
 def generate(seed, size):
     """Odd seeds have Kafka's append time, and even ones do not."""
