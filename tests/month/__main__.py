@@ -40,7 +40,7 @@ def play(seed, size, postgres):
     print(
         f"seed {seed} ({'append' if month.world.append_time else 'reading'} time):",
         f"{sum(len(scene.runs) for scene in month.scenes):,} runs, {len(month.events):,} events,",
-        f"{month.told.total():,} stories, {len(month.pages):,} pages expected",
+        f"{sum(scene.name in month.told for scene in month.scenes):,} stories, {len(month.pages):,} pages expected",
         f"and {result.still_wrong} after the refill; {result.count('missed')} missed, {result.count('extra')} extra,",
         f"{result.count('wrong')} changed or ended wrongly;",
         f"delay {statistics.median(delays):.0f} s at the median and {max(delays)} s at most;",

@@ -51,7 +51,7 @@ def _live(month, rng, pipeline):
         if pipeline.good_nights and slot.expected and slot.at > calm_until and rng.random() < chance:
             scene = _tell(month, rng, pipeline, index)
         if scene:
-            month.told[scene.name] += 1
+            month.told[scene.name] += not scene.hidden_by_outage  # so each is also told with its pages
             pipeline.has_been_slow |= scene.slow
             # Troubles of one job that are close together may be one incident or two, and only a story can say which.
             calm_until = world.end + DAY if scene.for_good else world.up(scene.last) + 2 * HOUR

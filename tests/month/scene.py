@@ -51,7 +51,7 @@ class Scene:
         self.job, self.first, self.index = pipeline.jobs[0], pipeline.slots[index].at, index
         self.grace = self.job.declares.get("retry_grace_seconds", 90)
         self.events, self.runs, self.pages, self.pauses = [], [], [], []
-        self.slow = self.wrong_clock = self.for_good = self.knows_of_holiday = False
+        self.slow = self.wrong_clock = self.for_good = self.knows_of_holiday = self.hidden_by_outage = False
         self.last = self.first
 
     @property
@@ -171,9 +171,8 @@ class Scene:
             self.needs(not holiday or not holiday.overlaps(self.first - HOUR, world.up(self.last) + HOUR))
         if self.wrong_clock and not world.append_time:  # only a prompt reading can show that a clock is wrong
             self.needs(not any(outage.overlaps(self.first, self.last + MARGIN) for outage in world.outages))
-        if self.job.declares.get("severity") == "warning":
-            self.pages = []
-        self.pages = [page for page in self.pages if self._outlasts_outage(page)]
+        pages, self.pages = self.pages, [page for page in self.pages if self._outlasts_outage(page)]
+        self.hidden_by_outage = len(self.pages) < len(pages)
 
     def _outlasts_outage(self, page):
         world, up = self.world, self.world.up

@@ -5,7 +5,7 @@ import zlib
 from collections import deque
 from dataclasses import dataclass, field
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.store.admin import acknowledging, pausing
@@ -16,12 +16,15 @@ from etl_ledger.store.ingest.write import write
 from etl_ledger.store.tables import incidents, job_control, jobs
 from tests.incidents.night import read_through
 from tests.month.scene import Pause
-from tests.month.world import QUIET_END, TICK
+from tests.month.world import HOUR, MINUTE, QUIET_END, TICK
 
 PARTITIONS = 4
+POLL = 15  # seconds after which a job that waits on another asks to be judged again
 _ALERTING = select(incidents).where(incidents.c.alerted_at.is_not(None), incidents.c.state == "open")
+_POLLED = (jobs.c.review_at == bindparam("last")) | (jobs.c.review_at == bindparam("last_but_one"))
 _NEXT_WORK = select(
-    select(func.min(jobs.c.review_at)).scalar_subquery(),
+    select(func.min(jobs.c.review_at)).where(_POLLED).scalar_subquery(),
+    select(func.min(jobs.c.review_at)).where(~_POLLED).scalar_subquery(),
     select(func.min(job_control.c.lost_after)).where(job_control.c.status == "RUNNING").scalar_subquery(),
 )
 
@@ -43,7 +46,7 @@ class Service:
         self.db, self.month, self.world = db, month, month.world
         self.now, self.steps, self.alerts = 0, 0, {}
         self._unread = deque(month.events)
-        self._firing = set()
+        self._firing, self._busy_at = set(), 0
 
     def live(self):
         """The whole month, with its outages and what its people do."""
@@ -55,28 +58,48 @@ class Service:
     def refill(self):
         """An empty database, which has been given people's decisions, reads the month when it is over."""
         self.now = self.world.end
-        self._catch_up(batch_size=2000)
+        self._catch_up(self._arrived(), batches=12)
         self._serve(deque())
         return self
 
     def _serve(self, acts):
         end = self.world.end + QUIET_END
         while self.now < end:
-            coming = [end, *self._next_work(), *(queue[0][0] for queue in (self._unread, acts) if queue)]
-            tick = max(math.ceil(min(coming) / TICK) * TICK, self.now + TICK)
+            poll, work = self._next_work()
+            coming = min(end, *work, *(queue[0][0] for queue in (self._unread, acts) if queue), math.inf)
+            tick = max(math.ceil(min(coming, poll or end) / TICK) * TICK, self.now + TICK)
             self.now = self.world.up(tick)
-            if self.now > tick:
-                self._catch_up(batch_size=7)
-            self._write(self._arrived())
+            if self.now >= coming:
+                self._busy_at = self.now
+            events = self._arrived()
+            in_spools = sum(event.arrives > event.stamped + MINUTE for event in events)
+            if self.now > tick or in_spools >= 4:
+                down = next((out.since for out in self.world.outages if out.overlaps(tick, tick)), tick)
+                read_through(self.db, self.world.at(down - TICK))  # as the turns that were left out would have
+                self._catch_up(events, batches=5)
+            else:
+                self._write(events)
             read_through(self.db, self.world.at(self.now))
             self._watch()
             while acts and acts[0][0] <= self.now:
                 self._act(acts.popleft()[1])
 
     def _next_work(self):
-        """The watcher would find nothing to do before then, so those turns are left out."""
+        """The watcher would find nothing to do before then, so those turns are left out.
+
+        So are most turns for jobs that only wait on another, which may go on for days. They get one after all else that
+        happens, all of them while a page is due, and otherwise ever fewer.
+        """
+        at, start = self.world.at, self.world.size.start
+        polls = {"last": at(self.now + POLL), "last_but_one": at(self.now - TICK + POLL)}
         with self.db.read() as conn:
-            return [(at - self.world.size.start).total_seconds() + 0.001 for at in conn.execute(_NEXT_WORK).one() if at]
+            poll, *times = (t and (t - start).total_seconds() + 0.001 for t in conn.execute(_NEXT_WORK, polls).one())
+        if poll:
+            page_due = min(
+                (page.due.since for page in self.month.pages if page.due.until >= self.now), default=math.inf
+            )
+            poll = max(poll, min(page_due, self.now + min(4 * (self.now - self._busy_at), 2 * HOUR)))
+        return poll, list(filter(None, times))
 
     def _arrived(self):
         events = []
@@ -84,10 +107,10 @@ class Service:
             events.append(self._unread.popleft())
         return events
 
-    def _catch_up(self, batch_size):
+    def _catch_up(self, events, batches):
         """One partition after another, while the clock of what has been read stands still."""
-        backlog = sorted(self._arrived(), key=lambda event: zlib.crc32(event.fields["job"].encode()) % PARTITIONS)
-        batch_size = max(batch_size, len(backlog) // 20) if len(backlog) > 2 * batch_size else len(backlog) // 5 + 1
+        backlog = sorted(events, key=lambda event: zlib.crc32(event.fields["job"].encode()) % PARTITIONS)
+        batch_size = len(backlog) // batches + 1
         for first in range(0, len(backlog), batch_size):
             self._write(backlog[first : first + batch_size])
             self._watch()

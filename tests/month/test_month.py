@@ -11,12 +11,12 @@ from tests.month.check import check
 from tests.month.generate import generate
 from tests.month.world import SHORT
 
-SEED = 143  # one in which every story finds a night that suits it
+SEED = 123  # one in which every story finds a night that suits it; a change to the stories may need another
 
 
 def test_every_story_pages_whom_it_should_and_nobody_else(db):
     month = generate(SEED, SHORT)
-    assert set(month.told) == stories.ALL
+    assert set(+month.told) == stories.ALL
     result = check(db, month)
     assert not result.mismatches, str(result)
     assert result.still_wrong

@@ -133,6 +133,8 @@ def make_world(rng, size, append_time):
         shape = shapes[number % len(shapes)] if left >= 5 else "single"
         if shape == "frequent" and number % 55 > 10:  # they have many runs, and each costs time
             shape = "single"
+        if shape == "single" and number % 25 == 9:
+            shape = "minor"
         world.pipelines.append(_pipeline(rng, size, number, shape))
 
     # An outage begins before some job's start, or while its troubles are being seen to.
@@ -174,10 +176,11 @@ def _pipeline(rng, size, number, shape):
             (number % 4 == 0, {"max_duration_seconds": HOUR}),
             (number % 3 == 0, {"min_rows": 100}),
             (number % 11 == 8, {"retry_grace_seconds": 5 * MINUTE}),
-            (number % 25 == 9, {"severity": "warning"}),
         ]
         for has, trait in traits:
             root.declares |= trait if has else {}
+    if shape == "minor":
+        root.declares["severity"] = "warning"
     if shape == "family":
         for name, parent in [("a", 0), ("a.x", 1), ("b", 0), ("b.y", 3)][: rng.choice([2, 3, 4])]:
             own = rng.choice([None, owner, rng.choice(OWNERS), rng.choice(OWNERS)])

@@ -1,5 +1,6 @@
 """One job's runs fail, die, hang, or succeed in name only."""
 
+from tests.month.stories.absences import never_starts
 from tests.month.stories.endings import old_batch, see_to
 from tests.month.world import HOUR, MINUTE
 
@@ -173,8 +174,8 @@ def has_figures_that_only_warn(s):
 
 
 def must_never_page(s):
-    s.needs(s.job.declares.get("severity") == "warning")
-    s.run(s.start, s.rng.choice(["FAILED", None]))
+    s.rng.choice([fails, killed, rejects_every_row, fourth_attempt_succeeds, never_starts])(s)
+    s.pages.clear()
 
 
 def hangs_through_its_next_start(s):
@@ -219,7 +220,6 @@ STORIES = [
     rejects_every_row,
     fails_and_the_rerun_rejects_every_row,
     has_figures_that_only_warn,
-    must_never_page,
     hangs_through_its_next_start,
     is_acknowledged_for_its_rows_and_then_fails,
 ]

@@ -19,6 +19,11 @@ def failure_arrives_after_its_retry_succeeded(s):
     s.run(run.end + 30, **{"run_id": run.run_id} if s.chance() else {})
 
 
+def failure_and_its_retry_arrive_in_one_spool(s):
+    spooled = Span(s.start, s.start + 13 * MINUTE)
+    s.run(s.run(s.start, "FAILED", MINUTE, spooled=spooled).end + 5 * MINUTE, spooled=spooled)
+
+
 def lost_until_its_success_arrives(s):
     run = s.run(s.start, end_late=s.minutes(40, 50))
     s.end(s.page_for_silence(run._replace(end=run.start)), s.last)
@@ -106,6 +111,7 @@ STORIES = [
     failure_arrives_late,
     failure_arrives_before_its_start,
     failure_arrives_after_its_retry_succeeded,
+    failure_and_its_retry_arrive_in_one_spool,
     lost_until_its_success_arrives,
     lost_and_then_its_failure_arrives,
     overdue_until_its_spool_is_sent,
