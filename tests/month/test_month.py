@@ -39,15 +39,9 @@ def test_a_rule_that_is_removed_is_noticed(db, monkeypatch, story, removal, noti
 
 def test_the_generator_uses_nothing_of_the_ledger():
     folder = Path(__file__).parent
-    own = {
-        "tests.month.world",
-        "tests.month.scene",
-        "tests.month.stories",
-        "tests.month.stories.endings",
-        "tests.month",
-    }
+    own = ("tests.month.world", "tests.month.scene", "tests.month.stories")
     for path in [*(folder / name for name in ("world.py", "scene.py", "generate.py")), *folder.glob("stories/*.py")]:
-        assert {name for name in _imports(path) if name.startswith(("etl_ledger", "tests"))} <= own, path
+        assert all(name.startswith(own) for name in _imports(path) if name.startswith(("etl_ledger", "tests"))), path
     for name in ("service.py", "check.py"):
         assert not any(name.startswith("etl_ledger.rules") for name in _imports(folder / name))
 
@@ -55,6 +49,6 @@ def test_the_generator_uses_nothing_of_the_ledger():
 def _imports(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
-            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
