@@ -22,7 +22,7 @@ def see_to(s, page, after=0, **work):
         s.end(page, s.run(again.end + s.minutes(10, 90), **work).end)
     elif ending < 0.7:  # but it is news after an acknowledgement
         again = s.run(s.acknowledge(page, after) + 10 * MINUTE, "FAILED", **work)
-        s.acknowledge(s.page(again.end + s.grace))
+        s.acknowledge(s.page(again.end + s.grace, owner=page.owner))
     else:
         s.acknowledge(page, after)
     if s.batches_stand_alone:
