@@ -3,7 +3,7 @@ WORKERS ?= 4
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint stack chaos bench constraints
+.PHONY: demo test lint stack chaos month bench constraints
 
 demo: .venv/.run  ## Run everything in one process; ARGS=--once exits afterwards
 	$(BIN)/etl-ledger demo $(ARGS)
@@ -25,6 +25,9 @@ stack: .venv/.dev  ## Start real Kafka and PostgreSQL, and print the settings fo
 
 chaos: .venv/.dev  ## Run the long form of the fault suite
 	CHAOS=long $(BIN)/pytest tests/faults --timeout=1800 $(ARGS)
+
+month: .venv/.dev  ## Play simulated months to the store; ARGS="--seeds 3 --postgresql"
+	$(BIN)/python -m tests.month $(ARGS)
 
 bench: .venv/.dev  ## Measure everything in docs/performance.md; ARGS names some benchmarks only
 	$(BIN)/python -m benchmarks $(ARGS)

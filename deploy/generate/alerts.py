@@ -213,7 +213,8 @@ _OF_THE_SERVICE = [
         "critical",
         _any_replica(
             f"time() - {series('etl_ledger_judged_through_timestamp_seconds')} > 10 * 60"
-            f"\n  or ({_ALIVE} unless on ({INSTALLATION}) {_INCIDENTS_SHOWN})",
+            f"\n  or ({_ALIVE} unless on ({INSTALLATION}) {_INCIDENTS_SHOWN})"
+            f"\n  or {series('etl_ledger_jobs_not_judged')} > 0",
             INSTALLATION,
         )
         + f"\nunless {_BEHIND}{_UNLESS_DOWN}",

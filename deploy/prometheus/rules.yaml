@@ -226,7 +226,8 @@ groups:
   - alert: EtlLedgerIncidentsStale
     expr: |-
       (max by (cluster, namespace, job) (time() - etl_ledger_judged_through_timestamp_seconds{job!=""} > 10 * 60
-        or (etl_ledger_database_up{job!=""} unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""}))
+        or (etl_ledger_database_up{job!=""} unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
+        or etl_ledger_jobs_not_judged{job!=""} > 0)
       unless max by (cluster, namespace, job) (time() - etl_ledger_read_through_timestamp_seconds{job!=""} > 10 * 60
         or (etl_ledger_consumer_lag{job!=""} > 0 unless on (cluster, namespace, job, topic) etl_ledger_read_through_timestamp_seconds{job!=""}))
       unless min by (cluster, namespace, job) (etl_ledger_database_up{job!=""}) == 0

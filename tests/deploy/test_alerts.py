@@ -69,6 +69,7 @@ CASES = {
     "a new code in an acknowledged run": (NEW_CODE | {"last_run_acknowledged": 1}, []),
     "incidents that stay hidden": ({SHOWN: None, JUDGED_THROUGH: None}, ["EtlLedgerIncidentsStale"]),
     "incidents that are hidden for a few minutes": ({SHOWN: "1x34 stale"}, []),
+    "a job that cannot be judged": ({"etl_ledger_jobs_not_judged": 1}, ["EtlLedgerIncidentsStale"]),
     "incidents that are no longer judged": ({JUDGED_THROUGH: 60}, ["EtlLedgerIncidentsStale"]),
     "a long catch-up after a restore": (STALLED | {SHOWN: None}, ["EtlLedgerBehind"]),
     "dead letters": ({'etl_ledger_dead_letters_waiting{reason="empty"}': 3}, ["EtlLedgerDeadLetters"]),

@@ -102,7 +102,7 @@ class Night:
             write(self.db, batch)
         read_through(self.db, now)
         mark_lost(self.db)
-        review(self.db, now)
+        assert review(self.db, now).failed == {}
         self._look()
 
     def _look(self):

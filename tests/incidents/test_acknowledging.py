@@ -105,6 +105,7 @@ def test_a_pause_can_be_ended_early(night):
         ({"job": "ordres"}, DAY, "no job"),
         ({"owner": "nobody"}, DAY, "no job has the owner"),
         ({}, DAY, "a job or an owner"),
+        ({"job": "orders"}, 2_900_000 * DAY, "never end"),
         ({"job": "orders"}, -DAY, "must end after"),
     ],
 )

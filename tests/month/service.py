@@ -129,7 +129,7 @@ class Service:
     def _watch(self):
         self.steps += 1
         mark_lost(self.db)
-        review(self.db, self.world.at(self.now))
+        assert review(self.db, self.world.at(self.now)).failed == {}
         self._scrape()
 
     def _scrape(self):

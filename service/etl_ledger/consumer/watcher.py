@@ -37,6 +37,7 @@ class Watcher:
         self._stored: dict[Partition, int] = {}
         self._ends: dict[Partition, int] = {}  # as last seen
         self._leaderless: set[Partition] = set()
+        self._not_judged: set[str] = set()
         self._warned: set[str] = set()
         self._answered_at = time.monotonic()
         self._settled_at = 0.0
@@ -120,5 +121,13 @@ class Watcher:
             self._stored = offsets.next_offsets(conn)
         for job, run_id in silence.mark_lost(self._db):
             log.warning("run %r of job %r is LOST: it has been silent past its limit", run_id, job)
-        for incident in review(self._db):
+        self._review_incidents()
+
+    def _review_incidents(self) -> None:
+        reviewed = review(self._db)
+        for incident in reviewed.alerting:
             log.warning("incident %d of job %r alerts: %s", incident.id, incident.job, incident.kind)
+        for job in reviewed.failed.keys() - self._not_judged:
+            log.error("job %r cannot be judged, so its alerts neither fire nor end: %s", job, reviewed.failed[job])
+        self._not_judged = set(reviewed.failed)
+        self._metrics.jobs_not_judged.set(len(self._not_judged))

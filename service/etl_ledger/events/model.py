@@ -88,5 +88,6 @@ class JobStatus(_Event, kw_only=True):
 
 NOT_ON_THE_WIRE = ("original", "arrived_at")
 
+RunKey = tuple[str, str]  # job, run_id
 Event = Reject | JobStatus
 Kind = type[Reject] | type[JobStatus]

@@ -30,7 +30,7 @@ class ServiceMetrics:
         for outcome in OUTCOMES:
             self.events.labels(outcome)
         self.batch_seconds = Histogram(
-            "etl_ledger_batch_seconds", "How long a batch's transaction took.", registry=registry
+            "etl_ledger_batch_seconds", "How long a write batch's transaction took.", registry=registry
         )
         self.lag = Gauge(
             "etl_ledger_consumer_lag", "Messages in Kafka that are not stored yet.", ["topic"], registry=registry
@@ -39,6 +39,9 @@ class ServiceMetrics:
             "etl_ledger_assigned_partitions", "Partitions that this replica reads.", registry=registry
         )
         self.kafka_up = Gauge("etl_ledger_kafka_up", "1 if Kafka answers.", registry=registry)
+        self.jobs_not_judged = Gauge(
+            "etl_ledger_jobs_not_judged", "Jobs whose incidents an error keeps from being decided.", registry=registry
+        )
         ProcessCollector(registry=registry)
         registry.register(self)
 

@@ -18,7 +18,7 @@ def order(event: JobStatus) -> tuple[datetime, int, str]:
 
 
 @dataclass
-class Attempt:
+class AttemptEvents:
     """The events from one STARTED to the next. The first attempt has no `since`, the last no `until`."""
 
     since: datetime | None = None
@@ -49,14 +49,14 @@ def within(moment: datetime, since: datetime | None, until: datetime | None) -> 
     return (since is None or since <= moment) and (until is None or moment < until)
 
 
-def attempts(events: Iterable[JobStatus], since: datetime | None = None) -> list[Attempt]:
+def attempts(events: Iterable[JobStatus], since: datetime | None = None) -> list[AttemptEvents]:
     """Split one run's own events, or one step's. `since` says that earlier attempts were left out."""
-    found = [Attempt(since=since)]
+    found = [AttemptEvents(since=since)]
     for event in sorted(events, key=order):
         if event.status == "STARTED":
             if found[-1].started_at:
                 found[-1].until = event.occurred_at
-                found.append(Attempt(since=event.occurred_at))
+                found.append(AttemptEvents(since=event.occurred_at))
             found[-1].started_at = event.occurred_at
         current = found[-1]
         current.events.append(event)
@@ -65,12 +65,12 @@ def attempts(events: Iterable[JobStatus], since: datetime | None = None) -> list
     return found
 
 
-def last_settled(history: Sequence[Attempt]) -> Attempt | None:
+def last_settled(history: Sequence[AttemptEvents]) -> AttemptEvents | None:
     """No event that is still to come can make an attempt before this one the shown one."""
     return next((attempt for attempt in reversed(history) if attempt.settled), None)
 
 
-def shown(history: Sequence[Attempt]) -> Attempt:
+def shown(history: Sequence[AttemptEvents]) -> AttemptEvents:
     """The attempt that a run's or step's row describes: its last, unless that found nothing to do."""
     last = history[-1]
     return (last_settled(history) or last) if last.status is RunStatus.SKIPPED else last
@@ -92,7 +92,7 @@ class Outcome(NamedTuple):
     rows_filtered: int | None
 
 
-def outcome(history: Sequence[Attempt], starts: int) -> Outcome:
+def outcome(history: Sequence[AttemptEvents], starts: int) -> Outcome:
     attempt, settled = shown(history), last_settled(history)
     end = attempt.end
     return Outcome(

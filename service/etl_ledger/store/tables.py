@@ -126,7 +126,7 @@ job_events = _events(
     Index("job_events_step", "job", "run_id", "step", "occurred_at"),
 )
 
-# The few heartbeats that still count, for each step; the step "" is the run itself.
+# The few heartbeats that still count, and the rest of what ingest/runs/side_data.py keeps for a run.
 heartbeats = Table(
     "heartbeats", metadata, *_key(Name, "job", "run_id", "step"), Column("events", JsonText, nullable=False)
 )
@@ -268,7 +268,7 @@ findings = Table(
     *_required(Time, "since", "at"),
     *_optional(Double, "figure", "bound"),
     *_work(),
-    *_optional(Name, "root_job", "root_run_id", "mended_by"),
+    *_optional(Name, "root_job", "root_run_id", "mended_by", "waiting_for"),
     *_optional(Time, "ended_at", "end_arrived_at", "active_at", "due_at", "due_seen_at"),
     *_optional(Time, "mended_at", "acknowledged_at"),
     *_required(Boolean, "clock_wrong", "dismissed"),

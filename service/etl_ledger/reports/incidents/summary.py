@@ -1,31 +1,18 @@
 """An incident in a line or two: what is wrong, and whether it pages, warns or waits."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
-from enum import StrEnum
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from etl_ledger.reports.incidents.wording import sentence, work_text
-from etl_ledger.rules.incidents.kinds import Kind, Severity, State
+from etl_ledger.rules.incidents.kinds import Kind, Severity, State, Wait
 from etl_ledger.rules.incidents.model import Incident
-from etl_ledger.store.queries import find_attempts, find_incidents, find_jobs
-from etl_ledger.store.queries.find_incidents import IncidentFilter, StoredFinding
+from etl_ledger.store.queries import find_attempts, find_incidents
+from etl_ledger.store.queries.find_incidents import IncidentFilter
 from etl_ledger.store.queries.paging import PAGE_SIZE, Page
-
-
-class Wait(StrEnum):
-    """What an open incident that does not alert yet is waiting for."""
-
-    RETRY = "retry"
-    PARENT = "parent"
-    PAUSE = "pause"
-    GRACE = "grace"
-    REJECTS = "rejects"
-    KAFKA = "kafka"
-
 
 _WAITS = {
     Wait.RETRY: "A retry is running. It {verb}s unless its work gets done.",
@@ -103,7 +90,7 @@ def summaries(conn: Connection, incidents: Sequence[Incident]) -> list[IncidentS
         found.append(
             IncidentSummary(
                 **asdict(incident),
-                waiting_for=_wait(conn, waiting) if waiting else None,
+                waiting_for=waiting.waiting_for if waiting else None,
                 due_at=waiting.due_at if waiting else None,
                 text=sentence(lead),
                 lead_job=lead.job,
@@ -117,22 +104,6 @@ def summaries(conn: Connection, incidents: Sequence[Incident]) -> list[IncidentS
             )
         )
     return found
-
-
-def _wait(conn: Connection, finding: StoredFinding) -> Wait:
-    """The rules store only when a finding is due. This reads the reason from that time."""
-    if finding.due_at is None:
-        return Wait.RETRY
-    if finding.due_at <= datetime.now(UTC):
-        return Wait.KAFKA
-    grace = find_jobs.retry_grace(conn, finding.job) if finding.kind is Kind.FAILED else timedelta(0)
-    if finding.due_at <= finding.at + grace:
-        return Wait.GRACE
-    if find_incidents.is_end_of_pause(conn, finding.due_at):
-        return Wait.PAUSE
-    if finding.kind is Kind.REJECTS_MISSING:
-        return Wait.REJECTS
-    return Wait.PARENT if finding.root_job else Wait.GRACE
 
 
 def listing(

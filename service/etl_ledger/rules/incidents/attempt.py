@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.rules import clocks
 from etl_ledger.rules.balance import Balance, balance
 from etl_ledger.rules.statuses import RunStatus
 
-RunKey = tuple[str, str]  # job, run_id
 AttemptKey = tuple[str, str, datetime]  # and the attempt's `since`
 
 CTRL_C = 130  # the status_code, as a shell has it

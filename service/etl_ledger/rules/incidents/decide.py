@@ -8,9 +8,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.rules.incidents import family, grouping, mending, of_attempt, of_job, people, waiting
+from etl_ledger.rules.incidents import family, grouping, mending, of_attempt, of_job, pauses, waiting
+from etl_ledger.rules.incidents.acknowledged import Acknowledgements
 from etl_ledger.rules.incidents.attempt import Attempt
-from etl_ledger.rules.incidents.kinds import ABOUT_REJECTS, NOT_LOADED, PAGING, Kind, Severity
+from etl_ledger.rules.incidents.kinds import ABOUT_REJECTS, NOT_LOADED, PAGING, Kind, Severity, Wait
 from etl_ledger.rules.incidents.model import Clock, Finding, Job, Outlook, Pause, Situation, Verdict
 from etl_ledger.rules.incidents.usual import Usual
 from etl_ledger.rules.statuses import RunStatus
@@ -51,7 +52,7 @@ class _Review:
         self.usuals = {name: Usual(job) for name, job in situation.jobs.items()}
         self.parents = {name: family.usual_parents(name, self.usuals) for name in situation.jobs}
         self.attempts = {attempt.key: attempt for job in situation.jobs.values() for attempt in job.attempts}
-        self.acknowledgements = people.Acknowledgements(situation.acknowledgements)
+        self.acknowledgements = Acknowledgements(situation.acknowledgements)
         self.findings: defaultdict[str, list[Finding]] = defaultdict(list)
         for stored in situation.findings:
             self.findings[stored.job].append(finding := copy(stored))
@@ -75,17 +76,19 @@ class _Review:
         found = []
         for attempt in judged.values():
             surge = surges.get(attempt.key)
-            for fault in of_attempt.faults(job, usual, attempt, self.clock.statuses, surge.bound if surge else None):
+            for fault in of_attempt.faults(
+                job, usual, attempt, self.clock.statuses_read, surge.bound if surge else None
+            ):
                 if fault.kind is Kind.SURGING:
                     fault = fault._replace(at=surge.at) if surge else fault
-                    self.wakes[job.job].append(self.clock.statuses + POLL)
+                    self.wakes[job.job].append(self.clock.statuses_read + POLL)
                 found.append(self._of_attempt(job, attempt, fault))
-            if (deadline := of_attempt.too_long_at(usual, attempt)) and deadline >= self.clock.statuses:
+            if (deadline := of_attempt.too_long_at(usual, attempt)) and deadline >= self.clock.statuses_read:
                 self.wakes[job.job].append(deadline)
         self._merge(job, [finding for finding in own if finding.attempt in judged], found)
         own = self.findings[job.job]
-        only_said_so = {f.attempt for f in own if f.kind in NOT_LOADED and (f.mended_by or not f.mended_at)}
-        mending.mend(job, usual, own, only_said_so)
+        not_loaded = {f.attempt for f in own if f.kind in NOT_LOADED and (f.mended_by or not f.mended_at)}
+        mending.mend(job, usual, own, not_loaded)
 
     def _of_attempt(self, job: Job, attempt: Attempt, fault: of_attempt.Fault) -> Finding:
         known = self.situation.ancestors
@@ -114,7 +117,7 @@ class _Review:
         )
 
     def judge_job(self, job: Job) -> None:
-        usual, now = self.usuals[job.job], self.clock.statuses
+        usual, now = self.usuals[job.job], self.clock.statuses_read
         stored = [finding for finding in self.findings[job.job] if not finding.run_id]
         found = []
 
@@ -149,7 +152,7 @@ class _Review:
         """A job that is paused starts no children, so its pause is theirs too."""
         names = [job.job, *self.parents[job.job]]
         owners = {owner, *(self.situation.jobs[name].owner for name in names)} - {None}
-        return people.pauses_of(self.situation.pauses, names, owners)
+        return pauses.covering(self.situation.pauses, names, owners)
 
     def _is_explained(self, job: Job) -> bool:
         """Whether someone is paged already for why it has not started, or its parent has yet to start it."""
@@ -184,11 +187,11 @@ class _Review:
                 for name in _FOUND:
                     setattr(old, name, getattr(fresh, name))
                 old.dismissed |= fresh.dismissed
-        false_starts = {id(old) for old in before.values() if not old.mended_at and self._no_longer_found(old)}
-        own[:] = [finding for finding in own if id(finding) not in false_starts]
+        never_alerted = {id(old) for old in before.values() if not old.mended_at and self._mend_or_drop(old)}
+        own[:] = [finding for finding in own if id(finding) not in never_alerted]
 
-    def _no_longer_found(self, finding: Finding) -> bool:
-        """Mend it. True if nobody has been told of it, so that it need not be kept."""
+    def _mend_or_drop(self, finding: Finding) -> bool:
+        """For a finding that holds no longer. True if it is to be dropped, since nobody has been told of it."""
         attempt = self.attempts.get(finding.attempt)
         if finding.stands and finding.incident_id in self.not_alerted:
             return True
@@ -208,12 +211,15 @@ class _Review:
         for finding in pending:
             job, wakes = jobs[finding.job], self.wakes[finding.job]
             read = (
-                min(self.clock.statuses, self.clock.rejects) if finding.kind in ABOUT_REJECTS else self.clock.statuses
+                min(self.clock.statuses_read, self.clock.rejects_read)
+                if finding.kind in ABOUT_REJECTS
+                else self.clock.statuses_read
             )
-            if finding.due_at and (until := of_job.paused_until(self._pauses(job, finding.owner), self.clock.now)):
-                finding.due_at = max(finding.due_at, until)
+            until = pauses.paused_until(self._pauses(job, finding.owner), self.clock.now)
+            if finding.due_at and until and until > finding.due_at:
+                finding.due_at, finding.waiting_for = until, Wait.PAUSE
             if finding.due_at and finding.due_at <= read and job.complete:
-                finding.due_seen_at = finding.due_seen_at or self.clock.now
+                finding.due_seen_at, finding.waiting_for = finding.due_seen_at or self.clock.now, Wait.KAFKA
                 if read >= finding.due_seen_at + SETTLE:
                     ready.add(id(finding))
                 else:
@@ -221,13 +227,14 @@ class _Review:
             else:
                 finding.due_seen_at = None
                 wakes += [finding.due_at] if finding.due_at else []
-                wakes += [self.clock.statuses + POLL] if finding.depth else []
+                wakes += [self.clock.statuses_read + POLL] if finding.depth else []
         return ready
 
 
 # What judging an attempt or a job gives, as against what is then decided about the finding.
-_DECIDED = ("id", "incident_id", "due_at", "due_seen_at", "mended_at", "mended_by", "acknowledged_at", "dismissed")
-_FOUND = [name for name in Finding.__struct_fields__ if name not in _DECIDED]
+_DECIDED = ("id", "incident_id", "due_at", "waiting_for", "due_seen_at")
+_DECIDED_FOR_GOOD = ("mended_at", "mended_by", "acknowledged_at", "dismissed")
+_FOUND = [name for name in Finding.__struct_fields__ if name not in (*_DECIDED, *_DECIDED_FOR_GOOD)]
 
 
 def _severity(job: Job, kind: Kind) -> Severity:

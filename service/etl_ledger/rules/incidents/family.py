@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from etl_ledger.rules.incidents.attempt import Attempt, RunKey
+from etl_ledger.events.model import RunKey
+from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.model import Ancestor
 from etl_ledger.rules.incidents.usual import Usual
 

@@ -52,3 +52,14 @@ class State(StrEnum):
     MENDED = "mended"
     ACKNOWLEDGED = "acknowledged"
     RETIRED = "retired"  # its job was
+
+
+class Wait(StrEnum):
+    """What a finding that does not alert yet is waiting for."""
+
+    RETRY = "retry"
+    PARENT = "parent"
+    PAUSE = "pause"
+    GRACE = "grace"
+    REJECTS = "rejects"
+    KAFKA = "kafka"

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey, RunKey, Work
-from etl_ledger.rules.incidents.kinds import Kind, Severity, State
+from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey, Work
+from etl_ledger.rules.incidents.kinds import Kind, Severity, State, Wait
 from etl_ledger.rules.statuses import RunStatus
 
 DEFAULT_RETRY_GRACE_SECONDS = 90
@@ -44,6 +45,7 @@ class Finding(Struct, kw_only=True):
     depth: int = 0  # below that root
 
     due_at: datetime | None = None  # when it is to alert; None while a retry holds it
+    waiting_for: Wait | None = None
     due_seen_at: datetime | None = None
     mended_at: datetime | None = None
     mended_by: str | None = None  # the id of a later run; None where it simply holds no longer
@@ -91,7 +93,8 @@ class Acknowledgement(Struct, kw_only=True, frozen=True):
     job: str
     run_id: str
     kind: Kind | None  # None for every kind
-    through: datetime  # the latest `since` that it covers; with no run and no kind, the latest `at`
+    # It covers findings whose `since` is no later. One for a whole job and every kind compares their `at` instead.
+    through: datetime
     at: datetime
     actor: str | None  # None where no person has looked
 
@@ -143,8 +146,8 @@ class Ancestor(NamedTuple):
 
 class Clock(NamedTuple):
     now: datetime
-    statuses: datetime = EARLIEST  # every status event that Kafka held at this time is stored
-    rejects: datetime = EARLIEST
+    statuses_read: datetime = EARLIEST  # every status event that Kafka held at this time is stored
+    rejects_read: datetime = EARLIEST
     overdue_grace: timedelta = timedelta(minutes=15)
 
 
@@ -167,7 +170,7 @@ class Outlook(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """A finding or an incident of the situation that is missing here was a false start, and is to be deleted."""
+    """A finding or an incident of the situation that is missing here never alerted, and is to be deleted."""
 
     findings: list[Finding]
     incidents: list[Incident]

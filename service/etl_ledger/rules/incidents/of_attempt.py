@@ -8,7 +8,7 @@ from etl_ledger.rules.incidents.attempt import CTRL_C, Attempt
 from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.model import Job
 from etl_ledger.rules.incidents.usual import Usual, rows_of
-from etl_ledger.rules.statuses import REPORTED_FAILURES, RunStatus
+from etl_ledger.rules.statuses import FAILURES, REPORTED_FAILURES, RunStatus
 
 ALL_REJECTED_FROM = 100  # rows
 HUNG_FROM = timedelta(hours=1)
@@ -46,6 +46,13 @@ def faults(job: Job, usual: Usual, attempt: Attempt, now: datetime, surge_bound:
             limit = duration_limit(usual, attempt) or timedelta(0)
             yield Fault(Kind.TOO_LONG, deadline, None, limit.total_seconds())
         yield from _surge(job, usual, attempt, now, surge_bound)
+
+
+def may_not_have_loaded(attempt: Attempt) -> bool:
+    """False where `faults` is sure to give none of the NOT_LOADED kinds, whatever is usual for the job."""
+    if attempt.status is RunStatus.SUCCEEDED:
+        return attempt.min_rows is not None or attempt.balance.rejected >= ALL_REJECTED_FROM
+    return attempt.status in FAILURES
 
 
 def duration_limit(usual: Usual, attempt: Attempt) -> timedelta | None:

@@ -1,12 +1,13 @@
 """What is wrong with a job as a whole: a start that did not come, or work that never does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 from etl_ledger.rules.incidents.model import Job, Pause
+from etl_ledger.rules.incidents.pauses import paused_until
 from etl_ledger.rules.incidents.usual import ENOUGH_SUCCESSES, Usual
 from etl_ledger.rules.schedule import next_start
 from etl_ledger.rules.statuses import OUTCOMES, RunStatus
@@ -31,10 +32,6 @@ class NextStart(NamedTuple):
 
 def last_start(usual: Usual) -> datetime | None:
     return max((attempt.started_at for attempt in usual.regular), default=None)
-
-
-def paused_until(pauses: Iterable[Pause], moment: datetime) -> datetime | None:
-    return max((pause.until for pause in pauses if pause.since <= moment < pause.until), default=None)
 
 
 def expected_start(
@@ -81,7 +78,6 @@ def _regular_gaps(usual: Usual) -> list[timedelta]:
 class Skipping(NamedTuple):
     since: datetime  # the end of its last run that had work to do
     length: timedelta
-    longest_usual: timedelta
 
 
 def skipping(job: Job, usual: Usual, known_since: datetime | None) -> Skipping | None:
@@ -98,4 +94,4 @@ def skipping(job: Job, usual: Usual, known_since: datetime | None) -> Skipping |
     floor = _LONG_WEEKEND if job.runs_skipped > len(skips) else timedelta(0)
     length = skips[-1].began_at - since
     too_long = length > max(longest * SKIPPING_TIMES_USUAL, floor)
-    return Skipping(since, length, longest) if too_long or since == known_since else None
+    return Skipping(since, length) if too_long or since == known_since else None

@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.rules.incidents import family
-from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey, RunKey
-from etl_ledger.rules.incidents.kinds import Kind
+from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey
+from etl_ledger.rules.incidents.kinds import Kind, Wait
 from etl_ledger.rules.incidents.mending import is_retry, line_of_work
 from etl_ledger.rules.incidents.model import Finding, Situation
 from etl_ledger.rules.statuses import RunStatus
 
 WAIT_FOR_PARENT = timedelta(minutes=15)
 WAIT_FOR_REJECTS = timedelta(minutes=10)
-LAST_FAILURE = 3  # no retry holds the page for this one
+MOST_FAILURES = 3  # no retry holds the page for the last of these
 
 
 def set_due_times(situation: Situation, findings: Iterable[Finding], attempts: Mapping[AttemptKey, Attempt]) -> None:
@@ -22,8 +23,10 @@ def set_due_times(situation: Situation, findings: Iterable[Finding], attempts: M
     for finding in findings:
         if finding.kind in (Kind.FAILED, Kind.LOST) and finding.attempt in attempts:
             failures[finding.job, line_of_work(situation.jobs[finding.job], finding)].append(finding)
+        elif finding.kind is Kind.REJECTS_MISSING:
+            finding.due_at, finding.waiting_for = finding.at + WAIT_FOR_REJECTS, Wait.REJECTS
         else:
-            finding.due_at = finding.at + (WAIT_FOR_REJECTS if finding.kind is Kind.REJECTS_MISSING else timedelta(0))
+            finding.due_at, finding.waiting_for = finding.at, Wait.KAFKA
 
     running = defaultdict(list)
     for attempt in attempts.values():
@@ -38,6 +41,7 @@ def set_due_times(situation: Situation, findings: Iterable[Finding], attempts: M
         due_at = _after_retries(situation.jobs[line[0]].retry_grace, own, tries, running[line], for_parent)
         for finding in own:
             finding.due_at = due_of_run[finding.job, finding.run_id] = due_at
+            finding.waiting_for = Wait.RETRY if due_at is None else Wait.PARENT if due_at == for_parent else Wait.GRACE
 
 
 def _failed_at(attempt: Attempt) -> datetime:
@@ -67,7 +71,7 @@ def _after_retries(
         failure, attempt = failures[index], tries[index]
         own_wait = failure.at if failure.kind is Kind.LOST else _failed_at(attempt) + grace  # LOST has waited already
         due_at = max(own_wait, for_parent or own_wait)
-        if index + 1 >= LAST_FAILURE:
+        if index + 1 >= MOST_FAILURES:
             return due_at
         # The same wait, by the clock that the retry's start is on.
         retry_by = due_at - (_failed_at(attempt) - attempt.ended_at)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.events.sanitize import clean_text
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.rules.incidents import people
+from etl_ledger.rules.incidents import acknowledged
 from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.model import Acknowledgement, Finding
@@ -120,14 +120,14 @@ def _close(
     shown = [finding for finding in standing if seen is None or finding.id <= seen]
     if standing and not shown:
         raise LedgerError(_CHANGED)
-    given = [*people.acknowledgements_of(shown, now, actor), *more]
+    given = [*acknowledged.acknowledgements_of(shown, now, actor), *more]
     store(conn, given, note)
     by_job = defaultdict(list)
     for one in given:
         by_job[one.job].append((one.run_id, one.kind, one.through))
     for job, about in by_job.items():
-        for part in sql.chunks(about, outbox.MAX_RUNS):
-            outbox.add(conn, outbox.Acknowledged(now, actor, job, list(part)))
+        for chunk in sql.chunks(about, outbox.MAX_RUNS):
+            outbox.add(conn, outbox.Acknowledged(now, actor, job, list(chunk)))
     review.review_jobs(conn, db.settings, {finding.job for finding in standing}, now)
 
 
@@ -135,11 +135,11 @@ def store(conn: Connection, given: Collection[Acknowledgement], note: str) -> No
     """Keep them, and show them on their runs. The caller holds the lock on incidents."""
     acknowledgements.add(conn, given)
     c, a = job_control.c, job_attempts.c
-    for part in sql.chunks(sorted({(one.job, one.run_id) for one in given if one.run_id and one.actor}), 200):
+    for chunk in sql.chunks(sorted({(one.job, one.run_id) for one in given if one.run_id and one.actor}), 200):
         query = select(c.job, c.run_id, c.id, c.acknowledged_at, c.attempt_since).order_by(c.job, c.run_id)
-        locked = conn.execute(query.where(sql.one_of_runs(job_control, part)).with_for_update())
+        locked = conn.execute(query.where(sql.one_of_runs(job_control, chunk)).with_for_update())
         runs = {(run.job, run.run_id, run.attempt_since or EARLIEST): run for run in locked}
-        shown = select_as(Attempt, job_attempts).where(sql.one_of_runs(job_attempts, part))
+        shown = select_as(Attempt, job_attempts).where(sql.one_of_runs(job_attempts, chunk))
         found = read_as(Attempt, conn, shown.where(a.since.in_({since for _, _, since in runs})))
         own = [(run.id, run.acknowledged_at, attempt) for attempt in found if (run := runs.get(attempt.key))]
         acknowledgements.show_on_runs(conn, own, note)

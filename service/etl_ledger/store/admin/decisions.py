@@ -53,8 +53,8 @@ def decide_records(db: Database, ids: Sequence[bytes], verdict: Verdict, note: s
     note = audit.required_note(note)
     c = bad_records.c
     with db.read() as conn:
-        for part in sql.chunks(ids):
-            if unknown := set(part) - set(conn.scalars(select(c.id).where(sql.one_of(conn, c.id, part)))):
+        for chunk in sql.chunks(ids):
+            if unknown := set(chunk) - set(conn.scalars(select(c.id).where(sql.one_of(conn, c.id, chunk)))):
                 raise LedgerError(f"there is no bad record {min(unknown).hex()}; nothing was changed")
     return _decide(db, ids, verdict, note, actor)
 
@@ -80,9 +80,9 @@ def decide_matching(
 
 def _decide(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, actor: str) -> int:
     decided = 0
-    for part in sql.chunks(sorted(set(ids)), outbox.MAX_ITEMS):
+    for chunk in sql.chunks(sorted(set(ids)), outbox.MAX_ITEMS):
         with db.write() as conn:
-            rows, sets = lock_records(conn, part)
+            rows, sets = lock_records(conn, chunk)
             now = datetime.now(UTC)
             for row in rows:
                 if verdict == "resolve":  # even where the job's clock is ahead of ours
@@ -93,7 +93,7 @@ def _decide(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, act
             if rows:
                 records = [(row["id"], row["resolved_at"]) for row in rows]
                 outbox.add(
-                    conn, outbox.RecordsDecided(now, clean_text(actor), verdict, records, _old_spellings(conn, part))
+                    conn, outbox.RecordsDecided(now, clean_text(actor), verdict, records, _old_spellings(conn, chunk))
                 )
             decided += len(rows)
     return decided
@@ -114,8 +114,8 @@ def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Map
     sets = lock_datasets(conn, [(job, dataset) for job, dataset in names])
     query = select(c.id, c.job, c.dataset, c.state, c.part, c.last_seen_at, c.resolved_at).where(these)
     rows = [row for row in conn.execute(query) if (row.job, row.dataset) in sets]
-    parts = {(row.job, row.dataset, row.part) for row in rows}
-    through = {part: states.checked_through(conn, sets[part[:2]], part[2]) for part in parts}
+    chunks = {(row.job, row.dataset, row.part) for row in rows}
+    through = {chunk: states.checked_through(conn, sets[chunk[:2]], chunk[2]) for chunk in chunks}
     return [row._asdict() | {"checked_through": through[row.job, row.dataset, row.part]} for row in rows], sets
 
 

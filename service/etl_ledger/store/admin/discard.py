@@ -17,9 +17,9 @@ from etl_ledger.store.tables import dead_letter_marks, dead_letters
 def remove(conn: Connection, which: ColumnElement[bool]) -> int:
     """Delete them for good: no replay and no restore brings them back."""
     found = _marks_of(conn, which)
-    for part in sql.chunks(list(found.values()), outbox.MAX_ITEMS):
+    for chunk in sql.chunks(list(found.values()), outbox.MAX_ITEMS):
         removal = outbox.DeadLettersRemoved(
-            datetime.now(UTC), [mark for mark, _ in part], [offset for _, offset in part]
+            datetime.now(UTC), [mark for mark, _ in chunk], [offset for _, offset in chunk]
         )
         sql.upsert(conn, dead_letter_marks, ({"digest": mark} for mark in set(removal.marks)))
         outbox.add(conn, removal)

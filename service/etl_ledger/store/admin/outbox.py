@@ -15,6 +15,7 @@ from sqlalchemy import Connection, select
 
 from etl_ledger.events.validity import MOST_AHEAD
 from etl_ledger.rules.incidents.kinds import Kind
+from etl_ledger.rules.incidents.pauses import LATEST_END
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase.mentions import Words
 from etl_ledger.store.db import sql
@@ -108,6 +109,8 @@ def read(message: bytes) -> Decision | None:
         decision: Decision = decode(message)
         _check_times(decision)
     except (ValueError, OverflowError, RecursionError):
+        return None
+    if isinstance(decision, Paused) and decision.until > LATEST_END:
         return None
     if isinstance(decision, Purged):
         repeats = len({id_ for id_, _, _ in decision.runs}) < len(decision.runs)

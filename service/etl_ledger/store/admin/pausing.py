@@ -6,6 +6,7 @@ from sqlalchemy import Connection, case, exists, literal, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sanitize import cleaned
+from etl_ledger.rules.incidents.pauses import LATEST_END
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.db.column_types import Time
 from etl_ledger.store.db.database import Database
@@ -29,6 +30,8 @@ def pause(
     decision = outbox.Paused(now, cleaned(actor), cleaned(job), cleaned(owner), since or now, until)
     if decision.until <= decision.since:
         raise LedgerError("a pause must end after it begins")
+    if decision.until > LATEST_END:
+        raise LedgerError("that pause would never end; `etl-ledger retire` is for a job that is gone")
     with db.write() as conn:
         _check_scope(conn, decision.job, decision.owner)
         apply_pause(conn, decision, note)

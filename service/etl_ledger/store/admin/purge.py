@@ -70,8 +70,8 @@ def _delete_older(db: Database, before: datetime) -> dict[str, int]:
             # The spans are committed first, so that storing does not wait while the rows are deleted.
             with db.write() as conn:
                 found = conn.execute(query).all()
-                for part in sql.chunks(_runs_of(table, found) if run else [], outbox.MAX_ITEMS):
-                    _record_purge(conn, outbox.Purged(before, list(part)))
+                for chunk in sql.chunks(_runs_of(table, found) if run else [], outbox.MAX_ITEMS):
+                    _record_purge(conn, outbox.Purged(before, list(chunk)))
             if not found:
                 break
             with db.write() as conn:

@@ -25,8 +25,8 @@ def without_expired(conn: Connection, batch: WriteBatch) -> WriteBatch:
         return batch
     names = {keys.purged_id(*name): name for name in old}
     purged: dict[tuple[str, str, str], tuple[datetime, datetime]] = {}
-    for part in sql.chunks(list(names)):
-        found = conn.execute(select(tables.purged_runs).where(sql.one_of(conn, tables.purged_runs.c.id, part)))
+    for chunk in sql.chunks(list(names)):
+        found = conn.execute(select(tables.purged_runs).where(sql.one_of(conn, tables.purged_runs.c.id, chunk)))
         purged.update((names[id_], (first, last)) for id_, first, last in found)
 
     def stays(kind: str, event: Any) -> bool:

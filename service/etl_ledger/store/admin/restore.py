@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, exists, func, select
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules.incidents.model import Acknowledgement
 from etl_ledger.store import keys
@@ -32,7 +33,7 @@ from etl_ledger.store.admin.outbox import (
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.incidents import acknowledgements, review
-from etl_ledger.store.ingest.batch import RunKey, WriteBatch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.records import spellings
 from etl_ledger.store.tables import audit_log, job_control, jobs, waiting_decisions
 
@@ -132,14 +133,14 @@ def _waiting(conn: Connection, subjects: Iterable[bytes]) -> list[tuple[bytes, A
     query = select(c.subject, c.message).order_by(c.decided_at)
     return [
         (subject, outbox.decode(message))
-        for part in sql.chunks(list(subjects))
-        for subject, message in conn.execute(query.where(sql.one_of(conn, c.subject, part))).all()
+        for chunk in sql.chunks(list(subjects))
+        for subject, message in conn.execute(query.where(sql.one_of(conn, c.subject, chunk))).all()
     ]
 
 
 def _stop_waiting(conn: Connection, record_ids: Sequence[bytes]) -> None:
-    for part in sql.chunks(record_ids):
-        conn.execute(waiting_decisions.delete().where(sql.one_of(conn, waiting_decisions.c.subject, part)))
+    for chunk in sql.chunks(record_ids):
+        conn.execute(waiting_decisions.delete().where(sql.one_of(conn, waiting_decisions.c.subject, chunk)))
 
 
 def _acknowledge(conn: Connection, decision: Acknowledged) -> None:
@@ -168,10 +169,10 @@ def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> None:
     verdicts: defaultdict[bytes, list[RecordsDecided]] = defaultdict(list)
     for id_, decision in _waiting(conn, record_ids):
         verdicts[id_].append(decision)
-    for part in sql.chunks(list(verdicts), outbox.MAX_ITEMS):
-        rows, sets = decisions.lock_records(conn, part)
+    for chunk in sql.chunks(list(verdicts), outbox.MAX_ITEMS):
+        rows, sets = decisions.lock_records(conn, chunk)
         c = audit_log.c
-        query = select(c.record_id, func.max(c.at)).where(sql.one_of(conn, c.record_id, part)).group_by(c.record_id)
+        query = select(c.record_id, func.max(c.at)).where(sql.one_of(conn, c.record_id, chunk)).group_by(c.record_id)
         last_decided: dict[bytes, datetime] = dict(conn.execute(query).all())
         entries = []
         for row in rows:

@@ -38,13 +38,13 @@ def lock_rows(
         return tuple(getattr(row, name) for name in key) if len(key) > 1 else getattr(row, key[0])
 
     # PostgreSQL turns a list of pairs into nested ORs, which get slow to plan.
-    parts = list(sql.chunks(sorted(blanks), 200))
-    there = {key_of(row) for part in parts for row in conn.execute(select(*columns).where(identity.in_(part)))}
+    chunks = list(sql.chunks(sorted(blanks), 200))
+    there = {key_of(row) for chunk in chunks for row in conn.execute(select(*columns).where(identity.in_(chunk)))}
     # Only the missing ones, since even a skipped insert uses up a number of the sequence.
     if missing := [blanks[name] for name in sorted(blanks.keys() - there)]:
         conn.execute(sql.insert(conn, table).on_conflict_do_nothing(index_elements=key), missing)
     locking = select_as(kind, table).order_by(*columns).with_for_update()
-    return {key_of(row): row for part in parts for row in read_as(kind, conn, locking.where(identity.in_(part)))}
+    return {key_of(row): row for chunk in chunks for row in read_as(kind, conn, locking.where(identity.in_(chunk)))}
 
 
 def save_changes(conn: Connection, table: Table, versions: Iterable[tuple[Row, Row]]) -> None:

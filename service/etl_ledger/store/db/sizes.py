@@ -50,7 +50,9 @@ def fitting(conn: Connection, columns: Sequence[Column[Any]], ids: Sequence[Any]
 def rows_by_id(conn: Connection, id_: Column[Any], columns: Iterable[Any], ids: Sequence[Any]) -> list[Row[Any]]:
     """In the order of `ids`, less any that has been deleted."""
     query = select(*columns)
-    found = {row.id: row for part in sql.chunks(ids) for row in conn.execute(query.where(sql.one_of(conn, id_, part)))}
+    found = {
+        row.id: row for chunk in sql.chunks(ids) for row in conn.execute(query.where(sql.one_of(conn, id_, chunk)))
+    }
     return [found[one] for one in ids if one in found]
 
 

@@ -7,8 +7,9 @@ from datetime import datetime
 from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
-from etl_ledger.rules.incidents import people
-from etl_ledger.rules.incidents.attempt import Attempt, RunKey
+from etl_ledger.events.model import RunKey
+from etl_ledger.rules.incidents import acknowledged
+from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.model import Acknowledgement
 from etl_ledger.store.db import sql
@@ -29,8 +30,8 @@ def of_runs(conn: Connection, runs: Collection[RunKey]) -> list[Acknowledgement]
     """The run id "" gives those about a job as a whole."""
     return [
         Acknowledgement(**{**row._mapping, "kind": Kind(row.kind) if row.kind else None})
-        for part in sql.chunks(sorted(runs), 200)
-        for row in conn.execute(select(acknowledgements).where(sql.one_of_runs(acknowledgements, part)))
+        for chunk in sql.chunks(sorted(runs), 200)
+        for row in conn.execute(select(acknowledgements).where(sql.one_of_runs(acknowledgements, chunk)))
     ]
 
 
@@ -41,7 +42,7 @@ def show_on_runs(conn: Connection, runs: Sequence[ShownRun], note: str = RESTORE
         by_run[one.job, one.run_id].append(one)
     rows = []
     for id_, was, shown in runs:
-        latest = people.of_run(by_run[shown.job, shown.run_id], shown)
+        latest = acknowledged.of_run(by_run[shown.job, shown.run_id], shown)
         if was != (latest and latest.at):
             values = (latest.at, latest.actor, note) if latest else (None, None, None)
             rows.append({"id": id_, **dict(zip(_COLUMNS, values, strict=True))})

@@ -5,23 +5,26 @@ the jobs of a family, and writers on several replicas must not wait for each oth
 one, then runs, then jobs.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from msgspec.structs import asdict
-from sqlalchemy import Connection, select
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, func, select
 
+from etl_ledger.errors import LedgerError, Unavailable, where_raised
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules.incidents.decide import decide
+from etl_ledger.rules.incidents.kinds import State
 from etl_ledger.rules.incidents.model import Clock, Incident, Situation, Verdict
 from etl_ledger.settings import Settings
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import save_changes, save_rows
-from etl_ledger.store.incidents.situation import Reader
+from etl_ledger.store.incidents.situation import SituationReader
 from etl_ledger.store.ingest import offsets
-from etl_ledger.store.tables import findings, incident_clock, incidents, jobs
+from etl_ledger.store.tables import audit_log, findings, incident_clock, incidents, jobs
 
 _JOBS_A_TRANSACTION = 25
 _MOST_ROUNDS = 10  # then the watcher has its other work to do
@@ -31,33 +34,49 @@ def lock(conn: Connection) -> None:
     sql.lock(conn, "incidents")
 
 
-def review(db: Database, now: datetime | None = None) -> list[Incident]:
-    """Gives the incidents that have begun to alert. `now` is for a simulated clock."""
-    c = jobs.c
+@dataclass
+class Reviewed:
+    alerting: list[Incident] = field(default_factory=list)  # those that have just begun to
+    unfinished: list[str] = field(default_factory=list)  # jobs that have more changes than one round takes
+    failed: dict[str, str] = field(default_factory=dict)  # jobs that could not be judged, and why
+
+
+def review(db: Database, now: datetime | None = None) -> Reviewed:
+    """`now` is for a simulated clock."""
+    c, done = jobs.c, Reviewed()
     with db.read() as conn:
         read_through = offsets.clock(conn, db.settings.status_topics)
         due = (c.changes > c.reviewed) | (c.review_at <= (read_through or EARLIEST))
-        names = list(conn.scalars(select(c.job).where(due).order_by(c.job)))
-    alerting: list[Incident] = []
+        done.unfinished = list(conn.scalars(select(c.job).where(due).order_by(c.job)))
     for _ in range(_MOST_ROUNDS):
-        unfinished = []
-        for part in sql.chunks(names, _JOBS_A_TRANSACTION):
-            with db.write() as conn:
-                lock(conn)
-                situation, verdict = review_jobs(conn, db.settings, part, now)
-            unfinished += [name for name in part if not situation.jobs[name].complete]
-            before = {incident.id for incident in situation.incidents if incident.alerted_at}
-            alerting += [
-                incident for incident in verdict.incidents if incident.alerted_at and incident.id not in before
-            ]
-        if not (names := unfinished):
-            break
-    if read_through and not names:
+        names, done.unfinished = done.unfinished, []
+        for some in sql.chunks(names, _JOBS_A_TRANSACTION):
+            _review_some(db, some, now, done)
+    if read_through and not done.unfinished:
         with db.write() as conn:
             if still := offsets.clock(conn, db.settings.status_topics):  # earlier, if it has just been restored
                 row = {"id": 1, "judged_through": min(read_through, still)}
                 sql.upsert(conn, incident_clock, [row], greatest=["judged_through"])
-    return alerting
+    return done
+
+
+def _review_some(db: Database, names: Sequence[str], now: datetime | None, done: Reviewed) -> None:
+    try:
+        with db.write() as conn:
+            lock(conn)
+            situation, verdict = review_jobs(conn, db.settings, names, now)
+    except Unavailable:
+        raise
+    except Exception as error:  # a bug that one job brings out must not stop every other job's pages
+        if len(names) == 1:
+            done.failed[names[0]] = str(error) if isinstance(error, LedgerError) else where_raised(error)
+        else:
+            for name in names:
+                _review_some(db, [name], now, done)
+        return
+    done.unfinished += [name for name in names if name in situation.jobs and not situation.jobs[name].complete]
+    before = {incident.id for incident in situation.incidents if incident.alerted_at}
+    done.alerting += [incident for incident in verdict.incidents if incident.alerted_at and incident.id not in before]
 
 
 def review_jobs(
@@ -67,11 +86,11 @@ def review_jobs(
     # The clocks are read first, so that all that they vouch for is read too.
     clock = Clock(
         now=now or datetime.now(UTC),
-        statuses=offsets.clock(conn, settings.status_topics) or EARLIEST,
-        rejects=offsets.clock(conn, [settings.rejects_topic]) or EARLIEST,
+        statuses_read=offsets.clock(conn, settings.status_topics) or EARLIEST,
+        rejects_read=offsets.clock(conn, [settings.rejects_topic]) or EARLIEST,
         overdue_grace=timedelta(seconds=settings.overdue_grace_seconds),
     )
-    reader = Reader(conn, clock.now)
+    reader = SituationReader(conn, clock.now)
     situation = reader.read(names)
     verdict = decide(situation, clock)
     moved = _save(conn, situation, verdict)
@@ -110,16 +129,37 @@ def _save(conn: Connection, before: Situation, verdict: Verdict) -> set[str]:
     if new := sorted((finding for finding in verdict.findings if not finding.id), key=lambda finding: finding.at):
         conn.execute(findings.insert(), list(map(_without_id, new)))
 
+    _keep_notes(conn, before, verdict)
     for table, old, decided in (
         (incidents, before.incidents, verdict.incidents),
         (findings, before.findings, verdict.findings),
     ):
         after: Mapping[int, Any] = {one.id: one for one in decided}
         save_changes(conn, table, ((one, after[one.id]) for one in old if one.id in after))
-        for part in sql.chunks([one.id for one in old if one.id not in after]):
-            conn.execute(table.delete().where(sql.one_of(conn, table.c.id, part)))
+        for chunk in sql.chunks([one.id for one in old if one.id not in after]):
+            conn.execute(table.delete().where(sql.one_of(conn, table.c.id, chunk)))
     was_in = {finding.id: finding.incident_id for finding in before.findings}
     return {f.job for f in verdict.findings if f.stands and f.id and f.incident_id != was_in[f.id]}
+
+
+def _keep_notes(conn: Connection, before: Situation, verdict: Verdict) -> None:
+    """An incident that never alerted may be about to go. Its notes follow its findings, or else it stays, as mended."""
+    gone = {one.id: one for one in before.incidents}
+    for one in verdict.incidents:
+        gone.pop(one.id, None)
+    if not gone:
+        return
+    now_in = {finding.id: finding.incident_id for finding in verdict.findings}
+    c = audit_log.c
+    for id_, at in conn.execute(
+        select(c.incident_id, func.max(c.at)).where(sql.one_of(conn, c.incident_id, list(gone))).group_by(c.incident_id)
+    ).all():
+        own = [finding for finding in before.findings if finding.incident_id == id_]
+        if successor := next(filter(None, (now_in.get(finding.id) for finding in own)), None):
+            conn.execute(audit_log.update().where(c.incident_id == id_).values(incident_id=successor))
+        else:
+            verdict.incidents.append(replace(gone[id_], state=State.MENDED, closed_at=at))
+            verdict.findings.extend(replace(finding, mended_at=finding.mended_at or at) for finding in own)
 
 
 def _without_id(row: Any) -> dict[str, Any]:

@@ -8,14 +8,15 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, or_, select, union_all
 
-from etl_ledger.rules.incidents.attempt import Attempt, RunKey
+from etl_ledger.events.model import RunKey
+from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.grouping import SAME_TROUBLE_WITHIN
 from etl_ledger.rules.incidents.kinds import NOT_LOADED, Kind
 from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY
 from etl_ledger.rules.incidents.model import Ancestor, Finding, Incident, Job, Pause, Situation
-from etl_ledger.rules.incidents.of_attempt import ALL_REJECTED_FROM
+from etl_ledger.rules.incidents.of_attempt import may_not_have_loaded
 from etl_ledger.rules.incidents.usual import LAST_SUCCESSES, Usual
-from etl_ledger.rules.statuses import FAILURES, RunStatus
+from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.incidents import acknowledgements
@@ -53,7 +54,7 @@ _SUCCESSES = _attempts.where(_SUCCEEDED, _a.run_kind == bindparam("run_kind"))
 _LAST_SUCCESSES = _SUCCESSES.order_by(_a.began_at.desc()).limit(bindparam("count"))
 
 
-class Reader:
+class SituationReader:
     def __init__(self, conn: Connection, now: datetime) -> None:
         self._conn, self._now = conn, now
         self.situation = Situation(jobs={})
@@ -128,8 +129,8 @@ class Reader:
         judged: list[Attempt] = []
         for job in some:
             missing = standing[job.job] - {attempt.key for attempt in job.attempts}
-            for part in sql.chunks(sorted({run_id for _, run_id, _ in missing})):
-                query = _attempts.where(self._among(_a.run_id, part), _a.since >= min(key[2] for key in missing))
+            for chunk in sql.chunks(sorted({run_id for _, run_id, _ in missing})):
+                query = _attempts.where(self._among(_a.run_id, chunk), _a.since >= min(key[2] for key in missing))
                 _add(job, (a for a in read_as(Attempt, self._conn, query, job=job.job) if a.key in missing))
             keys = job.changed | standing[job.job]
             self._read_menders(job, [attempt for attempt in job.attempts if attempt.key in keys])
@@ -149,7 +150,7 @@ class Reader:
         for attempt in judged:
             times = recent[attempt.run_kind]
             all_read = len(times) < _RECENT_ATTEMPTS or times[-_RECENT_ATTEMPTS] < attempt.ended_at - LONGEST_DELIVERY
-            if (attempt.run_kind == "REPAIR" or not all_read) and _may_not_have_loaded(attempt):
+            if (attempt.run_kind == "REPAIR" or not all_read) and may_not_have_loaded(attempt):
                 earliest.setdefault(attempt.work, attempt)
         for attempt in earliest.values():
             query = _SUCCESSES.where(_a.part.is_not_distinct_from(attempt.part))
@@ -164,9 +165,9 @@ class Reader:
         wanted = {attempt.parent for attempt in attempts if attempt.parent} - known.keys()
         while wanted:
             asked |= wanted
-            for part in sql.chunks(sorted(wanted), 200):
+            for chunk in sql.chunks(sorted(wanted), 200):
                 query = select(c.job, c.run_id, c.status, c.owner, c.parent_job, c.parent_run_id)
-                for row in self._conn.execute(query.where(sql.one_of_runs(job_control, part))):
+                for row in self._conn.execute(query.where(sql.one_of_runs(job_control, chunk))):
                     parent = (row.parent_job, row.parent_run_id or "") if row.parent_job else None
                     known[row.job, row.run_id] = Ancestor(RunStatus(row.status), row.owner, parent)
             wanted = {one.parent for one in known.values() if one.parent} - known.keys() - asked
@@ -178,13 +179,13 @@ class Reader:
         self._read_open({finding.incident_id for finding in self._findings.values()})
         waiting = [incident.id for incident in self._incidents.values() if not incident.alerted_at]
         matters = _f.mended_at.is_(None) | (_f.at > self._now - 2 * SAME_TROUBLE_WITHIN)
-        for part in sql.chunks(list(self._incidents)):
-            these = _findings.where(self._among(_f.incident_id, part))
-            self._keep(these.where(matters | self._among(_f.incident_id, set(part).intersection(waiting))))
+        for chunk in sql.chunks(list(self._incidents)):
+            these = _findings.where(self._among(_f.incident_id, chunk))
+            self._keep(these.where(matters | self._among(_f.incident_id, set(chunk).intersection(waiting))))
 
     def _read_open(self, ids: set[int | None]) -> None:
-        for part in sql.chunks(list(ids - {None} - self._incidents.keys())):
-            query = select_as(Incident, incidents).where(self._among(incidents.c.id, part))
+        for chunk in sql.chunks(list(ids - {None} - self._incidents.keys())):
+            query = select_as(Incident, incidents).where(self._among(incidents.c.id, chunk))
             self._incidents |= {one.id: one for one in read_as(Incident, self._conn, query) if not one.closed_at}
 
     def _keep(self, query: Select[Any]) -> list[Finding]:
@@ -196,9 +197,3 @@ class Reader:
 def _add(job: Job, attempts: Iterable[Attempt]) -> None:
     by_key = {attempt.key: attempt for attempt in (*attempts, *job.attempts)}
     job.attempts = sorted(by_key.values(), key=lambda attempt: (attempt.began_at, attempt.key))
-
-
-def _may_not_have_loaded(attempt: Attempt) -> bool:
-    if attempt.status is RunStatus.SUCCEEDED:
-        return attempt.min_rows is not None or attempt.balance.rejected >= ALL_REJECTED_FROM
-    return attempt.status in FAILURES

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from etl_ledger.events.model import Event, JobStatus, Reject
+from etl_ledger.events.model import Event, JobStatus, Reject, RunKey
 from etl_ledger.rules import clocks
 from etl_ledger.store import keys
 
-RunKey = tuple[str, str]  # job, run_id
 Partition = tuple[str, int]  # topic, partition
 
 # A code or field names a rule. One that is longer is a message by mistake, and is counted by its start.

@@ -39,8 +39,8 @@ def was_removed(conn: Connection, messages: Sequence[DeadLetter]) -> list[bool]:
     """Whether each was deleted for good. The first release marked no removals: there it means seen and not kept."""
     marks = [(mark_of("removed", message), _digest(message), mark_of("kept", message)) for message in messages]
     column, known = dead_letter_marks.c.digest, set[bytes]()
-    for part in sql.chunks([mark for own in marks for mark in own]):
-        known.update(conn.scalars(select(column).where(sql.one_of(conn, column, part))))
+    for chunk in sql.chunks([mark for own in marks for mark in own]):
+        known.update(conn.scalars(select(column).where(sql.one_of(conn, column, chunk))))
     return [removed in known or (seen in known and kept not in known) for removed, seen, kept in marks]
 
 

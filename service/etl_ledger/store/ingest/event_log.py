@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, Table, select
 
-from etl_ledger.events.model import COUNTS, JobStatus, Reject
+from etl_ledger.events.model import COUNTS, JobStatus, Reject, RunKey
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import RejectRow, RunKey, WriteBatch
+from etl_ledger.store.ingest.batch import RejectRow, WriteBatch
 from etl_ledger.store.tables import IDENTITY, job_events, rejects, resolutions
 
 _STATUS_FIELDS = [name for name in JobStatus.__struct_fields__ if name != "attributes"]

@@ -95,10 +95,10 @@ def get(conn: Connection, keys: Collection[AttemptKey]) -> dict[AttemptKey, RunA
     query = query.add_columns(_IS_SHOWN.label("is_shown"), _c.last_step.label("step"), cut_for_list(_c.log_url))
     query = query.add_columns(*_texts(job_control)).join_from(job_attempts, job_control, _ITS_RUN)
     found = {}
-    for part in sql.chunks(sorted(set(keys)), 200):
-        runs = sql.one_of_runs(job_attempts, [key[:2] for key in part])
-        for row in conn.execute(query.where(runs, _a.since.in_({key[2] for key in part}))).all():
-            if (key := (row.job, row.run_id, row.since)) in part:
+    for chunk in sql.chunks(sorted(set(keys)), 200):
+        runs = sql.one_of_runs(job_attempts, [key[:2] for key in chunk])
+        for row in conn.execute(query.where(runs, _a.since.in_({key[2] for key in chunk}))).all():
+            if (key := (row.job, row.run_id, row.since)) in chunk:
                 found[key] = _attempt(conn, row)
     return found
 

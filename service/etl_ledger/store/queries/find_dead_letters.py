@@ -54,8 +54,8 @@ def require_all(db: Database, ids: Iterable[int]) -> list[int]:
     """These ids without repeats. It raises if one is unknown, so that a request with a typing error changes nothing."""
     wanted = list(dict.fromkeys(ids))
     with db.read() as conn:
-        for part in sql.chunks(wanted):
-            if unknown := set(part) - set(conn.scalars(select(_c.id).where(sql.one_of(conn, _c.id, part)))):
+        for chunk in sql.chunks(wanted):
+            if unknown := set(chunk) - set(conn.scalars(select(_c.id).where(sql.one_of(conn, _c.id, chunk)))):
                 raise _unknown(min(unknown))
     return wanted
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, Select, case, func, or_, select, tuple_, union
 
 from etl_ledger.errors import NotFound
-from etl_ledger.rules.incidents.kinds import NOT_LOADED, Kind, Severity, State
+from etl_ledger.rules.incidents.kinds import NOT_LOADED, Kind, Severity, State, Wait
 from etl_ledger.rules.incidents.model import Incident
 from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
@@ -61,6 +61,7 @@ class StoredFinding(Struct, frozen=True):
     root_job: str | None
     root_run_id: str | None
     due_at: datetime | None
+    waiting_for: Wait | None
     mended_at: datetime | None
     mended_by: str | None
     acknowledged_at: datetime | None
@@ -71,7 +72,11 @@ class StoredFinding(Struct, frozen=True):
 
     @classmethod
     def from_row(cls, row: AnyRow) -> Self:
-        enums = {"kind": Kind(row.kind), "severity": Severity(row.severity)}
+        enums = {
+            "kind": Kind(row.kind),
+            "severity": Severity(row.severity),
+            "waiting_for": row.waiting_for and Wait(row.waiting_for),
+        }
         return from_columns(cls, row, **enums, run_id=row.run_id or None, status=row.status and RunStatus(row.status))
 
     @property
@@ -317,7 +322,3 @@ def pauses_not_over(
     if owner:
         query = query.where(or_(c.owner == owner, *owned_by(c.job, owner)))
     return read_as(StoredPause, conn, query.order_by(c.since, c.id).limit(MAX_PAUSES))
-
-
-def is_end_of_pause(conn: Connection, moment: datetime) -> bool:
-    return conn.scalar(select(pauses.c.id).where(pauses.c.until == moment).limit(1)) is not None

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, and_, func, select
 
 from etl_ledger.rules.balance import balance
 from etl_ledger.rules.incidents.kinds import Kind
-from etl_ledger.rules.incidents.model import DEFAULT_MAX_REJECT_RATIO, Job
+from etl_ledger.rules.incidents.model import DEFAULT_MAX_REJECT_RATIO
 from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.settings import Settings
 from etl_ledger.store.db.row_locks import read_as, select_as
@@ -161,10 +161,6 @@ def job_health(conn: Connection, settings: Settings, job: str | None = None) -> 
 
 def declarations(conn: Connection, job: str) -> Declarations:
     return read_as(Declarations, conn, select_as(Declarations, jobs).where(jobs.c.job == job))[0]
-
-
-def retry_grace(conn: Connection, job: str) -> timedelta:
-    return Job(job=job, retry_grace_seconds=declarations(conn, job).retry_grace_seconds).retry_grace
 
 
 def owners(conn: Connection) -> list[str]:

@@ -106,8 +106,8 @@ def _narrowed(conn: Connection, wanted: RecordFilter, sets: dict[int, Dataset]) 
         spellings = {keys.digest(key): key for key in (*seen, *search.named) if search.matches(key)}
         ids = [keys.record_id(one.job, one.dataset, key) for one in sets.values() for key in spellings.values()]
         found: dict[int, list[bytes]] = {}
-        for part in sql.chunks(ids):
-            for dataset_id, id_ in conn.execute(select(c.dataset_id, c.id).where(sql.one_of(conn, c.id, part))):
+        for chunk in sql.chunks(ids):
+            for dataset_id, id_ in conn.execute(select(c.dataset_id, c.id).where(sql.one_of(conn, c.id, chunk))):
                 found.setdefault(dataset_id, []).append(id_)
         return {dataset_id: [c.id.in_(own)] for dataset_id, own in found.items()}
     if wanted.source and wanted.source != NONE:

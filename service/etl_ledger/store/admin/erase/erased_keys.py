@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import erased_runs, erasures
@@ -36,9 +36,9 @@ def search_for(conn: Connection, rows: Iterable[Any], runs: Iterable[RunKey] = (
     """A search for these rows of erasures, and for every erased key that one of `runs` had rejected."""
     of_erasure = defaultdict(set)
     by_id = {row.id: row for row in rows}
-    for part in sql.chunks([keys.run_digest(*run) for run in runs]):
+    for chunk in sql.chunks([keys.run_digest(*run) for run in runs]):
         joined = select(erasures, erased_runs.c.run).join(erased_runs, erased_runs.c.erasure_id == erasures.c.id)
-        for row in conn.execute(joined.where(sql.one_of(conn, erased_runs.c.run, part))):
+        for row in conn.execute(joined.where(sql.one_of(conn, erased_runs.c.run, chunk))):
             by_id[row.id] = row
             of_erasure[row.id].add(row.run)
     return Search(

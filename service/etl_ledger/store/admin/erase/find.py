@@ -10,12 +10,12 @@ import msgspec
 from sqlalchemy import Connection, Table, Text, and_, cast, func, or_, select
 
 from etl_ledger.events.codec import unpack
+from etl_ledger.events.model import RunKey
 from etl_ledger.rules.record_state import earliest_time
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase import blanking
 from etl_ledger.store.admin.erase.mentions import Search
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.keys import Key
 from etl_ledger.store.queries import cut_offs
 

@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import Connection, func, select
 
 from etl_ledger.events.codec import unpack
-from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.events.model import JobStatus, Reject, RunKey
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase import free_text
 from etl_ledger.store.admin.erase.blanking import (
@@ -27,7 +27,7 @@ from etl_ledger.store.admin.erase.erased_keys import ids_of, search_for
 from etl_ledger.store.admin.erase.mentions import Search, Words
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import dead_letters
-from etl_ledger.store.ingest.batch import DeadLetter, Keyed, RejectRow, RunKey, WriteBatch
+from etl_ledger.store.ingest.batch import DeadLetter, Keyed, RejectRow, WriteBatch
 from etl_ledger.store.keys import Key
 from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
 
@@ -57,8 +57,8 @@ def _dead_letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter]
             else:
                 return False
         room = -1
-        for part in sql.chunks(sorted(erasure.id for erasure in search.erasures)):
-            these = erasures.update().where(sql.one_of(conn, erasures.c.id, part))
+        for chunk in sql.chunks(sorted(erasure.id for erasure in search.erasures)):
+            these = erasures.update().where(sql.one_of(conn, erasures.c.id, chunk))
             conn.execute(these.values(pending=erasures.c.pending + 1))
         return False
 

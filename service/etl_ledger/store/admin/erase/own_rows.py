@@ -60,4 +60,4 @@ def _scrub_own_sources(conn: Connection, held: KeyRows) -> None:
 
 
 def dead_letters(conn: Connection, ids: Sequence[int]) -> int:
-    return sum(discard.remove(conn, sql.one_of(conn, tables.dead_letters.c.id, part)) for part in sql.chunks(ids))
+    return sum(discard.remove(conn, sql.one_of(conn, tables.dead_letters.c.id, chunk)) for chunk in sql.chunks(ids))

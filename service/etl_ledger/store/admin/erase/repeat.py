@@ -35,9 +35,9 @@ def finish_pending(db: Database) -> None:
             find.dead_letters_with(conn, search, timed=True),
         )
     # The text first: if this is interrupted, the keys are still there to find it by.
-    for part in sql.chunks(texts, 500):
+    for chunk in sql.chunks(texts, 500):
         with db.write() as conn:
-            free_text.rewrite(conn, search, list(part))
+            free_text.rewrite(conn, search, list(chunk))
     for key, job, record_ids, moment in found:
         with db.write() as conn:
             own_rows.blank(conn, find.rows_with_key(conn, [key], job, record_ids, moment))

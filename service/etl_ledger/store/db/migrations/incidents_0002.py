@@ -106,7 +106,7 @@ def add_tables(schema: str | None) -> None:
         *_required(Time, "since", "at"),
         *_optional(sa.Double, "figure", "bound"),
         *_work(),
-        *_optional(Name, "root_job", "root_run_id", "mended_by"),
+        *_optional(Name, "root_job", "root_run_id", "mended_by", "waiting_for"),
         *_optional(Time, "ended_at", "end_arrived_at", "active_at", "due_at", "due_seen_at"),
         *_optional(Time, "mended_at", "acknowledged_at"),
         *_required(sa.Boolean, "clock_wrong", "dismissed"),
@@ -162,8 +162,8 @@ def fill(schema: str | None) -> list[outbox.Acknowledged]:
         for one in messages
         for run_id, kind, through in one.about
     ]
-    for part in sql.chunks(rows):
-        conn.execute(acknowledgements.insert(), part)
+    for chunk in sql.chunks(rows):
+        conn.execute(acknowledgements.insert(), chunk)
 
     last_at = sa.func.coalesce(r.ended_at, r.last_event_at)
     arrived_at = sa.case((r.ended_at.is_not(None), _earlier(r.ended_at, r.status_received_at)), else_=r.last_event_at)
@@ -250,5 +250,5 @@ def _acknowledgements(runs: sa.Table, jobs: sa.Table) -> Iterator[outbox.Acknowl
             quiet = (None,) if failed else (*_WARNINGS, "too_long", "fewer_rows")
         history[run.job] += [(run.run_id, kind, since) for kind in quiet]
     for job, about in history.items():
-        for part in sql.chunks(about, outbox.MAX_RUNS):
-            yield outbox.Acknowledged(now, None, job, list(part))
+        for chunk in sql.chunks(about, outbox.MAX_RUNS):
+            yield outbox.Acknowledged(now, None, job, list(chunk))

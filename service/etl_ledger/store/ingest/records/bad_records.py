@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import asdict, astuple
 from sqlalchemy import Connection, null, select
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.rules import clocks
 from etl_ledger.rules.record_state import ResolvedEvent
 from etl_ledger.rules.statuses import RunStatus
@@ -13,7 +14,7 @@ from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import lock_rows, save_rows
-from etl_ledger.store.ingest.batch import RejectRow, RunKey, WriteBatch
+from etl_ledger.store.ingest.batch import RejectRow, WriteBatch
 from etl_ledger.store.ingest.records import checks, states
 from etl_ledger.store.ingest.records.record import Record, stored_resolutions
 from etl_ledger.store.ingest.records.states import Kind, Scope

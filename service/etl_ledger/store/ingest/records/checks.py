@@ -4,15 +4,14 @@ from datetime import datetime
 
 from sqlalchemy import Connection, exists, func, select
 
-from etl_ledger.events.model import COUNTS
+from etl_ledger.events.model import COUNTS, RunKey
 from etl_ledger.rules import run_state
 from etl_ledger.rules.balance import balance
 from etl_ledger.rules.record_state import earliest_time
-from etl_ledger.rules.run_state import Attempt
+from etl_ledger.rules.run_state import AttemptEvents
 from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
-from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import between, of_run
 from etl_ledger.store.ingest.runs import checked_datasets, contributions
 from etl_ledger.store.ingest.runs.control import RunChange
@@ -81,7 +80,7 @@ def _start_of_check(conn: Connection, run: RunKey, row: RunRow) -> tuple[datetim
     broken_at = [event.occurred_at for event in events if event.step]
     history = run_state.attempts(event for event in events if not event.step) if events else []
     began: datetime = since
-    unfinished: list[Attempt] = []
+    unfinished: list[AttemptEvents] = []
     for attempt in reversed(history):
         steps_broke = any(run_state.within(moment, attempt.since, attempt.until) for moment in broken_at)
         if attempt.status == "SUCCEEDED" and not steps_broke:

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
-from etl_ledger.events.model import TRIED_AGAIN
+from etl_ledger.events.model import TRIED_AGAIN, RunKey
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import RunKey, WriteBatch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.tables import bad_records, datasets
 
 _MARK = f'"{TRIED_AGAIN}":'
@@ -33,5 +33,5 @@ def _ignored(conn: Connection, new: WriteBatch) -> set[bytes]:
         return set()
     seen = list({record_id for row, record_id in new.rejects if record_id and row.job in ignoring})
     query = select(b.id, b.state)  # not filtered here, so that the lookup is by id and not through the index on state
-    found = (row for part in sql.chunks(seen) for row in conn.execute(query.where(sql.one_of(conn, b.id, part))))
+    found = (row for chunk in sql.chunks(seen) for row in conn.execute(query.where(sql.one_of(conn, b.id, chunk))))
     return {id_ for id_, state in found if state == RecordState.IGNORED}

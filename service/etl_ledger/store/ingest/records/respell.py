@@ -75,8 +75,8 @@ def in_batch(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, dict[byte
             found[row.id], known[row.id] = Respelling(row.job, row.dataset, row.record_key, new), new
             if key_types.by_types(row.record_key, types[row.id]) != new:
                 guesses.add(keys.join_id(row.id, found[row.id].new_id))
-    for part in sql.chunks(sorted(guesses), outbox.MAX_ITEMS):
-        outbox.add(conn, outbox.RecordsJoined(datetime.now(UTC), list(part)))
+    for chunk in sql.chunks(sorted(guesses), outbox.MAX_ITEMS):
+        outbox.add(conn, outbox.RecordsJoined(datetime.now(UTC), list(chunk)))
 
     def reject(keyed: Keyed) -> Keyed:
         row, id_ = keyed
@@ -123,6 +123,6 @@ def _merged_before_restore(conn: Connection, sent: Sequence[_EventKey]) -> dict[
     subject = waiting_decisions.c.subject
     return dict(
         possible[join_id]
-        for part in sql.chunks(list(possible))
-        for join_id in conn.scalars(select(subject).where(sql.one_of(conn, subject, part)))
+        for chunk in sql.chunks(list(possible))
+        for join_id in conn.scalars(select(subject).where(sql.one_of(conn, subject, chunk)))
     )

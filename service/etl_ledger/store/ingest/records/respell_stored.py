@@ -72,8 +72,8 @@ def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Ma
     c = audit_log.c
     entries = [
         entry
-        for part in sql.chunks(list(new_ids))
-        for entry in conn.execute(select(audit_log).where(sql.one_of(conn, c.record_id, part)))
+        for chunk in sql.chunks(list(new_ids))
+        for entry in conn.execute(select(audit_log).where(sql.one_of(conn, c.record_id, chunk)))
     ]
     save_rows(conn, audit_log, ({"id": e.id, "record_id": new_ids[e.record_id]} for e in entries), only=["record_id"])
     verdicts = defaultdict(list)
@@ -81,8 +81,8 @@ def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Ma
         id_ = new_ids[entry.record_id]
         verdicts[entry.at, entry.actor, entry.action].append((id_, records[id_].resolved_at))
     for (at, actor, verdict), own in sorted(verdicts.items(), key=lambda item: item[0]):
-        for part in sql.chunks(own, outbox.MAX_ITEMS):
-            outbox.add(conn, outbox.RecordsDecided(at, actor, verdict, list(part)))
+        for chunk in sql.chunks(own, outbox.MAX_ITEMS):
+            outbox.add(conn, outbox.RecordsDecided(at, actor, verdict, list(chunk)))
 
 
 def move_events(conn: Connection) -> None:

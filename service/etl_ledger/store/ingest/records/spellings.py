@@ -47,8 +47,8 @@ def number_hash_of(key: Key) -> int | None:
 
 def by_number_hash(conn: Connection, number_hashes: Collection[int | None]) -> dict[int | None, list[Any]]:
     alike = defaultdict(list)
-    for part in sql.chunks(list(number_hashes)):
-        for row in conn.execute(select(key_spellings).where(sql.one_of(conn, key_spellings.c.number_hash, part))):
+    for chunk in sql.chunks(list(number_hashes)):
+        for row in conn.execute(select(key_spellings).where(sql.one_of(conn, key_spellings.c.number_hash, chunk))):
             alike[row.number_hash].append(row)
     return alike
 
@@ -59,8 +59,8 @@ def stored_types(conn: Connection, record_ids: Collection[bytes]) -> defaultdict
     record = select(r.record).where(IS_LATEST_REJECT).scalar_subquery().label("record")
     query = select(b.id, b.record_key, b.last_event_id.label("event_id"), record)
     types: defaultdict[bytes, Types] = defaultdict(dict)
-    for part in sql.chunks(list(record_ids)):
-        rows = conn.execute(query.where(sql.one_of(conn, b.id, part)), execution_options={"yield_per": 100})
+    for chunk in sql.chunks(list(record_ids)):
+        rows = conn.execute(query.where(sql.one_of(conn, b.id, chunk)), execution_options={"yield_per": 100})
         types.update((row.id, key_types.types_of(row.record_key, row)) for row in rows)
     return types
 

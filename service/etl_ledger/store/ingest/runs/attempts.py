@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, exists, func, select
 
-from etl_ledger.events.model import COUNTS
+from etl_ledger.events.model import COUNTS, RunKey
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules import clocks, run_state
 from etl_ledger.rules.declared import time_of, value_of
@@ -18,7 +18,6 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.incidents import acknowledgements
 from etl_ledger.store.ingest import event_log
-from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import between, of_run
 from etl_ledger.store.ingest.runs import recent_minutes
 from etl_ledger.store.ingest.runs.control import RunChange
@@ -61,7 +60,7 @@ def update(
     acknowledgements.show_on_runs(conn, shown)
 
 
-def _history(conn: Connection, change: RunChange) -> list[run_state.Attempt]:
+def _history(conn: Connection, change: RunChange) -> list[run_state.AttemptEvents]:
     """The attempts that the new statuses may have changed. A late one may be older than job_control looks."""
     run, until = change.after.key, change.before.settled_from
     ends_and_starts = [event.occurred_at for event in change.statuses if event.status != "RUNNING"]
@@ -77,12 +76,12 @@ def _history(conn: Connection, change: RunChange) -> list[run_state.Attempt]:
 
 
 def _stored(
-    conn: Connection, changes: Sequence[RunChange], histories: Mapping[RunKey, Sequence[run_state.Attempt]]
+    conn: Connection, changes: Sequence[RunChange], histories: Mapping[RunKey, Sequence[run_state.AttemptEvents]]
 ) -> Mapping[RunKey, Stored]:
     found: defaultdict[RunKey, dict[datetime, Attempt]] = defaultdict(dict)
     query = select_as(Attempt, job_attempts)
     single = [change.after for change in changes if change.before.heard_at and change.after.starts <= 1]
-    queries = [query.where(sql.one_of_runs(job_attempts, part)) for part in sql.chunks([r.key for r in single], 200)]
+    queries = [query.where(sql.one_of_runs(job_attempts, chunk)) for chunk in sql.chunks([r.key for r in single], 200)]
     for change in changes:
         if change.after.starts > 1:  # one run id may serve every night for years
             run = change.after
@@ -95,7 +94,7 @@ def _stored(
 
 
 def _attempts(
-    conn: Connection, change: RunChange, history: Sequence[run_state.Attempt], before: Stored
+    conn: Connection, change: RunChange, history: Sequence[run_state.AttemptEvents], before: Stored
 ) -> dict[datetime, Attempt]:
     run = change.after
     shown_since = run.attempt_since or EARLIEST
@@ -133,7 +132,7 @@ def _blank(run: RunRow, since: datetime) -> Attempt:
     )
 
 
-def _from_events(run: RunRow, one: run_state.Attempt, stored: Attempt | None) -> Attempt:
+def _from_events(run: RunRow, one: run_state.AttemptEvents, stored: Attempt | None) -> Attempt:
     attempt = replace(stored) if stored else _blank(run, one.since or EARLIEST)
     if start := next((event for event in one.events if event.status == "STARTED"), None):
         attempt.first_at, attempt.first_arrived_at = start.occurred_at, start.arrived_at or attempt.first_arrived_at
@@ -162,16 +161,16 @@ def _from_run(attempt: Attempt, run: RunRow) -> None:
 
 
 def _set_earlier_status(
-    conn: Connection, attempt: Attempt, one: run_state.Attempt, following: Attempt | None, stored: Attempt | None
+    conn: Connection, attempt: Attempt, one: run_state.AttemptEvents, following: Attempt | None, stored: Attempt | None
 ) -> None:
     """Of an attempt that job_control does not show."""
     attempt.status, attempt.status_code = one.status, one.end.status_code if one.end else None
+    # If its end is unchanged, keep the stored counts, which include its processes' contributions.
     for name, count in one.counts().items():
-        if count is not None and (
-            not stored or stored.last_at != attempt.last_at
-        ):  # or else its contributions were added
+        if count is not None and (not stored or stored.last_at != attempt.last_at):
             setattr(attempt, name, count)
-    attempt.rejects_stored = max(attempt.rejects_stored, attempt.rows_rejected or 0)  # they are counted no longer
+    # Late rejects are not counted for an earlier attempt, so take it that all have arrived.
+    attempt.rejects_stored = max(attempt.rejects_stored, attempt.rows_rejected or 0)
     attempt.minutes = []
     if one.status is RunStatus.SUCCEEDED and _has_failed_step(conn, attempt, one):
         attempt.status = RunStatus.FAILED
@@ -181,7 +180,7 @@ def _set_earlier_status(
         attempt.lost_at = (attempt.lost_at or (following.began_at if following else one.until)) if killed else None
 
 
-def _has_failed_step(conn: Connection, attempt: Attempt, one: run_state.Attempt) -> bool:
+def _has_failed_step(conn: Connection, attempt: Attempt, one: run_state.AttemptEvents) -> bool:
     """One that failed, and was not started again within the attempt."""
     run, again = (attempt.job, attempt.run_id), job_events.alias("again")
     e = job_events.c

@@ -6,12 +6,11 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Connection
 
-from etl_ledger.events.model import JobStatus
+from etl_ledger.events.model import JobStatus, RunKey
 from etl_ledger.rules.declared import Declared, time_of
 from etl_ledger.rules.run_state import within
-from etl_ledger.store.ingest.batch import RunKey
-from etl_ledger.store.ingest.runs import run_notes
-from etl_ledger.store.ingest.runs.run_notes import CHECKS
+from etl_ledger.store.ingest.runs import side_data
+from etl_ledger.store.ingest.runs.side_data import CHECKS
 
 _ANY = "checks"  # among a run's declared fields, so that a run with none costs no query
 _INLINE = "checked:"  # revision 0001 kept each dataset there, under this prefix
@@ -29,14 +28,14 @@ def note(conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobSta
         del declared[name]
     declared[_ANY] = ["", True]
     latest = {name: moment for moment, name in sorted(said)}
-    for name, text in run_notes.read(conn, run, CHECKS, latest).items():
+    for name, text in side_data.read(conn, run, CHECKS, latest).items():
         latest[name] = max(latest[name], _decode(text))
-    run_notes.write(conn, run, CHECKS, latest)
+    side_data.write(conn, run, CHECKS, latest)
 
 
 def between(
     conn: Connection, run: RunKey, declared: Declared, since: datetime | None, until: datetime | None
 ) -> Iterator[str]:
-    for name, text in run_notes.read_all(conn, run, CHECKS) if _ANY in declared else ():
+    for name, text in side_data.read_all(conn, run, CHECKS) if _ANY in declared else ():
         if within(_decode(text), since, until):
             yield name

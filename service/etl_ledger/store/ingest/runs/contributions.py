@@ -7,13 +7,12 @@ import msgspec
 from sqlalchemy import Connection
 
 from etl_ledger.events.contributions import Contribution, contribution_of
-from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.events.model import COUNTS, JobStatus, RunKey
 from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.rules.declared import Declared
-from etl_ledger.rules.run_state import Attempt, within
-from etl_ledger.store.ingest.batch import RunKey
-from etl_ledger.store.ingest.runs import run_notes
-from etl_ledger.store.ingest.runs.run_notes import CONTRIBUTIONS
+from etl_ledger.rules.run_state import AttemptEvents, within
+from etl_ledger.store.ingest.runs import side_data
+from etl_ledger.store.ingest.runs.side_data import CONTRIBUTIONS
 
 _FIELD = "contributions"  # among a run's declared fields
 
@@ -37,7 +36,7 @@ class Totals:
     def __init__(self, declared: Declared) -> None:
         self.sums: dict[str, int] = dict(declared[_FIELD][1]) if _FIELD in declared else {}
 
-    def add(self, report: _Report, attempt: Attempt, sign: int = 1) -> None:
+    def add(self, report: _Report, attempt: AttemptEvents, sign: int = 1) -> None:
         contribution = report.contribution
         # The metric that this feeds must never fall, as it would if a late STARTED moved a report to another attempt.
         shares = {"read_in_any_attempt": 0 if contribution.opener else contribution.rows_read or 0}
@@ -74,7 +73,12 @@ class Totals:
 
 
 def update(
-    conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobStatus], attempt: Attempt, attempt_changed: bool
+    conn: Connection,
+    run: RunKey,
+    declared: Declared,
+    new: Iterable[JobStatus],
+    attempt: AttemptEvents,
+    attempt_changed: bool,
 ) -> Totals:
     """Keep each process's newest report, and bring the totals in `declared` up to date."""
     reports = [
@@ -86,16 +90,16 @@ def update(
         return Totals({})
     totals = Totals({} if attempt_changed else declared)
     if attempt_changed:
-        for _, text in run_notes.read_all(conn, run, CONTRIBUTIONS):
+        for _, text in side_data.read_all(conn, run, CONTRIBUTIONS):
             totals.add(_decode(text), attempt)
     newest = {report.contribution.id: report for report in sorted(reports, key=lambda report: report.rank)}
-    for id_, text in run_notes.read(conn, run, CONTRIBUTIONS, newest).items():
+    for id_, text in side_data.read(conn, run, CONTRIBUTIONS, newest).items():
         if (stored := _decode(text)).rank >= newest[id_].rank:
             del newest[id_]
         else:
             totals.add(stored, attempt, -1)
     for report in newest.values():
         totals.add(report, attempt)
-    run_notes.write(conn, run, CONTRIBUTIONS, newest)
+    side_data.write(conn, run, CONTRIBUTIONS, newest)
     declared[_FIELD] = ["", {name: total for name, total in totals.sums.items() if total}]
     return totals

@@ -10,14 +10,14 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.events.model import COUNTS, JobStatus, RunKey
 from etl_ledger.rules import clocks, run_state
 from etl_ledger.rules.declared import declare, stamp, value_of
-from etl_ledger.rules.run_state import Attempt
+from etl_ledger.rules.run_state import AttemptEvents
 from etl_ledger.rules.statuses import OUTCOMES, REPORTED_FAILURES, RunStatus
 from etl_ledger.store.db.row_locks import lock_rows, save_changes, save_rows
 from etl_ledger.store.ingest import event_log
-from etl_ledger.store.ingest.batch import RunKey, WriteBatch
+from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.counts import Tally
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
 from etl_ledger.store.ingest.runs import checked_datasets, contributions, heartbeats, steps
@@ -48,7 +48,9 @@ class RunChange:
     after: RunRow
     statuses: list[JobStatus] = field(default_factory=list)
     tallies: list[Tally] = field(default_factory=list)
-    history: list[Attempt] = field(default_factory=list)  # from the last settled attempt on, if it has new statuses
+    history: list[AttemptEvents] = field(
+        default_factory=list
+    )  # from the last settled attempt on, if it has new statuses
     ends: list[tuple[RunStatus, datetime]] = field(default_factory=list)
     number: int = 0  # among its job's changes
 
@@ -179,7 +181,7 @@ def _purged_events(row: RunRow, events: Sequence[JobStatus]) -> list[JobStatus]:
     ]
 
 
-def _show_ends(change: RunChange, history: Sequence[Attempt], shown: Attempt) -> None:
+def _show_ends(change: RunChange, history: Sequence[AttemptEvents], shown: AttemptEvents) -> None:
     row = change.after
     # An attempt that ended and was retried within one write batch has never been the shown one, and still counts.
     fresh = {event.event_id for event in change.statuses}

@@ -1,4 +1,4 @@
-"""The few heartbeats of a run or step that still count. They are kept as run notes, and not as events."""
+"""The few heartbeats of a run or step that still count. They are kept as side data, and not as events."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
-from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.events.model import COUNTS, JobStatus, RunKey
 from etl_ledger.rules import run_state
-from etl_ledger.store.ingest.batch import RunKey
-from etl_ledger.store.ingest.runs import run_notes
-from etl_ledger.store.ingest.runs.run_notes import RESERVED, STEPS
+from etl_ledger.store.ingest.runs import side_data
+from etl_ledger.store.ingest.runs.side_data import RESERVED, STEPS
 from etl_ledger.store.tables import IDENTITY
 
 Heartbeats = dict[str, list[JobStatus]]  # by step; "" is the run itself
@@ -27,12 +26,12 @@ def merge(conn: Connection, run: RunKey, new: Sequence[JobStatus]) -> Heartbeats
         if event.status == "RUNNING" and not (step := event.step or "").startswith(RESERVED):
             kept[step] = run_state.newest_heartbeats([*kept.get(step, ()), event])
             changed.add(step)
-    run_notes.write(conn, run, STEPS, {step: _dump(kept[step]) for step in changed})
+    side_data.write(conn, run, STEPS, {step: _dump(kept[step]) for step in changed})
     return kept
 
 
 def of_steps(conn: Connection, run: RunKey, steps: Iterable[str]) -> Heartbeats:
-    stored = run_notes.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
+    stored = side_data.read(conn, run, STEPS, (step for step in steps if not step.startswith(RESERVED)))
     return {step: _decode(text) for step, text in stored.items()}
 
 

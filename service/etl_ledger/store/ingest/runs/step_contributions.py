@@ -9,13 +9,12 @@ import msgspec
 from sqlalchemy import Connection
 
 from etl_ledger.events.contributions import contribution_of
-from etl_ledger.events.model import COUNTS, JobStatus
+from etl_ledger.events.model import COUNTS, JobStatus, RunKey
 from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.rules.declared import Declared
-from etl_ledger.rules.run_state import Attempt, within
-from etl_ledger.store.ingest.batch import RunKey
-from etl_ledger.store.ingest.runs import run_notes
-from etl_ledger.store.ingest.runs.run_notes import STEP_CONTRIBUTIONS
+from etl_ledger.rules.run_state import AttemptEvents, within
+from etl_ledger.store.ingest.runs import side_data
+from etl_ledger.store.ingest.runs.side_data import STEP_CONTRIBUTIONS
 
 _ANY = "step_contributions"  # among a run's declared fields, so that a run with none costs no query
 
@@ -38,15 +37,15 @@ def note(conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobSta
     if not newest:
         return
     declared[_ANY] = ["", True]
-    for name, text in run_notes.read(conn, run, STEP_CONTRIBUTIONS, newest).items():
+    for name, text in side_data.read(conn, run, STEP_CONTRIBUTIONS, newest).items():
         if _decode(text)[:2] >= newest[name][:2]:
             del newest[name]
-    run_notes.write(conn, run, STEP_CONTRIBUTIONS, newest)
+    side_data.write(conn, run, STEP_CONTRIBUTIONS, newest)
 
 
-def sums(conn: Connection, run: RunKey, declared: Declared, step: str, attempt: Attempt) -> dict[str, int]:
+def sums(conn: Connection, run: RunKey, declared: Declared, step: str, attempt: AttemptEvents) -> dict[str, int]:
     found: Counter[str] = Counter()
-    for _, text in run_notes.read_all(conn, run, STEP_CONTRIBUTIONS + _prefix(step)) if _ANY in declared else ():
+    for _, text in side_data.read_all(conn, run, STEP_CONTRIBUTIONS + _prefix(step)) if _ANY in declared else ():
         moment, _, counts = _decode(text)
         if within(moment, attempt.since, attempt.until):
             found.update(counts)

@@ -8,18 +8,17 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, or_, select
 
-from etl_ledger.events.model import JobStatus
+from etl_ledger.events.model import JobStatus, RunKey
 from etl_ledger.rules import run_state
 from etl_ledger.rules.declared import Declared
-from etl_ledger.rules.run_state import Attempt
+from etl_ledger.rules.run_state import AttemptEvents
 from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
-from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
-from etl_ledger.store.ingest.runs import heartbeats, run_notes, step_contributions
+from etl_ledger.store.ingest.runs import heartbeats, side_data, step_contributions
 from etl_ledger.store.ingest.runs.heartbeats import Heartbeats
-from etl_ledger.store.ingest.runs.run_notes import STEPS
+from etl_ledger.store.ingest.runs.side_data import STEPS
 from etl_ledger.store.tables import job_control, job_events, job_steps
 
 _STEPS_AT_A_TIME = 100
@@ -45,7 +44,7 @@ def update(
     conn: Connection,
     run: RunKey,
     declared: Declared,
-    attempt: Attempt,
+    attempt: AttemptEvents,
     new: Sequence[JobStatus],
     beats: Heartbeats,
     attempt_changed: bool,
@@ -68,7 +67,7 @@ def update(
         _derive(conn, run, declared, attempt, beats, all_starts, before)
 
 
-def _all_names(conn: Connection, run: RunKey, attempt: Attempt) -> Iterator[Sequence[str]]:
+def _all_names(conn: Connection, run: RunKey, attempt: AttemptEvents) -> Iterator[Sequence[str]]:
     """A few at a time, those with events in the attempt and then those with heartbeats. Some are both."""
     step = job_events.c.step
     query = select(step).where(of_run(job_events, run), *between(job_events, attempt.since, attempt.until))
@@ -76,7 +75,7 @@ def _all_names(conn: Connection, run: RunKey, attempt: Attempt) -> Iterator[Sequ
     while names := conn.scalars(query.where(step > after)).all():
         yield names
         after = names[-1]
-    beating = (name for name, _ in run_notes.read_all(conn, run, STEPS))
+    beating = (name for name, _ in side_data.read_all(conn, run, STEPS))
     while names := list(islice(beating, _STEPS_AT_A_TIME)):
         yield names
 
@@ -85,7 +84,7 @@ def _derive(
     conn: Connection,
     run: RunKey,
     declared: Declared,
-    attempt: Attempt,
+    attempt: AttemptEvents,
     beats: Heartbeats,
     starts: Mapping[str, int | None],
     before: dict[str, Any],

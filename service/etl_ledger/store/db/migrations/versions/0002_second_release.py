@@ -111,8 +111,8 @@ def _parts(items: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 def _insert(table: sa.Table, rows: Iterable[dict[str, Any]]) -> None:
-    for part in _parts(rows):
-        op.get_bind().execute(table.insert(), part)
+    for chunk in _parts(rows):
+        op.get_bind().execute(table.insert(), chunk)
 
 
 def _list_key_spellings(schema: str | None) -> None:
@@ -170,9 +170,9 @@ def _purges(schema: str | None) -> Iterator[outbox.Decision]:
             yield keys.purged_id("rejects", job, run_id), first, until
             yield keys.purged_id("statuses", job, run_id), EARLIEST, min(until, (first_kept or cut_off) - instant)
 
-    for part in _parts(spans()):
-        _insert(purged, (dict(zip(("id", "first_at", "last_at"), span, strict=True)) for span in part))
-        yield outbox.Purged(cut_off, part)
+    for chunk in _parts(spans()):
+        _insert(purged, (dict(zip(("id", "first_at", "last_at"), span, strict=True)) for span in chunk))
+        yield outbox.Purged(cut_off, chunk)
 
 
 def _removed_letters(schema: str | None) -> Iterator[outbox.Decision]:
@@ -181,8 +181,8 @@ def _removed_letters(schema: str | None) -> Iterator[outbox.Decision]:
     letters = _table(schema, "dead_letters", "topic", **place, value=sa.LargeBinary)
     kept = (keys.letter_mark("kept", *letter) for letter in _rows(sa.select(letters)))
     seen = (digest for (digest,) in _rows(sa.select(_table(schema, "dead_letters_seen", digest=sa.LargeBinary))))
-    for part in _parts(itertools.chain(kept, seen)):
-        yield outbox.DeadLettersRemoved(datetime.now(UTC), part)
+    for chunk in _parts(itertools.chain(kept, seen)):
+        yield outbox.DeadLettersRemoved(datetime.now(UTC), chunk)
 
 
 def _audit_log(schema: str | None) -> sa.Table:
@@ -204,6 +204,6 @@ def _verdicts(schema: str | None) -> Iterator[outbox.Decision]:
     query = sa.select(log.at, log.actor, log.action, records.c.id, records.c.resolved_at, listed.label("listed"))
     entries = _rows(query.join(records, records.c.id == log.record_id).order_by(log.id))
     for (actor, verdict, _), alike in itertools.groupby(entries, lambda e: (e.actor, e.action, int(e.at.timestamp()))):
-        for part in _parts(alike):
-            judged = [(entry.id, entry.resolved_at) for entry in part]
-            yield outbox.RecordsDecided(part[-1].at, actor, verdict, judged, any(entry.listed for entry in part))
+        for chunk in _parts(alike):
+            judged = [(entry.id, entry.resolved_at) for entry in chunk]
+            yield outbox.RecordsDecided(chunk[-1].at, actor, verdict, judged, any(entry.listed for entry in chunk))

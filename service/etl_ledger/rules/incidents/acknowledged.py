@@ -1,4 +1,4 @@
-"""What people's acknowledgements and pauses cover."""
+"""What people's acknowledgements cover."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -6,7 +6,7 @@ from datetime import datetime
 
 from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.kinds import PAGING, Kind
-from etl_ledger.rules.incidents.model import Acknowledgement, Finding, Pause
+from etl_ledger.rules.incidents.model import Acknowledgement, Finding
 from etl_ledger.rules.statuses import FAILURES, OUTCOMES
 
 
@@ -67,7 +67,3 @@ def of_run(given: Iterable[Acknowledgement], shown: Attempt) -> Acknowledgement 
         return (one.kind.aspect is Kind.FAILED) == failed and not _has_worked_since(one, shown.active_at)
 
     return max(filter(holds, given), key=lambda one: one.at, default=None)
-
-
-def pauses_of(pauses: Iterable[Pause], jobs: Collection[str], owners: Collection[str | None]) -> list[Pause]:
-    return [pause for pause in pauses if (pause.job in jobs if pause.job else pause.owner in owners)]

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
+from etl_ledger.events.model import RunKey
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import RunKey
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.tables import heartbeats
 
