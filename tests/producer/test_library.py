@@ -169,6 +169,20 @@ def test_threads_share_a_run():
     assert (events[-1].rows_rejected, events[-1].rows_read) == (4000, 4000)
 
 
+def test_a_worker_that_is_terminated_as_it_is_forked_dies():
+    """Python drops a signal that reaches its handler before the child has set up, and a pool would wait for ever."""
+    python("""
+        import os, signal, time
+        with Ledger().run("j"):
+            for _ in range(30):
+                if not (child := os.fork()):
+                    time.sleep(5)
+                    os._exit(0)
+                os.kill(child, signal.SIGTERM)
+                assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+    """)
+
+
 def test_forked_workers_report_into_the_run_and_are_counted():
     python("""
         import multiprocessing, os, sys

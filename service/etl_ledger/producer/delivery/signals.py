@@ -20,16 +20,16 @@ class _Handler:
     """Overlapping runs, as in asyncio tasks, share one handler, since they may end in any order."""
 
     def __init__(self, previous: Any) -> None:
-        self.previous, self.runs, self.pid = previous, 0, os.getpid()
+        self.previous, self.runs = previous, 0
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if self.runs:
             _CAME[number].set()
         if callable(self.previous):
             self.previous(number, frame)
-        elif self.runs and os.getpid() == self.pid:
+        elif self.runs:
             raise SystemExit(128 + number)
-        else:  # a forked worker dies as it would have, and so does a job whose runs have ended
+        else:  # a job whose runs have ended dies as it would have
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
@@ -72,8 +72,6 @@ def _noting(number: int, unless: tuple[object, ...]) -> Iterator[None]:
         yield
         return
     handler = current if isinstance(current, _Handler) else _Handler(current)
-    if handler.pid != os.getpid():  # a forked worker opens a run of its own
-        handler = _Handler(handler.previous)
     handler.runs += 1
     _in_use.add(handler)
     signal.signal(number, handler)
@@ -107,3 +105,28 @@ def deferred() -> Iterator[list[int]]:
             signal.signal(number, handler)
         for came in received:
             signal.raise_signal(came)
+
+
+# Python drops a signal that reaches its own handler in a child that has not finished forking. A pool that terminates
+# such a worker would wait for it for ever. So SIGTERM is blocked until the child has the job's handler back.
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]) if _in_use else None
+
+
+def _after_fork() -> None:
+    if (mask := getattr(_forking, "mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _after_fork_in_child() -> None:
+    for number in _CAME:
+        if isinstance(handler := signal.getsignal(number), _Handler):
+            signal.signal(number, handler.previous)
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
