@@ -16,7 +16,7 @@ from etl_ledger.store.admin.purge import purge
 from etl_ledger.store.queries import find_incidents
 from tests.ledger_state import carry_decisions, empty_ledger
 from tests.reading import judge, order
-from tests.support import at, rows, status, store
+from tests.support import T0, at, rows, status, store
 
 WORK = {"batch_id": "tue", "part": "eu"}
 
@@ -106,7 +106,7 @@ def test_the_rows_are_those_of_the_failed_step_in_that_attempt(db, web, api):
 
 
 def test_an_incident_says_whether_it_pages_warns_or_waits_and_for_what(db, web, api):
-    late = 3300  # five minutes ago
+    late = (datetime.now(UTC) - T0).total_seconds() - 300
     store(
         db,
         status("FAILED", job="pages", owner="sales"),

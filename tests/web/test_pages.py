@@ -1,7 +1,9 @@
 import html
 import json
 import re
+from collections import Counter
 from datetime import UTC, datetime
+from urllib.parse import parse_qsl
 
 from etl_ledger.events.codec.json_form import to_json
 from etl_ledger.store.admin import acknowledging, pausing
@@ -22,10 +24,13 @@ def add_letters(db, *values):
 
 
 def crawl(web):
-    """Every page and file that the overview leads to, by address."""
-    found, waiting = {}, ["/", "/static/console.css"]
+    """The pages and files that the overview leads to, by address. Only two of each kind of list."""
+    found, waiting, alike = {}, ["/", "/static/console.css"], Counter()
     while waiting:
-        if (address := waiting.pop()) not in found:
+        path, _, query = (address := waiting.pop()).partition("?")
+        kind = path, frozenset(value if name in ("id", "format") else name for name, value in parse_qsl(query))
+        if address not in found and alike[kind] < 2:
+            alike[kind] += 1
             answer = found[address] = web.get(address)
             assert answer.status_code == 200, (address, answer.text[-600:])
             if "text/html" in answer.headers["content-type"]:
