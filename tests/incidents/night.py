@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from etl_ledger.rules.incidents.decide import POLL, SETTLE
 from etl_ledger.store.admin import acknowledging, pausing
 from etl_ledger.store.db import sql
 from etl_ledger.store.incidents.review import review
@@ -77,13 +78,15 @@ class Night:
         self._step(self.at(seconds))
 
     def wait(self, seconds):
-        """The service runs until then. It looks often after an event, and ever less often while nothing happens."""
-        until, step = self.at(seconds), timedelta(seconds=5)
+        """The service runs until then. While a job only waits for another, it looks ever less often."""
+        until, pause = self.at(seconds), POLL
         while not self.now or self.now < until:
             event_at = self._coming[0][0] if self._coming else until
-            wake_at = self._next_wake()
-            look_at = max(wake_at + timedelta(microseconds=1), self.now + step) if wake_at and self.now else until
-            step = step * 1.5 if look_at < event_at and look_at == self.now + step else timedelta(seconds=5)
+            look_at = max((self._next_wake() or until) + timedelta(microseconds=1), (self.now or until) + SETTLE)
+            if self.now and look_at == self.now + POLL + timedelta(microseconds=1):
+                look_at, pause = self.now + pause, pause * 1.5
+            if event_at <= look_at:
+                pause = POLL
             self._step(min(event_at, look_at, until))
         return self
 
@@ -102,7 +105,9 @@ class Night:
             write(self.db, batch)
         read_through(self.db, now)
         mark_lost(self.db)
-        assert review(self.db, now).failed == {}
+        while (reviewed := review(self.db, now)).unfinished:
+            self._look()
+        assert reviewed.failed == {}
         self._look()
 
     def _look(self):

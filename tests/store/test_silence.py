@@ -121,7 +121,16 @@ def test_a_schedule_can_be_changed_and_cleared(db):
 
 @pytest.mark.parametrize(
     "schedule",
-    ["daily", "61 * * * *", "0 0 30 2 *", "0 0 2 * * ?", "*/0 * * * *", "² * * * *", "CRON_TZ=Mars/Base 0 2 * * *"]
+    [
+        "daily",
+        "CRON_TZ=Europe/Paris 30 2 * 3 0L",
+        "61 * * * *",
+        "0 0 30 2 *",
+        "0 0 2 * * ?",
+        "*/0 * * * *",
+        "² * * * *",
+        "CRON_TZ=Mars/Base 0 2 * * *",
+    ]
     + [f"CRON_TZ={zone} 0 2 * * *" for zone in ("", "Europe", "../x")],
 )
 def test_a_bad_schedule_costs_the_job_its_schedule_and_not_its_event(db, schedule):

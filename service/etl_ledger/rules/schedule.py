@@ -1,6 +1,7 @@
 """A job's declared schedule: a cron expression, optionally after `CRON_TZ=<zone> `."""
 
 from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -16,6 +17,7 @@ _SHORTHANDS = {
 }
 
 
+_MOST_SKIPPED = 100  # more than the minutes of the hour that is skipped
 _DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 
 
@@ -52,7 +54,11 @@ def next_start(schedule: str, after: datetime) -> datetime:
         # In the hour that repeats when the clocks go back, the first of these may lie before `after`.
         cron = CronSim(_plain(expression), after.astimezone(zone))
         # A time that is skipped when the clocks go forward comes as 03:00. Some schedulers run then, and some do not.
-        starts = (start.astimezone(UTC) for start in cron if start.hour in cron.hours and start.minute in cron.minutes)
+        starts = (
+            start.astimezone(UTC)
+            for start in islice(cron, _MOST_SKIPPED)
+            if start.hour in cron.hours and start.minute in cron.minutes
+        )
         return next(start for start in starts if start > after)
     except CronSimError as error:
         raise ValueError(f"not a cron expression: {error}") from None

@@ -270,7 +270,7 @@ findings = Table(
     *_work(),
     *_optional(Name, "root_job", "root_run_id", "mended_by", "waiting_for"),
     *_optional(Time, "ended_at", "end_arrived_at", "active_at", "due_at", "due_seen_at"),
-    *_optional(Time, "mended_at", "acknowledged_at"),
+    *_optional(Time, "root_since", "mended_at", "acknowledged_at"),
     *_required(Boolean, "clock_wrong", "dismissed"),
     *_totals("depth"),
     Index("findings_incident", "incident_id", "at"),

@@ -24,6 +24,9 @@ def covers(acknowledgement: Acknowledgement, finding: Finding) -> bool:
     """Of the same job, and about the finding's run or about none."""
     if acknowledgement.kind is None:
         return (finding.since if acknowledgement.run_id else finding.at) <= acknowledgement.through
+    if acknowledgement.kind is Kind.TOO_LONG and finding.kind is Kind.LOST:  # it was dead when the person looked
+        same = (acknowledgement.run_id, acknowledgement.through) == (finding.run_id, finding.since)
+        return same and (finding.ended_at or finding.at) <= acknowledgement.at
     if (acknowledgement.run_id, acknowledgement.kind.aspect) != (finding.run_id, finding.kind.aspect):
         return False
     new_surge = acknowledgement.kind is Kind.SURGING and finding.at > acknowledgement.at

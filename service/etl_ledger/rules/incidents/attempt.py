@@ -1,5 +1,6 @@
 """One attempt of a run, as the rules for incidents see it: a row of job_attempts."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ AttemptKey = tuple[str, str, datetime]  # and the attempt's `since`
 
 CTRL_C = 130  # the status_code, as a shell has it
 _FURTHEST_BATCH = timedelta(days=2)
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d|\d{8})([Tt _].+)?")
 _STEADY = timedelta(seconds=30)  # delivery times differ by less than this
 
 
@@ -124,8 +126,10 @@ def batch_time(batch_id: str | None, began_at: datetime) -> datetime | None:
 
     Not one far in the future: after such a typing mistake, every right batch would look like a backfill.
     """
+    if not _ISO.fullmatch(text := (batch_id or "").strip()):  # Python takes any character for the T, even a digit
+        return None
     try:
-        moment = datetime.fromisoformat((batch_id or "").strip())
+        moment = datetime.fromisoformat(text)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         return None

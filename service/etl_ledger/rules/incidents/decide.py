@@ -95,6 +95,7 @@ class _Review:
         ancestors = family.ancestors_of(attempt, known)
         owners = (attempt.owner, job.owner, *(known[run].owner for run in ancestors if run in known))
         root_job, root_run_id = ancestors[-1] if ancestors else (None, None)
+        restarts = known[ancestors[-1]].restarts if ancestors and ancestors[-1] in known else ()
         is_over = attempt.status not in (RunStatus.RUNNING, RunStatus.UNKNOWN)
         return Finding(
             job=job.job,
@@ -113,6 +114,7 @@ class _Review:
             active_at=attempt.active_at if is_over else None,
             root_job=root_job,
             root_run_id=root_run_id,
+            root_since=max((since for since in restarts if since <= attempt.first_at), default=None),
             depth=len(ancestors),
         )
 
@@ -148,28 +150,32 @@ class _Review:
     def _parents_owner(self, job: Job) -> str | None:
         return next(filter(None, (self.situation.jobs[name].owner for name in self.parents[job.job])), None)
 
-    def _pauses(self, job: Job, owner: str | None = None) -> list[Pause]:
-        """A job that is paused starts no children, so its pause is theirs too."""
+    def _pauses(self, job: Job) -> list[Pause]:
+        """Those in which it misses no start. A job that is paused starts no children, so its pause is theirs too."""
         names = [job.job, *self.parents[job.job]]
-        owners = {owner, *(self.situation.jobs[name].owner for name in names)} - {None}
+        owners = {self.situation.jobs[name].owner for name in names} - {None}
         return pauses.covering(self.situation.pauses, names, owners)
 
     def _is_explained(self, job: Job) -> bool:
         """Whether someone is paged already for why it has not started, or its parent has yet to start it."""
-        if any(self._pages(finding) and finding.kind is not Kind.OVERDUE for finding in self.findings[job.job]):
+        owner = job.owner or self._parents_owner(job)
+        if any(f.kind is not Kind.OVERDUE and f.owner == owner for f in self._present_trouble(job.job)):
             return True
         last = of_job.last_start(self.usuals[job.job]) or EARLIEST
         for name in self.parents[job.job]:
             parent = self.situation.jobs[name]
             # Not a run that has started it before: a parent that never ends would hide every missed start.
             running = any(a.status is RunStatus.RUNNING and a.began_at > last for a in parent.attempts)
-            if running or not parent.complete or any(map(self._pages, self.findings[name])):
+            if running or not parent.complete or self._present_trouble(name):
                 return True
         return False
 
-    @staticmethod
-    def _pages(finding: Finding) -> bool:
-        return finding.stands and finding.severity is Severity.CRITICAL
+    def _present_trouble(self, job: str) -> list[Finding]:
+        """The findings that page for it. Not those after which it has loaded again: they explain no later silence."""
+        successes = (a.began_at for a in self.usuals[job].regular if a.status is RunStatus.SUCCEEDED)
+        loaded_at = max(successes, default=EARLIEST)
+        paging = (f for f in self.findings[job] if f.stands and f.severity is Severity.CRITICAL and not f.is_only_slow)
+        return [finding for finding in paging if not finding.ended_at or finding.ended_at >= loaded_at]
 
     def _merge(self, job: Job, stored: Iterable[Finding], found: Iterable[Finding]) -> None:
         """Bring the stored findings about what was judged into line with what has been found now."""
@@ -215,7 +221,8 @@ class _Review:
                 if finding.kind in ABOUT_REJECTS
                 else self.clock.statuses_read
             )
-            until = pauses.paused_until(self._pauses(job, finding.owner), self.clock.now)
+            own_pauses = pauses.covering(self.situation.pauses, [job.job], [finding.owner or job.owner])
+            until = pauses.paused_until(own_pauses, self.clock.now)
             if finding.due_at and until and until > finding.due_at:
                 finding.due_at, finding.waiting_for = until, Wait.PAUSE
             if finding.due_at and finding.due_at <= read and job.complete:

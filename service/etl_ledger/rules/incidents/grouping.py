@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
+from etl_ledger.rules.incidents.attempt import AttemptKey, Work
 from etl_ledger.rules.incidents.kinds import RUN_FAILURES, Kind, State
 from etl_ledger.rules.incidents.model import Finding, Incident
 
 SAME_TROUBLE_WITHIN = timedelta(hours=1)
 
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _URGENCY = {kind: rank for rank, kind in enumerate(Kind)}
 
 
@@ -19,17 +21,20 @@ class _Group:
         self.members: list[Finding] = []
         labelled = incident or first
         self._labels = labelled.owner, labelled.severity, first.acknowledged_at
-        self._shared: set[object] = set()
-        self._failed: dict[str, tuple[datetime, datetime]] = {}  # each job's first and last failure
+        self._began_at = max(incident.opened_at, incident.alerted_at or first.at) if incident else first.at
+        self._failures, self._slow_runs = _Runs(), _Runs()
+        self._others: set[tuple[str, Kind]] = set()
         self._standing = False
         self._closed_at = first.at
 
     def add(self, finding: Finding) -> None:
         self.members.append(finding)
-        self._shared.update(_traits(finding))
         if finding.kind in RUN_FAILURES:
-            first, last = self._failed.get(finding.job, (finding.at, finding.at))
-            self._failed[finding.job] = min(first, finding.at), max(last, finding.at)
+            # A child that fails every night joins by its work. Its siblings' failures of that night are still news.
+            with_family = finding.at <= self._began_at + SAME_TROUBLE_WITHIN
+            (self._slow_runs if finding.is_only_slow else self._failures).add(finding, with_family)
+        else:
+            self._others.add((finding.job, finding.kind.aspect))
         self._standing |= finding.stands
         self._closed_at = max(self._closed_at, finding.acknowledged_at or finding.mended_at or finding.at)
 
@@ -40,16 +45,31 @@ class _Group:
     def takes(self, finding: Finding) -> bool:
         if (finding.owner, finding.severity, finding.acknowledged_at) != self._labels:
             return False
-        if finding.kind in RUN_FAILURES and finding.job in self._failed:
-            first, last = self._failed[finding.job]
-            if first - SAME_TROUBLE_WITHIN <= finding.at <= last + SAME_TROUBLE_WITHIN:
-                return True
-        return not self._shared.isdisjoint(_traits(finding))
+        if finding.kind not in RUN_FAILURES:
+            return (finding.job, finding.kind.aspect) in self._others
+        # A page for a run that was only slow must not hide a failure.
+        return self._failures.match(finding) or (finding.kind is Kind.TOO_LONG and self._slow_runs.match(finding))
 
 
-def _traits(finding: Finding) -> tuple[object, ...]:
-    """Findings that have any of these in common belong together."""
-    return (finding.work, finding.root) if finding.kind in RUN_FAILURES else ((finding.kind.aspect, finding.job, None),)
+class _Runs:
+    """What a failure must have in common with some others to share their page: work, a family, or a job and an hour."""
+
+    def __init__(self) -> None:
+        self._works: set[Work] = set()
+        self._roots: set[AttemptKey] = set()
+        self._times: dict[str, tuple[datetime, datetime]] = {}  # each job's first and last
+
+    def add(self, finding: Finding, with_family: bool) -> None:
+        self._works.add(finding.work)
+        if with_family:
+            self._roots.add(finding.root)
+        first, last = self._times.get(finding.job, (finding.at, finding.at))
+        self._times[finding.job] = min(first, finding.at), max(last, finding.at)
+
+    def match(self, finding: Finding) -> bool:
+        times = self._times.get(finding.job)
+        in_the_hour = times and times[0] - SAME_TROUBLE_WITHIN <= finding.at <= times[1] + SAME_TROUBLE_WITHIN
+        return bool(in_the_hour) or finding.work in self._works or finding.root in self._roots
 
 
 def group(
@@ -87,6 +107,16 @@ def group(
             groups.append(home := _Group(None, finding))
             joinable.append(home)
         home.add(finding)
+
+    # A child fails before its parent does, and only the parent's failure shows that both are a retry of what pages.
+    standing = [one for one in groups if one.is_open_at(_FOR_EVER)]
+    for later in [one for one in standing if not one.incident]:
+        earlier = standing[: standing.index(later)]
+        if home := next((one for one in earlier if any(map(one.takes, later.members))), None):
+            standing.remove(later)
+            groups.remove(later)
+            for finding in later.members:
+                home.add(finding)
 
     new_ids = count(-1, -1)
     for one in groups:

@@ -10,6 +10,7 @@ from etl_ledger.rules.incidents.model import Finding, Job
 from etl_ledger.rules.incidents.usual import Usual
 from etl_ledger.rules.statuses import RunStatus
 
+STREAM_RECOVERS_AFTER = timedelta(days=1)
 LONGEST_DELIVERY = timedelta(minutes=10)  # an event that is older on arrival has been in a spool
 
 
@@ -41,9 +42,11 @@ def is_retry(attempt: Attempt, finding: Finding) -> bool:
 def mend(job: Job, usual: Usual, findings: Iterable[Finding], not_loaded: Collection[AttemptKey]) -> None:
     """Mark the findings that a success has put right. `not_loaded` are attempts that only say that they succeeded."""
     successes = [attempt for attempt in job.attempts if attempt.status is RunStatus.SUCCEEDED]
+    # A stream never succeeds. It has recovered when it has run for a long time again.
+    streams = [] if successes else [a for a in job.attempts if not a.batch_id and a.duration >= STREAM_RECOVERS_AFTER]
     by_line = defaultdict(list)
-    for attempt in successes:
-        if attempt.key not in not_loaded:
+    for attempt in successes or streams:
+        if attempt.key not in not_loaded or streams:
             by_line[line_of_work(job, attempt)].append(attempt)
     for finding in findings:
         if finding.mended_at or not finding.run_id:
@@ -53,7 +56,8 @@ def mend(job: Job, usual: Usual, findings: Iterable[Finding], not_loaded: Collec
         else:
             menders = (attempt for attempt in successes if _has_newer_figures(attempt, finding, usual))
         if mender := next(menders, None):
-            finding.mended_at, finding.mended_by = max(mender.ended_at, finding.at), mender.run_id
+            mended_at = mender.began_at + STREAM_RECOVERS_AFTER if streams else mender.ended_at
+            finding.mended_at, finding.mended_by = max(mended_at, finding.at), mender.run_id
 
 
 def _has_newer_figures(attempt: Attempt, finding: Finding, usual: Usual) -> bool:

@@ -42,6 +42,7 @@ class Finding(Struct, kw_only=True):
     active_at: datetime | None = None
     root_job: str | None = None
     root_run_id: str | None = None
+    root_since: datetime | None = None  # which attempt of it, since a root may have one run id every night
     depth: int = 0  # below that root
 
     due_at: datetime | None = None  # when it is to alert; None while a retry holds it
@@ -65,8 +66,13 @@ class Finding(Struct, kw_only=True):
         return Work(self.job, self.batch_id, self.part, self.run_kind)
 
     @property
-    def root(self) -> RunKey:
-        return self.root_job or self.job, self.root_run_id or self.run_id
+    def root(self) -> AttemptKey:
+        return (self.root_job, self.root_run_id or "", self.root_since or EARLIEST) if self.root_job else self.attempt
+
+    @property
+    def is_only_slow(self) -> bool:
+        """It took too long, but its rows are loaded."""
+        return self.kind is Kind.TOO_LONG and self.ended_at is not None
 
     @property
     def stands(self) -> bool:
@@ -142,6 +148,7 @@ class Ancestor(NamedTuple):
     status: RunStatus
     owner: str | None
     parent: RunKey | None
+    restarts: tuple[datetime, ...] = ()  # the `since` of its later attempts
 
 
 class Clock(NamedTuple):

@@ -42,8 +42,9 @@ def expected_start(
     if last is None or job.retired_at:
         return None
     if job.schedule and not job.schedule_error:
-        after = max(filter(None, [last + EARLY_START, job.schedule_since, acknowledged]))
         try:
+            last = _last_start_but_for_reruns(job.schedule, usual, grace) or last
+            after = max(filter(None, [last + EARLY_START, job.schedule_since, acknowledged]))
             due_at = next_start(job.schedule, after)
             while until := paused_until(pauses, due_at):
                 due_at = next_start(job.schedule, until - _INSTANT)
@@ -56,6 +57,24 @@ def expected_start(
     while until := paused_until(pauses, due_at):
         due_at = until + max(gaps)
     return NextStart(due_at, due_at + max(grace, _middle(gaps) / 10), declared=False)
+
+
+def _last_start_but_for_reruns(schedule: str, usual: Usual, grace: timedelta) -> datetime | None:
+    """Where each scheduled start has had a batch of its own, running last night's again is not tonight's start."""
+    starts: dict[datetime | None, list[datetime]] = {}
+    for attempt in usual.regular:
+        starts.setdefault(attempt.batch_time, []).append(attempt.started_at)
+    latest = usual.regular[-1].batch_time
+    if not latest or len(starts[latest]) == 1:
+        return None
+    firsts = sorted(own[0] for batch, own in starts.items() if batch)[-3:]
+    if len(firsts) < 3 or any(
+        next_start(schedule, next_start(schedule, a + EARLY_START)) <= b + EARLY_START for a, b in pairwise(firsts)
+    ):
+        return None
+    first, *again = starts[latest]
+    on_schedule = (start for start in reversed(again) if next_start(schedule, start - grace) <= start + EARLY_START)
+    return max([next(on_schedule, first), *(own[-1] for batch, own in starts.items() if batch != latest)])
 
 
 def _middle(gaps: Sequence[timedelta]) -> timedelta:

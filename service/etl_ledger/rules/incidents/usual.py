@@ -1,6 +1,6 @@
 """What is usual for a job, by its recent attempts."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from datetime import timedelta
 from functools import cached_property
 from statistics import median
@@ -12,6 +12,8 @@ from etl_ledger.rules.statuses import RunStatus
 ENOUGH_SUCCESSES = 5
 LAST_SUCCESSES = 30
 _LAST_PARENTS = 9
+_ON_TIME = timedelta(seconds=30)
+_CLOCK_CHANGES = (timedelta(0), timedelta(hours=1))
 _OF_LATE = timedelta(days=35)
 
 
@@ -44,13 +46,23 @@ class Usual:
 
     @cached_property
     def regular(self) -> list[Attempt]:
-        """Its attempts but for backfills, whose batch is earlier than one that had begun before."""
+        """Its attempts but for backfills, whose batch is earlier than one that had begun before.
+
+        A batch that is as old as the job's batches usually are is no backfill. It may still be earlier than the latest,
+        after a run by hand for the present moment, or when it is in local time and the clocks have gone back.
+        """
         found: list[Attempt] = []
-        latest = None
+        latest, ages = None, deque[timedelta](maxlen=ENOUGH_SUCCESSES)
         for attempt in self.attempts:
-            if not (attempt.batch_time and latest and attempt.batch_time < latest):
-                found.append(attempt)
-                latest = attempt.batch_time or latest
+            if attempt.batch_time:
+                age = attempt.began_at - attempt.batch_time
+                is_as_usual = any(abs(age - usual - shift) <= _ON_TIME for usual in ages for shift in _CLOCK_CHANGES)
+                if latest and attempt.batch_time < latest and not is_as_usual:
+                    continue
+                if attempt.batch_time != latest:  # a rerun is of any age
+                    ages.append(age)
+                latest = max(attempt.batch_time, latest or attempt.batch_time)
+            found.append(attempt)
         return found
 
     @cached_property

@@ -6,12 +6,13 @@ from sqlalchemy import Connection, case, exists, literal, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sanitize import cleaned
+from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.pauses import LATEST_END
 from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.db.column_types import Time
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.incidents import review
-from etl_ledger.store.tables import job_control, jobs, pauses
+from etl_ledger.store.tables import incidents, job_control, jobs, pauses
 
 
 def pause(
@@ -36,6 +37,11 @@ def pause(
         _check_scope(conn, decision.job, decision.owner)
         apply_pause(conn, decision, note)
         outbox.add(conn, decision)
+        # At once, so that the person is told truly which incidents go on.
+        late = select(incidents.c.job).where(
+            incidents.c.closed_at.is_(None), incidents.c.kind.in_([Kind.OVERDUE, Kind.QUIET])
+        )
+        review.review_jobs(conn, db.settings, set(conn.scalars(late)), now)
 
 
 def resume(db: Database, job: str | None, owner: str | None, actor: str, *, now: datetime | None = None) -> int:

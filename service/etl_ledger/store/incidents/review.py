@@ -27,7 +27,6 @@ from etl_ledger.store.ingest import offsets
 from etl_ledger.store.tables import audit_log, findings, incident_clock, incidents, jobs
 
 _JOBS_A_TRANSACTION = 25
-_MOST_ROUNDS = 10  # then the watcher has its other work to do
 
 
 def lock(conn: Connection) -> None:
@@ -37,21 +36,22 @@ def lock(conn: Connection) -> None:
 @dataclass
 class Reviewed:
     alerting: list[Incident] = field(default_factory=list)  # those that have just begun to
-    unfinished: list[str] = field(default_factory=list)  # jobs that have more changes than one round takes
+    unfinished: list[str] = field(default_factory=list)  # jobs that have more changes than one call takes
     failed: dict[str, str] = field(default_factory=dict)  # jobs that could not be judged, and why
 
 
 def review(db: Database, now: datetime | None = None) -> Reviewed:
-    """`now` is for a simulated clock."""
+    """One call takes some hundred changes of each job, so that one job's backlog does not hold up the others' pages.
+
+    `now` is for a simulated clock.
+    """
     c, done = jobs.c, Reviewed()
     with db.read() as conn:
         read_through = offsets.clock(conn, db.settings.status_topics)
         due = (c.changes > c.reviewed) | (c.review_at <= (read_through or EARLIEST))
-        done.unfinished = list(conn.scalars(select(c.job).where(due).order_by(c.job)))
-    for _ in range(_MOST_ROUNDS):
-        names, done.unfinished = done.unfinished, []
-        for some in sql.chunks(names, _JOBS_A_TRANSACTION):
-            _review_some(db, some, now, done)
+        names = list(conn.scalars(select(c.job).where(due).order_by(c.job)))
+    for some in sql.chunks(names, _JOBS_A_TRANSACTION):
+        _review_some(db, some, now, done)
     if read_through and not done.unfinished:
         with db.write() as conn:
             if still := offsets.clock(conn, db.settings.status_topics):  # earlier, if it has just been restored

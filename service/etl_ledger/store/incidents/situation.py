@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, or_, select, union_all
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, or_, select, union_all
 
 from etl_ledger.events.model import RunKey
 from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.grouping import SAME_TROUBLE_WITHIN
-from etl_ledger.rules.incidents.kinds import NOT_LOADED, Kind
+from etl_ledger.rules.incidents.kinds import NOT_LOADED
 from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY
 from etl_ledger.rules.incidents.model import Ancestor, Finding, Incident, Job, Pause, Situation
 from etl_ledger.rules.incidents.of_attempt import may_not_have_loaded
@@ -25,7 +25,8 @@ from etl_ledger.store.tables import findings, incidents, job_attempts, job_contr
 CHANGES_AT_A_TIME = 500  # of one job
 _RECENT_ATTEMPTS = 30
 _SUCCESSES_WITH_PARTS = 10 * LAST_SUCCESSES
-_POSSIBLE_MENDERS = 20
+_POSSIBLE_MENDERS = 20  # of one work; some may only say that they succeeded
+_MOST_RESTARTS = 1000
 _PAUSES_FOR = timedelta(days=400)  # a yearly job's missed start may lie in one that is over
 
 _a, _f = job_attempts.c, findings.c
@@ -124,7 +125,7 @@ class SituationReader:
         standing = defaultdict(set)
         for finding in found:
             alerts = finding.incident_id in self._incidents and self._incidents[finding.incident_id].alerted_at
-            if finding.stands and finding.run_id and not (alerts and finding.kind is Kind.FAILED):
+            if finding.stands and finding.run_id and not (alerts and finding.kind in NOT_LOADED):
                 standing[finding.job].add(finding.attempt)
         judged: list[Attempt] = []
         for job in some:
@@ -132,10 +133,10 @@ class SituationReader:
             for chunk in sql.chunks(sorted({run_id for _, run_id, _ in missing})):
                 query = _attempts.where(self._among(_a.run_id, chunk), _a.since >= min(key[2] for key in missing))
                 _add(job, (a for a in read_as(Attempt, self._conn, query, job=job.job) if a.key in missing))
-            keys = job.changed | standing[job.job]
-            self._read_menders(job, [attempt for attempt in job.attempts if attempt.key in keys])
+            # What mends an older finding is a change itself, and has been read as one.
+            self._read_menders(job, [attempt for attempt in job.attempts if attempt.key in job.changed])
             job.changed = {attempt.key for attempt in job.attempts if attempt.change > self._since[job.job]}
-            keys |= job.changed
+            keys = job.changed | standing[job.job]
             judged += [a for a in job.attempts if a.key in keys or a.status is RunStatus.RUNNING]
         for runs in sql.chunks(sorted({(attempt.job, attempt.run_id) for attempt in judged}), 200):
             self._keep(_findings.where(sql.one_of_runs(findings, runs)))
@@ -146,18 +147,34 @@ class SituationReader:
         recent: defaultdict[str, list[datetime]] = defaultdict(list)
         for attempt in job.attempts:
             recent[attempt.run_kind].append(attempt.began_at)
-        earliest: dict[tuple[Any, ...], Attempt] = {}
+        # One query finds the successes of many batches. Where the batch does not matter, it takes one for each part.
+        wanted: defaultdict[tuple[str, str | None, bool], list[Attempt]] = defaultdict(list)
         for attempt in judged:
             times = recent[attempt.run_kind]
             all_read = len(times) < _RECENT_ATTEMPTS or times[-_RECENT_ATTEMPTS] < attempt.ended_at - LONGEST_DELIVERY
             if (attempt.run_kind == "REPAIR" or not all_read) and may_not_have_loaded(attempt):
-                earliest.setdefault(attempt.work, attempt)
-        for attempt in earliest.values():
-            query = _SUCCESSES.where(_a.part.is_not_distinct_from(attempt.part))
-            query = query if job.cumulative else query.where(_a.batch_id.is_not_distinct_from(attempt.batch_id))
-            query = query.where(_a.began_at > attempt.ended_at - LONGEST_DELIVERY).order_by(_a.began_at.desc())
-            found = read_as(Attempt, self._conn, query.limit(_POSSIBLE_MENDERS), job=job.job, run_kind=attempt.run_kind)
-            _add(job, found)
+                by_batch = bool(attempt.batch_id and not job.cumulative)
+                wanted[attempt.run_kind, None if by_batch else attempt.part, by_batch].append(attempt)
+        found: list[Attempt] = []
+        for (run_kind, part, by_batch), own in wanted.items():
+            query = _SUCCESSES.where(_a.began_at > min(attempt.ended_at for attempt in own) - LONGEST_DELIVERY)
+            if by_batch:
+                rank = func.row_number().over(partition_by=(_a.batch_id, _a.part), order_by=_a.began_at.desc())
+                query = query.where(self._among(_a.batch_id, {attempt.batch_id for attempt in own}))
+                parts = {attempt.part or "" for attempt in own}
+                ranked = (
+                    query.where(self._among(func.coalesce(_a.part, ""), parts))
+                    .add_columns(rank.label("rank"))
+                    .subquery()
+                )
+                query = select(ranked).where(ranked.c.rank <= _POSSIBLE_MENDERS)
+            else:
+                query = query.where(
+                    _a.part.is_not_distinct_from(part), *([] if job.cumulative else [_a.batch_id.is_(None)])
+                )
+                query = query.order_by(_a.began_at.desc()).limit(_POSSIBLE_MENDERS)
+            found += read_as(Attempt, self._conn, query, job=job.job, run_kind=run_kind)
+        _add(job, found)
 
     def _read_ancestors(self, attempts: Iterable[Attempt]) -> set[RunKey]:
         known, c = self.situation.ancestors, job_control.c
@@ -166,10 +183,12 @@ class SituationReader:
         while wanted:
             asked |= wanted
             for chunk in sql.chunks(sorted(wanted), 200):
-                query = select(c.job, c.run_id, c.status, c.owner, c.parent_job, c.parent_run_id)
-                for row in self._conn.execute(query.where(sql.one_of_runs(job_control, chunk))):
+                query = select(c.job, c.run_id, c.status, c.owner, c.parent_job, c.parent_run_id, c.starts)
+                for row in self._conn.execute(query.where(sql.one_of_runs(job_control, chunk))).all():
                     parent = (row.parent_job, row.parent_run_id or "") if row.parent_job else None
-                    known[row.job, row.run_id] = Ancestor(RunStatus(row.status), row.owner, parent)
+                    since = select(_a.since).filter_by(job=row.job, run_id=row.run_id).order_by(_a.since.desc())
+                    restarts = tuple(self._conn.scalars(since.limit(_MOST_RESTARTS))) if row.starts > 1 else ()
+                    known[row.job, row.run_id] = Ancestor(RunStatus(row.status), row.owner, parent, restarts)
             wanted = {one.parent for one in known.values() if one.parent} - known.keys() - asked
         return asked
 

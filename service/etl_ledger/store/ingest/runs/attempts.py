@@ -140,6 +140,8 @@ def _from_events(run: RunRow, one: run_state.AttemptEvents, stored: Attempt | No
     # With no end, the stored time may be that of a later reject or heartbeat.
     if last and (one.end or not run_state.within(attempt.last_at, last.occurred_at, one.until)):
         attempt.last_at, attempt.last_arrived_at = last.occurred_at, last.arrived_at or attempt.last_arrived_at
+    if start and run.starts > 1:
+        attempt.run_kind = "LOAD"  # unless it says otherwise itself
     for name in _WORK:  # each attempt of one run id may load another batch
         if said := [value for event in one.events if (value := getattr(event, name))]:
             setattr(attempt, name, said[-1])
