@@ -1,5 +1,6 @@
 """What pytest-xdist's workers share, and the order in which they take the tests."""
 
+import gc
 import os
 from contextlib import ExitStack, suppress
 
@@ -26,6 +27,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if group := next((group for path, group in GROUPS.items() if item.nodeid.startswith(path)), None):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """As the service does. Or the collection after each page of the console walks all that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_xdist_setupnodes(config):
