@@ -1,4 +1,4 @@
-"""Troubles that come together. The simulated month found each of these."""
+"""Troubles that come together."""
 
 from tests.incidents.night import DAY, HOUR, MINUTE
 
@@ -21,3 +21,17 @@ def test_a_rerun_on_a_clock_that_is_behind_mends(night):
     night.run("FAILED", 0)
     night.run("SUCCEEDED", 20 * MINUTE, ahead=-HOUR)
     assert (night.wait(HOUR).pages, night.firing) == (["failed"], [])
+
+
+def test_a_late_retry_on_a_clock_that_is_behind_holds_nothing_after_an_outage(night):
+    night.run("FAILED", 0)
+    night.run("SUCCEEDED", 12 * MINUTE, 20 * MINUTE, ahead=-HOUR)
+    night.skip_to(25 * MINUTE)
+    assert night.wait(26 * MINUTE).pages == ["failed"]
+    assert night.wait(HOUR).firing == []
+
+
+def test_a_retry_in_time_holds_the_page_when_both_clocks_are_behind(night):
+    night.run("FAILED", 0, ahead=-HOUR)
+    night.run("SUCCEEDED", 80, 20 * MINUTE, ahead=-HOUR)
+    assert night.wait(HOUR).pages == []

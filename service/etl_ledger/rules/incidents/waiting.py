@@ -73,14 +73,15 @@ def _after_retries(
         due_at = max(own_wait, for_parent or own_wait)
         if index + 1 >= MOST_FAILURES:
             return due_at
-        # The same wait, by the clock that the retry's start is on.
-        retry_by = due_at - (_failed_at(attempt) - attempt.ended_at)
+        retry_by = due_at
         if attempt.parent:  # its parent may have ended since it started the retry
-            retry_by = max(retry_by, tries[0].ended_at + WAIT_FOR_PARENT)
-        failed_too = (n for n in range(index + 1, len(tries)) if _is_in_time(tries[n], failure, retry_by))
+            retry_by = max(retry_by, _failed_at(tries[0]) + WAIT_FOR_PARENT)
+        failed_too = (n for n in range(index + 1, len(tries)) if _is_in_time(tries[n], failure, attempt, retry_by))
         if not (index := next(failed_too, 0)):
-            return None if any(_is_in_time(retry, failure, retry_by) for retry in running) else due_at
+            return None if any(_is_in_time(retry, failure, attempt, retry_by) for retry in running) else due_at
 
 
-def _is_in_time(attempt: Attempt, failure: Finding, retry_by: datetime) -> bool:
-    return attempt.began_at <= retry_by and is_retry(attempt, failure)
+def _is_in_time(retry: Attempt, failure: Finding, failed: Attempt, retry_by: datetime) -> bool:
+    """A retry that has only just begun has not shown yet that it shares a clock that is behind."""
+    began_at = retry.first_arrived_at if failed.clock_behind else retry.started_at
+    return began_at <= retry_by and is_retry(retry, failure)
