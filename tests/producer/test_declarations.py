@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from etl_ledger import Ledger
-from etl_ledger.cli.publish import app
+from etl_ledger.cli.main import app
 from etl_ledger.events.log_once import warn_once
 from etl_ledger.events.model import ADDED_IN_VERSION_2, JobStatus
 from tests.support import COMMAND, cli, only, published, rows, store

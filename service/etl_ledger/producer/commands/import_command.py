@@ -9,7 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from etl_ledger.adapters.reject_file import RejectColumns
-from etl_ledger.producer.commands.import_events import InputFile, RejectImport, RejectLabels, TargetRun, dbt_events
+from etl_ledger.producer.commands.import_dbt import ImportedDbt, import_dbt
+from etl_ledger.producer.commands.import_events import InputFile, RejectImport, RejectLabels, TargetRun
 from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.declarations import Declarations, PartAndKind, warn_of_bad_schedule
 from etl_ledger.producer.ledger import enclosing_run, redactor_for
@@ -49,11 +50,6 @@ class ImportRequest:
     rows_read: int | None
 
 
-class ImportedDbt(NamedTuple):
-    job: str
-    nodes: int
-
-
 class ImportedRejects(NamedTuple):
     job: str
     run_id: str
@@ -81,16 +77,8 @@ def import_file(
     )
     target = TargetRun(nesting.job, nesting.joined_run_id, request.batch_id or settings.batch_id, declared)
     if is_dbt:
-        return _import_dbt(settings, request, target)
+        return import_dbt(settings, request.file, target, dry_run=request.dry_run)
     return _import_rejects(settings, request, target, progress)
-
-
-def _import_dbt(settings: ProducerSettings, request: ImportRequest, target: TargetRun) -> ImportedDbt:
-    events = dbt_events(request.file, target)
-    with sending(settings, dry_run=request.dry_run) as send:
-        for event in events:
-            send(event)
-    return ImportedDbt(target.job, len({event.step for event in events} - {None}))
 
 
 def _import_rejects(

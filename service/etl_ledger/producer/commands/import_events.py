@@ -1,4 +1,4 @@
-"""A reject file or dbt's results as the events of a run. The same file always gives the same events."""
+"""A reject file as the events of a run. The same file always gives the same events."""
 
 import codecs
 import hashlib
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from etl_ledger.adapters import dbt, reject_file, tabular
+from etl_ledger.adapters import reject_file, tabular
 from etl_ledger.adapters.reject_file import BadRow, RejectColumns
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.contributions import Contribution
@@ -26,7 +26,6 @@ from etl_ledger.producer.redaction.redactor import Redactor
 
 log = logging.getLogger(__name__)
 
-MAX_DBT_BYTES = 256 * 2**20
 Progress = Callable[[int], None]  # bytes read so far
 
 
@@ -97,24 +96,6 @@ class RejectLabels(NamedTuple):
     dataset: str | None
     source: str | None
     transformation: str | None
-
-
-def dbt_events(source: InputFile, target: TargetRun) -> list[Event]:
-    with source.lines(lambda _: None) as lines:
-        if source.path.stat().st_size > MAX_DBT_BYTES:
-            raise LedgerError(f"it is over {MAX_DBT_BYTES:,} bytes")
-        start, *steps, end = dbt.read("".join(lines), target.job)
-        joined = target.joined_run_id
-        events: list[Event] = [replace(s, run_id=joined or s.run_id, batch_id=target.batch_id) for s in steps]
-        if not joined:  # or else whoever started the run says when it began and ended
-            first, last = (
-                target.status(own.status, own.event_id, own.occurred_at, own.run_id, message=own.message)
-                for own in (start, end)
-            )
-            events = [first, *events, last]
-        for event in events:
-            check(event, datetime.now(UTC))
-    return events
 
 
 @dataclass

@@ -13,12 +13,11 @@ from contextlib import suppress
 from types import FrameType
 
 from etl_ledger.events.hiding import without_secrets
+from etl_ledger.producer.commands.exported import exported
 from etl_ledger.producer.commands.process_group import ProcessGroup, first_line, terminal_group
-from etl_ledger.producer.declarations import WORK_VARIABLES
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.run import Run
 from etl_ledger.rules.incidents.attempt import CTRL_C
-from etl_ledger.settings import PREFIX
 
 TAIL_LENGTH = 16_384
 # Far more is kept than reported, since the words that mark a row's values may come long before their end.
@@ -79,9 +78,7 @@ class _Tee(threading.Thread):
 
 def run_command(run: Run, command: Sequence[str], success_codes: Collection[int], *, keep_stderr: bool) -> int:
     """Give the command's exit code, or the negative of the signal that killed it."""
-    identity = {"JOB": run.job, "RUN_ID": run.run_id, "BATCH_ID": run.batch_id}
-    environment = os.environ | {PREFIX + name: value for name, value in identity.items() if value}
-    environment |= {name: value for name, value in zip(WORK_VARIABLES, run.work, strict=True) if value is not None}
+    environment = os.environ | exported(run)
     if keep_stderr:
         environment[stderr_notice.LISTENING] = "1"
     received: list[int] = []
