@@ -3,7 +3,7 @@ WORKERS ?= 4
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint stack chaos month bench constraints
+.PHONY: demo test lint stack chaos month tools bench constraints
 
 demo: .venv/.run  ## Run everything in one process; ARGS=--once exits afterwards
 	$(BIN)/etl-ledger demo $(ARGS)
@@ -29,11 +29,13 @@ chaos: .venv/.dev  ## Run the long form of the fault suite
 month: .venv/.dev  ## Play simulated months to the store; ARGS="--seeds 3 --postgresql"
 	$(BIN)/python -m tests.month $(ARGS)
 
+tools: .venv/.dev  ## Run the docs' recipes with the real tools; RECORD=1 renews what `make test` replays
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --timeout=1800 $(or $(ARGS),tests/tools)
+
 bench: .venv/.dev  ## Measure everything in docs/performance.md; ARGS names some benchmarks only
 	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: .venv/.dev  ## Pin every dependency anew
-	$(PIP) uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--no-strip-markers pyproject.toml -o constraints.txt $(ARGS)
 

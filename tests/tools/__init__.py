@@ -1,0 +1,1 @@
+"""The docs' recipes, run with the real tools by `make tools`."""
