@@ -20,6 +20,10 @@ class ImportedDbt(NamedTuple):
     job: str
     nodes: int
 
+    @property
+    def summary(self) -> str:
+        return f"{self.nodes:,} dbt nodes into {self.job}"
+
 
 def import_dbt(settings: ProducerSettings, source: InputFile, target: TargetRun, *, dry_run: bool) -> ImportedDbt:
     events = dbt_events(source, target)
