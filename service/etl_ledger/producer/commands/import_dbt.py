@@ -1,19 +1,36 @@
-"""`etl-ledger import --format dbt`: a result file as the events of a run."""
+"""`etl-ledger import --format dbt`: a result file as the events of a run.
 
+dbt leaves the last file in place when it fails early, and writes part of one when it is interrupted. The file shows
+neither, so it is held against the start of the enclosing run, dbt's log and the manifest.
+"""
+
+import os
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from etl_ledger.adapters import dbt
+from etl_ledger.adapters.dbt import data_tests, log
+from etl_ledger.adapters.dbt.log import Aftermath
+from etl_ledger.adapters.dbt.manifest import Manifest
+from etl_ledger.adapters.dbt.results import FRESHNESS, NOTHING_SELECTED, STOPPED, WORKING_COMMANDS, Results, read
 from etl_ledger.errors import LedgerError
-from etl_ledger.events.model import Event
+from etl_ledger.events.hiding import without_secrets
+from etl_ledger.events.model import JobStatus
 from etl_ledger.events.validity import check
+from etl_ledger.producer.commands.dbt.target import manifest_beside
 from etl_ledger.producer.commands.import_events import InputFile, TargetRun
+from etl_ledger.producer.commands.run_command import RUN_STARTED
 from etl_ledger.producer.commands.sending import sending
+from etl_ledger.producer.reporter import State
+from etl_ledger.rules.incidents.attempt import CTRL_C
 from etl_ledger.settings import ProducerSettings
 
 MAX_DBT_BYTES = 256 * 2**20
+_ADVICE = "`etl-ledger dbt` runs dbt and reports what really happened"
 
 
 class ImportedDbt(NamedTuple):
@@ -26,26 +43,81 @@ class ImportedDbt(NamedTuple):
 
 
 def import_dbt(settings: ProducerSettings, source: InputFile, target: TargetRun, *, dry_run: bool) -> ImportedDbt:
-    events = dbt_events(source, target)
-    with sending(settings, dry_run=dry_run) as send:
-        for event in events:
-            send(event)
-    return ImportedDbt(target.job, len({event.step for event in events} - {None}))
-
-
-def dbt_events(source: InputFile, target: TargetRun) -> list[Event]:
     with source.lines(lambda _: None) as lines:
         if source.path.stat().st_size > MAX_DBT_BYTES:
             raise LedgerError(f"it is over {MAX_DBT_BYTES:,} bytes")
-        start, *steps, end = dbt.read("".join(lines), target.job)
-        joined = target.joined_run_id
-        events: list[Event] = [replace(s, run_id=joined or s.run_id, batch_id=target.batch_id) for s in steps]
-        if not joined:  # or else whoever started the run says when it began and ended
-            first, last = (
-                target.status(own.status, own.event_id, own.occurred_at, own.run_id, message=own.message)
-                for own in (start, end)
-            )
-            events = [first, *events, last]
+        results = read("".join(lines))
+        after = _aftermath(source.path, results)
+        _refuse_if_stale(results, after)
+        events = _events(results, manifest_beside(source.path, results.invocation_id), after, target)
         for event in events:
             check(event, datetime.now(UTC))
+    with sending(settings, dry_run=dry_run) as send:
+        for event in events:
+            send(event)
+    return ImportedDbt(target.job, len(results.nodes))
+
+
+def _aftermath(path: Path, results: Results) -> Aftermath:
+    @cache
+    def is_the_file(written: str) -> bool:
+        """The file that is imported may be a copy of it."""
+        with suppress(OSError), open(written, "rb") as file:
+            return results.invocation_id.encode() in file.read(2000)
+        return False
+
+    given = results.arguments.get("log_path") or os.getenv("DBT_ENGINE_LOG_PATH") or os.getenv("DBT_LOG_PATH")
+    for folder in (*([Path(str(given))] if given else []), path.absolute().parent.parent / "logs", Path("logs")):
+        files = [file for name in ("dbt.log.1", "dbt.log") if os.path.isfile(file := folder / name)]
+        with suppress(OSError):
+            lines = (line for file in files for line in file.read_text("utf-8", errors="replace").split("\n"))
+            if found := log.aftermath(lines, is_the_file, freshness=results.command == FRESHNESS):
+                return found
+    return Aftermath()
+
+
+def _refuse_if_stale(results: Results, after: Aftermath) -> None:
+    if results.command and results.command not in WORKING_COMMANDS:
+        command = "docs generate" if results.command == "generate" else results.command
+        raise LedgerError(f"`dbt {command}` wrote it, which loads and tests nothing; import before that command")
+    written = f"it is stale: dbt wrote it at {results.generated_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    if after.later_command:
+        raise LedgerError(f"{written}, and a later `dbt {after.later_command}` has left no results; {_ADVICE}")
+    if (started := os.getenv(RUN_STARTED)) and results.generated_at < datetime.fromisoformat(started):
+        raise LedgerError(f"{written}, before this run began; {_ADVICE}")
+
+
+def _events(results: Results, manifest: Manifest | None, after: Aftermath, target: TargetRun) -> list[JobStatus]:
+    invocation, joined = results.invocation_id, target.joined_run_id
+    steps = results.steps(target.job, joined or invocation, data_tests.checks(results, manifest, {}, {}))
+    events = [replace(step, batch_id=target.batch_id) for step in steps]
+    # A check of sources is other work than a build, and must not mend one.
+    work = {"part": FRESHNESS} if results.command == FRESHNESS and not joined and not target.declared.part else {}
+
+    def status(name: str, moment: datetime, state: State) -> JobStatus:
+        said = {"message": state.message, "status_code": state.status_code}
+        return target.status(state.status, f"{invocation}-{name}", moment, invocation, **said, **work)
+
+    if not joined:  # or else whoever started the run says when it began and ended
+        events.insert(0, status("start", results.started_at, State("STARTED")))
+    if broke_off := _failure_outside_the_file(results, manifest, after):
+        events.append(status("broke-off", results.ended_at, broke_off))
+    elif not joined:
+        events.append(status("end", results.ended_at, _end(results)))
     return events
+
+
+def _failure_outside_the_file(results: Results, manifest: Manifest | None, after: Aftermath) -> State | None:
+    if results.failure:
+        return None
+    if after.interrupted or (manifest and not manifest.shows_the_end_of(results)):
+        return State("ABORTED", STOPPED, CTRL_C)
+    if after.failed:
+        return State("FAILED", without_secrets(after.error or "dbt's log says that it failed"))
+    return None
+
+
+def _end(results: Results) -> State:
+    if results.failure:
+        return State("FAILED", results.failure)
+    return State("SUCCEEDED", results.warning) if results.nodes else State("SKIPPED", NOTHING_SELECTED)

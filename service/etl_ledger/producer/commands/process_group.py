@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
 GRACE_SECONDS = 10.0
 
@@ -36,8 +37,8 @@ class ProcessGroup:
     signalled one by one.
     """
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], *, pipe_stderr: bool) -> None:
-        """Raises OSError."""
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], **streams: int | None) -> None:
+        """`streams` are Popen's `stdin`, `stdout` and `stderr`. Raises OSError."""
         self._own_group = terminal_group() is None
         self._descendants: set[int] = set()
         self._watcher: subprocess.Popen[bytes] | None = None
@@ -48,17 +49,17 @@ class ProcessGroup:
                 # We cannot forward a SIGKILL. This shell kills the command's group if we die and its input closes.
                 self._watcher = _shell('read -r own; read -r _ || kill -s KILL -- "-$0" ${own:+"-$own"}', str(self._id))
             try:
-                self.leader = self._start(command, environment, pipe_stderr)
+                self.leader = self._start(command, environment, streams)
             except OSError:
                 self.release()
                 raise
         if self._watcher and self._watcher.stdin:
             os.write(self._watcher.stdin.fileno(), b"%d\n" % self.leader.pid)
 
-    def _start(self, command: Sequence[str], env: Mapping[str, str], pipe_stderr: bool) -> "subprocess.Popen[bytes]":
+    def _start(self, command: Sequence[str], env: Mapping[str, str], streams: Any) -> "subprocess.Popen[bytes]":
         def start(arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
-            stderr, group = subprocess.PIPE if pipe_stderr else None, self._id if self._own_group else None
-            return subprocess.Popen(arguments, env=env, stderr=stderr, close_fds=False, process_group=group)
+            group = self._id if self._own_group else None
+            return subprocess.Popen(arguments, env=env, close_fds=False, process_group=group, **streams)
 
         try:
             return start(command)

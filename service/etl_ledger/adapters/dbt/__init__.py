@@ -1,0 +1,1 @@
+"""What dbt writes: its result files, its manifest, its output and its log."""

@@ -1,0 +1,35 @@
+"""A step that tests rows which are already loaded, as a dbt test does. Its end says in an attribute what it found."""
+
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+
+from etl_ledger.events.contributions import Count
+from etl_ledger.events.model import JobStatus
+from etl_ledger.events.validity import MAX_NAME_BYTES
+
+ATTRIBUTE = "etl_ledger.check"
+# An attribute of a flagged row that is one of such a step's failures.
+FAILED_CHECK = "etl_ledger.failed_check"
+
+
+class StepCheck(msgspec.Struct, omit_defaults=True):
+    failures: Count = 0  # they count towards the job's limits, though no row was withheld
+    rows: Count | None = None  # of what it tested, for the ratio
+    flagged: Count = 0  # how many of the failures were sent as flagged rows
+    # All of this dataset's bad rows were sent, so its other keys are fine as of `since`, however the run ends.
+    dataset: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_BYTES)] | None = None
+    since: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+
+    def as_attributes(self) -> dict[str, str]:
+        return {ATTRIBUTE: msgspec.json.encode(self).decode()}
+
+
+def check_of(event: JobStatus) -> StepCheck | None:
+    if not event.step or ATTRIBUTE not in event.attributes:
+        return None
+    try:
+        return msgspec.json.decode(event.attributes[ATTRIBUTE], type=StepCheck)
+    except (ValueError, RecursionError):  # it is then an attribute like any other
+        return None

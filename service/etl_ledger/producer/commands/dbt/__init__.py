@@ -1,0 +1,1 @@
+"""`etl-ledger dbt`: run dbt, and report what that one invocation did."""
