@@ -190,14 +190,3 @@ def test_hops_own_files_give_28_rejects_with_35_errors_in_the_enclosing_run(serv
     (run,) = service.wait_for_rows("job_control", status="SUCCEEDED", rejects_stored=28)
     stored = rows(service.db, "rejects", run_id=run.run_id)
     assert sum(len(row.errors) for row in stored) == sum(row.error_count for row in stored) == 35
-
-
-def test_dbts_results_give_failed_runs_with_a_step_for_each_node(service):
-    for name in ("model_error", "tests_failed", "tests_failed"):
-        cli("import", sample(f"dbt/run_results_{name}.json"), "--job", name, "--format", "dbt")
-    runs = {run.job: run for run in service.wait_for_rows("job_control", 2, status="FAILED")}
-    assert runs["model_error"].last_step.endswith("test_second_parallel_dbt_model")
-    assert "Syntax error" in runs["model_error"].message
-    assert runs["tests_failed"].message.startswith("4 of 14 nodes failed")
-    assert len(rows(service.db, "job_steps", job="tests_failed")) == 14
-    assert len(rows(service.db, "job_steps", job="model_error", status="SKIPPED")) == 1

@@ -9,17 +9,18 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from etl_ledger.adapters.reject_file import RejectColumns
+from etl_ledger.adapters.files.bad_rows import RejectColumns
 from etl_ledger.cli.declarations import PANEL, Batch, Declared, DryRun, declaring
 from etl_ledger.errors import LedgerError
-from etl_ledger.producer.commands.import_command import Format, ImportedRejects, ImportRequest, import_file
-from etl_ledger.producer.commands.import_dbt import ImportedDbt
-from etl_ledger.producer.commands.import_events import InputFile, RejectLabels
+from etl_ledger.producer.commands.import_command import Format, ImportRequest, import_file
+from etl_ledger.producer.commands.import_events import RejectLabels
 from etl_ledger.producer.declarations import Declarations
+from etl_ledger.producer.files.input_file import InputFile
 from etl_ledger.settings import ProducerSettings
 
 app = typer.Typer()
-_FILE, _COLUMNS = "How to read the file", "Error columns, where they are not Kettle's, Hop's or Talend's"
+_FILE, _COLUMNS = "How to read the file", "Error columns, where they are not known by name"
+_WHAT = "Rejects as CSV, JSON lines, xlsx or Parquet; Talend's log; or dbt's results. With -, standard input."
 
 
 def _column(what: str) -> Any:
@@ -29,7 +30,7 @@ def _column(what: str) -> Any:
 @app.command("import", rich_help_panel=PANEL)
 @declaring
 def import_(
-    file: Annotated[Path, Argument(help="A CSV or JSON lines file of rejects, or dbt's run_results.json.")],
+    file: Annotated[Path, Argument(help=_WHAT)],
     job: Annotated[str | None, Option(help="The job's name; inside `etl-ledger run`, that run's if unsaid.")] = None,
     key: Annotated[list[str] | None, Option(help="A column of the business key; repeat for more.")] = None,
     run_id: Annotated[str | None, Option(help="Add to this run, which something else starts and ends.")] = None,
@@ -45,6 +46,15 @@ def import_(
     encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.", rich_help_panel=_FILE)] = "utf-8",
     delimiter: Annotated[str | None, Option(help="One character, or 'tab'.", rich_help_panel=_FILE)] = None,
     columns: Annotated[str | None, Option(help="a,b,c for a file with no header.", rich_help_panel=_FILE)] = None,
+    sheet: Annotated[str | None, Option(help="The workbook's sheet with the rejects.", rich_help_panel=_FILE)] = None,
+    appended: Annotated[
+        bool | None,
+        Option(
+            "--appended/--whole",
+            help="Send only the rows that were added since the last import; or all, whatever was sent before.",
+            rich_help_panel=_FILE,
+        ),
+    ] = None,
     code_column: Annotated[str | None, _column("the error's code")] = None,
     field_column: Annotated[str | None, _column("the name of the field at fault")] = None,
     message_column: Annotated[str | None, _column("the error's message")] = None,
@@ -67,21 +77,26 @@ def import_(
     roles |= {"raw": raw_column, "position": position_column}
     named = tuple((role, name) for role, name in roles.items() if name)
     request = ImportRequest(
-        file=InputFile(file, encoding, delimiter=delimiter, names=_listed([columns or ""])),
+        file=InputFile(file, encoding, delimiter=delimiter, names=_listed([columns or ""]), sheet=sheet),
         format=format_,
         job=job,
         run_id=run_id,
         batch_id=batch,
         declared=Declarations(**declared),
         dry_run=dry_run,
-        columns=RejectColumns(named, tuple(_listed(key or [])), separator, code),
+        columns=RejectColumns(named, tuple(_listed(key or [])), separator, code, redacted=tuple(_listed(redact or []))),
         labels=RejectLabels(step, dataset, source, transformation),
-        redact=_listed(redact or []),
         rows_read=rows_read,
+        appended=appended,
     )
-    with _progress_bar(file, quiet=dry_run or not sys.stderr.isatty()) as progress:
+    with _progress_bar(quiet=dry_run or not sys.stderr.isatty()) as progress:
         imported = import_file(settings, request, progress)
-    _print_imported(imported, dry_run=dry_run)
+    if unparsed := imported.unparsed:
+        print(f"etl-ledger: lines that did not parse, and are rejects with no columns: {unparsed:,}", file=sys.stderr)
+    if dry_run:
+        print(f"etl-ledger: this would import {imported.summary}.", file=sys.stderr)
+    else:
+        print(f"Imported {imported.summary}.")
 
 
 def _listed(options: list[str]) -> list[str]:
@@ -89,29 +104,16 @@ def _listed(options: list[str]) -> list[str]:
 
 
 @contextmanager
-def _progress_bar(path: Path, *, quiet: bool) -> Iterator[Callable[[str, int], None]]:
+def _progress_bar(*, quiet: bool) -> Iterator[Callable[[str, float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, disable=quiet, redirect_stdout=False) as bar:
         task = bar.add_task("", visible=False)
 
-        def show(phase: str, done: int) -> None:
+        def show(phase: str, done: float) -> None:
             if phase != bar.tasks[0].description:
-                bar.reset(task, description=phase, total=path.stat().st_size, visible=True)
+                bar.reset(task, description=phase, total=1, visible=True)
             bar.update(task, completed=done)
 
         yield show
-
-
-def _print_imported(imported: ImportedDbt | ImportedRejects, *, dry_run: bool) -> None:
-    if isinstance(imported, ImportedDbt):
-        summary = f"{imported.nodes:,} dbt nodes into {imported.job}"
-    else:
-        if unparsed := imported.unparsed:
-            warning = f"etl-ledger: lines that did not parse, and are rejects with no columns: {unparsed:,}"
-            print(warning, file=sys.stderr)
-        which = "the" if imported.joined else "a new, successful"
-        summary = f"{imported.rejected:,} rejects into {which} run {imported.run_id} of {imported.job}"
-    if not dry_run:
-        print(f"Imported {summary}.")
