@@ -10,6 +10,7 @@ services:
       ETL_LEDGER_DATABASE_URL: postgresql://etl_ledger:${POSTGRES_PASSWORD:?set it in deploy/.env}@postgres/etl_ledger
       ETL_LEDGER_TOKEN: ${ETL_LEDGER_TOKEN:?set it in deploy/.env}
       ETL_LEDGER_INGEST_TOKEN: ${ETL_LEDGER_INGEST_TOKEN:-}
+      ETL_LEDGER_CONNECT_DLQ_TOPICS: ${ETL_LEDGER_CONNECT_DLQ_TOPICS:-}
       ETL_LEDGER_ALLOWED_HOSTS: ${ETL_LEDGER_ALLOWED_HOSTS:-localhost,127.0.0.1,etl-ledger}
     ports: ["127.0.0.1:${CONSOLE_PORT:-8080}:8080"]
     read_only: true

@@ -122,3 +122,11 @@ def test_the_spool_knows_its_brokers_by_either_of_librdkafkas_names(properties, 
     monkeypatch.delenv("ETL_LEDGER_KAFKA")
     properties("metadata.broker.list=Prod-2:9093,prod-1")
     assert Spool(Settings.load()).brokers == "prod-1:9092,prod-2:9093"
+
+
+def test_a_connect_topic_is_read_but_is_not_ours_and_carries_nothing_else(monkeypatch):
+    monkeypatch.setenv("ETL_LEDGER_CONNECT_DLQ_TOPICS", "a.dlq, b.dlq,")
+    settings = Settings.load()
+    assert settings.topics == [*settings.own_topics, "a.dlq", "b.dlq"]
+    with pytest.raises(LedgerError, match="_CONNECT_DLQ_TOPICS: give each its own topic"):
+        Settings.load(rejects_topic="a.dlq")

@@ -81,6 +81,7 @@ class Settings(ProducerSettings):
 
     group: str = "etl-ledger"
     openlineage_topics: Annotated[list[Topic], NoDecode, BeforeValidator(_split)] = []
+    connect_dlq_topics: Annotated[list[Topic], NoDecode, BeforeValidator(_split)] = []
     decisions_topic: Topic | None = None
     topic_partitions: int = Field(6, ge=1)
 
@@ -107,8 +108,13 @@ class Settings(ProducerSettings):
         return [self.status_topic, *self.openlineage_topics]
 
     @property
-    def topics(self) -> list[str]:
+    def own_topics(self) -> list[str]:
+        """Those that the service creates. Kafka Connect makes its dead-letter topics itself, in its own time."""
         return [self.rejects_topic, *self.status_topics]
+
+    @property
+    def topics(self) -> list[str]:
+        return [*self.own_topics, *self.connect_dlq_topics]
 
     @property
     def topic_of_decisions(self) -> str:
@@ -118,7 +124,8 @@ class Settings(ProducerSettings):
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if len(set(self.topics)) < len(self.topics):
-            raise ValueError(f"{PREFIX}REJECTS_TOPIC, _STATUS_TOPIC and _OPENLINEAGE_TOPICS: give each its own topic")
+            names = "REJECTS_TOPIC, _STATUS_TOPIC, _OPENLINEAGE_TOPICS and _CONNECT_DLQ_TOPICS"
+            raise ValueError(f"{PREFIX}{names}: give each its own topic")
         if self.topic_of_decisions in self.topics:
             raise ValueError(f"{PREFIX}DECISIONS_TOPIC: give it a topic of its own, which carries no events")
         if self.token and self.token == self.ingest_token:

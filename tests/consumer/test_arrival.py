@@ -48,7 +48,7 @@ def test_each_message_arrives_when_it_is_read_and_not_when_its_write_batch_began
     for event in (reject(), reject()):
         times.append(datetime.now(UTC))
         message = Message(topic=topics.rejects_topic, value=avro.encode(event))
-        intake.add(message, Decoder(topics).read(topics.rejects_topic, message.value()))
+        intake.add(message, Decoder(topics).read(message))
     assert times[0] <= intake.events[0].arrived_at <= times[1] <= intake.events[1].arrived_at
 
 

@@ -22,7 +22,7 @@ def take(db, *values, intake=None, max_rows=5000):
     for offset, value in enumerate(values):
         value = value if isinstance(value, bytes) else avro.encode(value)
         message = Message(topic=topic, partition=0, offset=offset, value=value)
-        items = Decoder(db.settings).read(topic, value)
+        items = Decoder(db.settings).read(message)
         while not intake.add(message, items):
             outcomes += intake.store(db)
             intake = Intake(max_rows)

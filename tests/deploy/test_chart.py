@@ -25,7 +25,7 @@ MOST = LEAST | {
     "schemaRegistry": {"existingSecret": "registry"},
     "token": {"existingSecret": "tokens"},
     "ingestToken": {"existingSecret": "tokens"},
-    "settings": {"MAX_REJECT_SERIES": 1_000_000, "LOG_LEVEL": "debug"},
+    "settings": {"MAX_REJECT_SERIES": 1_000_000, "LOG_LEVEL": "debug", "CONNECT_DLQ_TOPICS": ["a.dlq", "b.dlq"]},
     "console": {"url": "https://ledger.example.org/"},
     "alerts": {"runbookUrl": "https://wiki.example.org/alerts", "owner": "data: ops"},
     "serviceAccountName": "ledger",
@@ -200,6 +200,7 @@ def test_the_real_commands_run_with_the_rendered_arguments_and_environment(
     assert "Migrated" in cli(*migration["args"], cwd=tmp_path, **settings(migration)).stdout
     assert server["args"] == ["serve"]
     service = start_service(**settings(server))
+    assert service.db.settings.connect_dlq_topics == ["a.dlq", "b.dlq"]
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         wait_for(lambda probe=probe: service.probe(server[probe]["httpGet"]["path"]) == 200)
     publish(status("FAILED", -100 * 86_400))

@@ -52,7 +52,7 @@ def test_version_1_is_read_in_every_framing(vector):
     event = read(json.dumps(vector["json"]).encode(), JobStatus)
     value = bytes.fromhex(vector["single_object"])
     assert read(value, JobStatus) == event
-    assert read(bytes.fromhex(vector["confluent_with_id_7"]), JobStatus, {7: FIRST_TEXT}.get) == event
+    assert read(bytes.fromhex(vector["confluent_with_id_7"]), JobStatus, {7: [FIRST_TEXT]}.get) == event
     assert read(container(fastavro.parse_schema(FIRST), [asdict(event)]), JobStatus) == event
     assert avro.in_newest_version(value) == avro.in_newest_version(avro.encode(event)) == avro.encode(event)
     assert fault_of(value + bytes(7), JobStatus).startswith("undecodable")

@@ -51,7 +51,7 @@ def test_the_published_vectors_are_byte_exact(vector):
     event = read(json.dumps(vector["json"]).encode(), kind)
     assert avro.encode(event).hex() == vector["single_object"]
     assert read(bytes.fromhex(vector["single_object"]), kind) == event
-    assert read(bytes.fromhex(vector["confluent_with_id_7"]), kind, {7: avro.SCHEMA_TEXT[kind]}.get) == event
+    assert read(bytes.fromhex(vector["confluent_with_id_7"]), kind, {7: [avro.SCHEMA_TEXT[kind]]}.get) == event
     assert read(to_json(event).encode(), kind) == event
 
 
@@ -163,7 +163,7 @@ def test_another_writers_schema_is_read_by_field_name():
     schema = foreign_schema(("host", "string"), ("disposition", "string"))
     out = io.BytesIO()
     fastavro.schemaless_writer(out, schema, ROW | {"host": "h", "disposition": "FLAGGED"})
-    event = read(b"\0\0\0\0\1" + out.getvalue(), registry={1: json.dumps(schema)}.get)
+    event = read(b"\0\0\0\0\1" + out.getvalue(), registry={1: [json.dumps(schema)]}.get)
     assert event == Reject(**ROW | {"event_id": "1"}, attributes={"host": "h"}, disposition="FLAGGED")
 
 
@@ -171,7 +171,7 @@ def test_our_schema_in_milliseconds_is_not_taken_for_ours():
     text = avro.SCHEMA_TEXT[JobStatus].replace("timestamp-micros", "timestamp-millis")
     out = io.BytesIO()
     fastavro.schemaless_writer(out, json.loads(text), asdict(status("STARTED")))
-    assert read(b"\0\0\0\0\1" + out.getvalue(), JobStatus, {1: text}.get).occurred_at == T0
+    assert read(b"\0\0\0\0\1" + out.getvalue(), JobStatus, {1: [text]}.get).occurred_at == T0
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "bzip2", "xz"])
@@ -230,7 +230,8 @@ def doubling(depth):
     ids=["nulls", "empty records", "recursive", "doubling", "long symbols"],
 )
 def test_a_schema_that_can_expand_without_bound_is_refused(extra):
-    assert fault_of(b"\0\0\0\0\1\2", registry={1: json.dumps(foreign_schema(("x", extra)))}.get).startswith("too_large")
+    registry = {1: [json.dumps(foreign_schema(("x", extra)))]}.get
+    assert fault_of(b"\0\0\0\0\1\2", registry=registry).startswith("too_large")
 
 
 def test_a_row_that_is_too_large_is_cut_and_keeps_its_key_errors_and_small_columns():

@@ -23,5 +23,5 @@ def test_through_a_registry_each_status_has_the_id_of_the_schema_that_it_is_writ
         consumer.assign([TopicPartition(topics.status_topic, number, 0) for number in partitions])
         values = [message.value() for message in consumer.consume(2, 60)]
     assert [value[0] for value in values] == [0, 0]
-    read = [decoded(value, JobStatus, datetime.now(UTC), registry.schemas.get) for value in values]
+    read = [decoded(value, JobStatus, datetime.now(UTC), lambda number: [registry.schemas[number]]) for value in values]
     assert sorted((event.status, fault) for (event,), fault in read) == [("STARTED", None), ("SUCCEEDED", None)]

@@ -4,19 +4,37 @@ import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import UUID
 
 
 class RegistryStandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://reader:p%40ss@127.0.0.1:{self.server_port}"
+        self.reset()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def reset(self):
         self.schemas = {}  # by id
+        self.details = {}  # by id: a schema's references and type
+        self.subjects = {}  # the id of each one's version 1
+        self.no_version = (404, 40401)
         self.outage = None  # the HTTP status to answer everything with
         self.refused = 0
         self.unknown_id = (404, 40403)  # Redpanda with ACLs answers 403
         self.listing = 200  # the HTTP status of the list of subjects
         self.registering = None  # the HTTP status to refuse a new schema with
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def add(self, schema, references=(), subject=None, kind="AVRO"):
+        """`references` are subjects. Gives the five bytes that frame its data."""
+        self.schemas[number := len(self.schemas) + 1] = json.dumps(schema)
+        listed = [{"name": name, "subject": name, "version": 1} for name in references]
+        self.details[number], self.subjects[subject] = {"references": listed, "schemaType": kind}, number
+        return b"\0" + number.to_bytes(4)
+
+    def describe(self, number):
+        own = {"id": number, "guid": str(UUID(int=number)), "schema": self.schemas[number]}
+        return own | self.details.get(number, {})
 
     def close(self):
         self.shutdown()
@@ -29,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         sent = json.loads(self.rfile.read(int(self.headers.get("content-length") or 0)) or "{}")
-        status, answer = self._answer(self.path.partition("?")[0].strip("/").split("/"), sent.get("schema"))
+        status, answer = self._answer(self.path.partition("?")[0].strip("/").split("/"), sent)
         body = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("content-length", len(body))
@@ -38,8 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
-    def _answer(self, path, schema):
-        schemas = self.server.schemas
+    def _answer(self, path, sent):
+        schemas, schema = self.server.schemas, sent.get("schema")
         if self.server.outage:
             self.server.refused += 1
             return self.server.outage, {"error_code": self.server.outage, "message": "out"}
@@ -53,11 +71,18 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.server.registering, {"error_code": self.server.registering, "message": "incompatible"}
             case ["subjects", _, "versions"]:
                 schemas[number := known or len(schemas) + 1] = schema
-                return 200, {"id": number}
+                self.server.details[number] = {"references": sent.get("references", [])}
+                return 200, self.server.describe(number)
+            case ["subjects", subject, "versions", "1"] if subject in self.server.subjects:
+                return 200, {"subject": subject, "version": 1} | self.server.describe(self.server.subjects[subject])
+            case ["subjects", _, "versions", _]:
+                return self.server.no_version[0], {"error_code": self.server.no_version[1], "message": "no"}
+            case ["schemas", "guids", guid] if UUID(guid).int in schemas:
+                return 200, self.server.describe(UUID(guid).int)
             case ["subjects", subject] if known:
                 return 200, {"subject": subject, "id": known, "version": 1, "schema": schema}
             case ["schemas", "ids", number] if int(number) in schemas:
-                return 200, {"schema": schemas[int(number)]}
+                return 200, self.server.describe(int(number))
             case ["schemas", "ids", _]:
                 return self.server.unknown_id[0], {"error_code": self.server.unknown_id[1], "message": "no"}
         return 404, {"error_code": 40403, "message": "Schema not found"}

@@ -32,6 +32,7 @@ ingestToken:  # for jobs that publish over HTTP
   key: ingest-token
 
 # Any other setting, without its ETL_LEDGER_ prefix, such as {REJECTS_TOPIC: prod.rejects, MAX_JOBS: 5000}.
+# Where a setting takes several names, give a list: {CONNECT_DLQ_TOPICS: [orders.dlq, stock.dlq]}.
 # The service also uses the topic <REJECTS_TOPIC>.decisions; docs/retention.md lists the ACLs for it.
 settings: {}
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from etl_ledger.errors import InvalidEvent
-from etl_ledger.events.codec import from_mapping
+from etl_ledger.events.codec import avro_json, from_mapping
 from etl_ledger.events.codec.json_form import read_object, skip_space
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import Event, Kind
@@ -21,12 +21,12 @@ def objects(
     if not text.startswith("[", at):
         while at < len(text):
             fields, at = read(text, at)
-            yield fields
+            yield avro_json.unwrapped(fields)
         return
     at = skip_space(text, at + 1)
     while not text.startswith("]", at):
         fields, at = read(text, at)
-        yield fields
+        yield avro_json.unwrapped(fields)
         if text.startswith(",", at):
             at = skip_space(text, at + 1)
         elif not text.startswith("]", at):

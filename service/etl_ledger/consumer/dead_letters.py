@@ -42,10 +42,12 @@ def _store(db: Database, decoder: Decoder, dead_letter: Any) -> InvalidEvent | N
         topic=dead_letter.topic,
         partition=dead_letter.kafka_partition,
         offset=0,
+        key=dead_letter.key,
         value=dead_letter.value,
+        headers=dead_letter.decoded_headers(),
         timestamp=timestamp,
     )
-    items = decoder.read(dead_letter.topic, dead_letter.value)
+    items = decoder.read(message)
     fault: InvalidEvent | None = None
     finished, expired = False, 0
     while not finished:

@@ -176,7 +176,7 @@ class DecisionsTopic:
     def _fetch(self, start: int, high: int) -> Iterator[tuple[int, int, list[bytes]]]:
         """Consecutive ranges of offsets, as (start, end, messages)."""
         partition, taken = (self._topic, 0), _Messages()
-        with closing(Reader(partial(Fetcher, self._settings), lambda _, value: iter([value or b""]))) as reader:
+        with closing(Reader(partial(Fetcher, self._settings), lambda one: iter([one.value() or b""]))) as reader:
             reader.start(partition, start, None)
             moved_at = time.monotonic()
             while start < high:

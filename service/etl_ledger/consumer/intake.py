@@ -13,11 +13,13 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from etl_ledger.adapters import kafka_connect
 from etl_ledger.consumer.arrival import arrived_at
 from etl_ledger.errors import InvalidEvent, LedgerError, where_raised
 from etl_ledger.events.codec.avro import SINGLE_OBJECT
 from etl_ledger.events.codec.container import CONTAINER
 from etl_ledger.events.model import Event, JobStatus
+from etl_ledger.kafka.consumers import headers_of
 from etl_ledger.store.db.database import Database, QueryFailed, Refused
 from etl_ledger.store.db.table_check import check_tables
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
@@ -162,7 +164,7 @@ def store_each(db: Database, events: Sequence[Event]) -> Iterator[tuple[Outcomes
 def _message_bytes(message: Any, value: bytes) -> int:
     """The whole message is kept in case it becomes a dead letter, and its key or headers may be its largest part."""
     size = len(value) + len(message.key() or b"")
-    for name, content in _headers(message):
+    for name, content in headers_of(message):
         size += _BYTES_PER_ENTRY + len(name) + len(content or b"")
     return size
 
@@ -178,13 +180,7 @@ def _event_bytes(event: Event, measure: bool) -> int:
     return size
 
 
-def _headers(message: Any) -> list[tuple[str, bytes | None]]:
-    try:
-        return message.headers() or []
-    except (UnicodeDecodeError, SystemError):  # the client cannot give a header whose name is not UTF-8
-        return []
-
-
 def _dead_letter(message: Any, fault: InvalidEvent) -> DeadLetter:
     where = (message.topic(), message.partition(), message.offset(), message.timestamp()[1])
-    return DeadLetter(*where, message.key(), message.value(), _headers(message), fault.reason, str(fault))
+    headers = kafka_connect.headers_without_secrets(headers_of(message))
+    return DeadLetter(*where, message.key(), message.value(), headers, fault.reason, str(fault))

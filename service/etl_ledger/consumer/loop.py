@@ -87,7 +87,7 @@ class Loop:
         self._topic_ids: dict[str, str | None] = {}
         self._lanes = [
             Lane(topics, Reader(partial(Fetcher, settings), self._decoder.read))
-            for topics in (settings.status_topics, [settings.rejects_topic])
+            for topics in (settings.status_topics, [settings.rejects_topic, *settings.connect_dlq_topics])
         ]
 
     @property

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 FILL_SECONDS = 0.1
 REGISTRY_RETRY_SECONDS = 1.0
 
-Decode = Callable[[str, bytes | None], Iterator[Any]]  # from a topic and a value to the items in it
+Decode = Callable[[Any], Iterator[Any]]  # from a message to the items in it
 
 
 class Sink(Protocol):
@@ -96,7 +96,7 @@ class Reader:
                 if message.error() is not None:
                     self._on_event(partition, message)
                     continue
-                items = self._decode(partition[0], message.value())
+                items = self._decode(message)
             try:
                 finished = sink.add(message, items)
             except Unavailable:

@@ -27,7 +27,11 @@ def replay(db: Database, since: datetime | None, progress: Callable[[int, int], 
     cluster = Cluster(settings)
     partitions = each_partition(cluster.partitions(settings.topics))
     ends = cluster.ends(partitions)
-    starts = cluster.first_since(ends, max(0, int(since.timestamp() * 1000))) if since else cluster.starts(ends)
+    # Kafka Connect gives a dead letter its source record's timestamp, so none can be found by when it came.
+    timed = [p for p in ends if p[0] not in settings.connect_dlq_topics] if since else []
+    starts = cluster.starts(ends.keys() - timed)
+    if since:
+        starts |= cluster.first_since(timed, max(0, int(since.timestamp() * 1000)))
     left = {p: ends[p] for p, start in starts.items() if 0 <= start < ends[p]}
     total, done = sum(end - starts[p] for p, end in left.items()), 0
 

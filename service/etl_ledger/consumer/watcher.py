@@ -85,14 +85,14 @@ class Watcher:
             if self.database_ready:
                 self._keep_time(counts, {p: (ids[p[0]], end, moment) for p, end in ends.items()})
         finally:  # with the database down, against the offsets that it last gave
-            for topic in counts:
+            for topic in self._with_absent(counts):
                 behind = (end - self._stored.get(p, 0) for p, end in self._ends.items() if p[0] == topic)
                 self._metrics.lag.labels(topic).set(sum(max(0, count) for count in behind))
 
     def _ensure_topics(self) -> dict[str, int]:
         settings = self._db.settings
         counts = self._cluster.partitions(settings.topics)
-        for topic in (missing := set(settings.topics) - counts.keys()):
+        for topic in (missing := set(settings.own_topics) - counts.keys()):
             refusal = self._cluster.create(topic, settings.topic_partitions)
             if refusal is not None and topic not in self._warned:
                 self._warned.add(topic)
@@ -100,7 +100,14 @@ class Watcher:
         if missing - self._warned:
             time.sleep(0.3)  # a new topic takes a moment to reach the brokers
             counts = self._cluster.partitions(settings.topics)
+        for topic in set(settings.connect_dlq_topics) - counts.keys() - self._warned:
+            self._warned.add(topic)
+            log.warning("the topic %s is missing or hidden by an ACL; it is read once Kafka Connect has made it", topic)
         return counts
+
+    def _with_absent(self, counts: dict[str, int]) -> dict[str, int]:
+        """A dead-letter topic may go with its connector. It then has no partitions, and so is not behind."""
+        return dict.fromkeys(self._db.settings.connect_dlq_topics, 0) | counts
 
     def _keep_time(self, counts: dict[str, int], seen: dict[Partition, tuple[str | None, int, datetime]]) -> None:
         # A mark is kept until it is reached: under a steady load the newest end never is.
@@ -111,7 +118,7 @@ class Watcher:
         if has_decisions := self._was_behind:
             self._wait_for_decisions()
         with self._db.write() as conn:
-            offsets.follow_topics(conn, counts)
+            offsets.follow_topics(conn, self._with_absent(counts))
             clock = offsets.clock(conn, self._db.settings.status_topics)
             self._was_behind = clock is None or datetime.now(UTC) - clock > BEHIND
             if settled and (has_decisions or not self._was_behind):

@@ -74,6 +74,13 @@ def is_out_of_range(message: Any) -> bool:
     return fault is not None and fault.code() in _OUT_OF_RANGE
 
 
+def headers_of(message: Any) -> list[tuple[str, bytes | None]]:
+    try:
+        return message.headers() or []
+    except (UnicodeDecodeError, SystemError):  # the client cannot give a header whose name is not UTF-8
+        return []
+
+
 class Fetcher:
     """Fetches the partitions that it is told to, each from a numeric offset. It joins no group."""
 

@@ -2,19 +2,25 @@
 
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from etl_ledger.errors import InvalidEvent, Unavailable
 from etl_ledger.events.codec.avro import HEADERS, SCHEMA_TEXT
+from etl_ledger.events.codec.container import MAX_RECORD_BYTES
+from etl_ledger.events.codec.registered import SchemaId
 from etl_ledger.events.model import Kind
 from etl_ledger.settings import ProducerSettings
 
 log = logging.getLogger(__name__)
 
-_NO_SUCH_SCHEMA = 40403
+MAX_REFERENCES = 100  # of one schema, at any depth
+_NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
+_NOT_READ = {"PROTOBUF": "Protobuf", "JSON": "JSON Schema"}
 _WILL_NOT_REGISTER = {
     403: "these credentials may not read or register it",
     409: "the subject holds a schema that ours is not compatible with",
@@ -37,34 +43,61 @@ class Registry:
         if parts.username:
             config["basic.auth.user.info"] = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
         self._client = SchemaRegistryClient.new_client(config)
-        self._last_good_id: int | None = None
+        self._last_good_id: SchemaId | None = None
 
     @classmethod
     def of(cls, settings: ProducerSettings, timeout: float = 5) -> "Registry | None":
         url = settings.schema_registry_url
         return cls(url.get_secret_value(), timeout) if url else None
 
-    def schema_text(self, schema_id: int) -> str:
-        """Raises InvalidEvent if the trouble is with this one id, and Unavailable if it is with the registry."""
-        if not 0 < schema_id < 2**31:
+    def schema_texts(self, schema_id: SchemaId) -> list[str]:
+        """As registered.SchemaById.
+
+        Raises InvalidEvent if the trouble is with this one id, and Unavailable if it is with the registry.
+        """
+        if isinstance(schema_id, int) and not 0 < schema_id < 2**31:
             raise InvalidEvent("unknown_schema", f"{schema_id} is not a schema id")
+        schema = self._ask(f"schema {schema_id}", partial(self._by_id, schema_id))
+        self._last_good_id = schema_id
+        if other := _NOT_READ.get(schema.schema_type):
+            raise InvalidEvent("undecodable", f"schema {schema_id} is {other}; send Avro, or JSON with no framing")
+        texts = [schema.schema_str or ""]
+        self._add_references(schema, texts, set())
+        return texts
+
+    def _by_id(self, schema_id: SchemaId) -> Any:
+        client = self._client
+        return client.get_schema(schema_id) if isinstance(schema_id, int) else client.get_schema_by_guid(str(schema_id))
+
+    def _add_references(self, schema: Any, texts: list[str], asked: set[tuple[str, int]]) -> None:
+        for reference in schema.references or ():
+            if (version := (reference.subject, reference.version)) in asked:
+                continue
+            asked.add(version)
+            if len(asked) > MAX_REFERENCES:
+                raise InvalidEvent("too_large", f"the schema refers to over {MAX_REFERENCES} others")
+            # A version that has been deleted still serves the schemas that refer to it.
+            call = partial(self._client.get_version, *version, deleted=True)
+            other = self._ask("version {1} of the referenced subject {0}".format(*version), call).schema
+            self._add_references(other, texts, asked)
+            texts.append(other.schema_str or "")
+            if sum(map(len, texts)) > MAX_RECORD_BYTES:
+                raise InvalidEvent("too_large", f"with its references the schema is over {MAX_RECORD_BYTES} bytes")
+
+    def _ask(self, what: str, call: Callable[[], Any]) -> Any:
         registry_answers = False
         while True:
             try:
-                text = self._client.get_schema(schema_id).schema_str or ""
-                self._last_good_id = schema_id
-                return text
+                return call()
             except Exception as error:
                 status = getattr(error, "http_status_code", None)
-                if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
-                    detail = f"the registry has no schema {schema_id}, or hides it from these credentials"
+                if getattr(error, "error_code", None) in _NOT_FOUND:
+                    detail = f"the registry has no {what}, or hides it from these credentials"
                     raise InvalidEvent("unknown_schema", detail) from None
                 if status in (None, 401, 408, 429, 502, 503, 504):
                     raise _outage(error) from None
                 if registry_answers:
-                    raise InvalidEvent(
-                        "unknown_schema", f"the registry answers {status} for schema {schema_id}"
-                    ) from None
+                    raise InvalidEvent("unknown_schema", f"the registry answers {status} for {what}") from None
             # Registries answer 403, 404 or 500 for one id, and so does a proxy for all. Ask for something else.
             self.check()
             registry_answers = True
@@ -102,7 +135,7 @@ class Registry:
             if self._last_good_id:
                 self._client.clear_caches()  # type: ignore[no-untyped-call]
                 with suppress(Exception):  # that schema may have been deleted since
-                    self._client.get_schema(self._last_good_id)
+                    self._by_id(self._last_good_id)
                     return
             self._client.get_subjects()
         except Exception as error:
@@ -115,16 +148,16 @@ class Schemas:
     def __init__(self, registry: Registry, wait_seconds: float | None) -> None:
         self._registry, self._wait_seconds = registry, wait_seconds
         self._asker = ThreadPoolExecutor(1, thread_name_prefix="registry")
-        self._asked: dict[int, tuple[Future[str], float]] = {}
+        self._asked: dict[SchemaId, tuple[Future[list[str]], float]] = {}
         self._warned_at = -60.0
 
-    def text(self, schema_id: int) -> str:
-        """As Registry.schema_text. It also raises Unavailable until the answer has come."""
+    def texts(self, schema_id: SchemaId) -> list[str]:
+        """As Registry.schema_texts. It also raises Unavailable until the answer has come."""
         now = time.monotonic()
         if schema_id not in self._asked:
             if len(self._asked) >= _MOST_REMEMBERED:
                 self._asked.clear()
-            self._asked[schema_id] = self._asker.submit(self._registry.schema_text, schema_id), now
+            self._asked[schema_id] = self._asker.submit(self._registry.schema_texts, schema_id), now
             wait([self._asked[schema_id][0]], self._wait_seconds)
         answer, asked_at = self._asked[schema_id]
         if not answer.done():

@@ -49,14 +49,25 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
     cluster = Cluster(settings)
     counts = cluster.partitions(settings.topics)
     yield "ok", f"{cluster.address} answers"
-    for topic in settings.topics:
+    for topic in settings.own_topics:
         if topic in counts:
             yield "ok", f"{topic} has {counts[topic]} partitions"
             yield from _topic_config(cluster, topic)
         else:
             yield "warn", f"{topic} is missing, or hidden by an ACL; `serve` creates it where it may"
+    for topic in settings.connect_dlq_topics:
+        yield _connect_topic(cluster, topic, counts.get(topic))
     problem = decisions_topic.check(settings)
     yield ("warn", problem) if problem else ("ok", f"{settings.topic_of_decisions} keeps decisions for a restore")
+
+
+def _connect_topic(cluster: Cluster, topic: str, partitions: int | None) -> Finding:
+    if not partitions:
+        return "warn", f"{topic} is missing, or hidden by an ACL; Kafka Connect creates it when its connector starts"
+    allowed = None if cluster.embedded else cluster.allowed_operations(topic)
+    if allowed is not None and "READ" not in allowed:
+        return "FAIL", f"Kafka Connect's dead letters cannot be read; grant Read on the topic {topic}"
+    return "ok", f"{topic} has {partitions} partitions of Kafka Connect's dead letters"
 
 
 def _topic_config(cluster: Cluster, topic: str) -> Iterator[Finding]:

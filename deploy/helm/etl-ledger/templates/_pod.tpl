@@ -22,6 +22,7 @@
 {{- include "ledger.fromSecret" (dict "name" "TOKEN" "secret" .Values.token) }}
 {{- include "ledger.fromSecret" (dict "name" "INGEST_TOKEN" "secret" .Values.ingestToken) }}
 {{- range $setting, $value := .Values.settings }}
+{{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end }}
 {{- /* Helm reads every number as a float, and would print a million as 1e+06. */}}
 - {name: ETL_LEDGER_{{ $setting }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
 {{- end }}

@@ -27,12 +27,14 @@ MAX_SCHEMA_NODES = 10_000
 # How many values one byte of an array or map may stand for. Nulls and empty records take no bytes.
 MAX_VALUES_A_BYTE = 2
 _NAME_BYTES_A_VALUE = 64
+ONLY_FIELD = "datum"
 
 
 @dataclass(frozen=True)
 class WriterSchema:
     parsed: Any
     ours: avro.Version | None  # set when it is one of our own schemas, which has a faster reader
+    is_record: bool = True  # any other schema is read as a record's ONLY_FIELD, which has the same bytes
 
 
 def _too_large(detail: str) -> InvalidEvent:
@@ -68,22 +70,31 @@ def _measure(node: Any, named: dict[str, Any], inside: tuple[str, ...], budget: 
     return 1, 1
 
 
-def writer_schema(text: str | bytes) -> WriterSchema:
-    return (_parse_small if len(text) < 32_000 else _parse_large)(text)
-
-
-def _parse(text: str | bytes) -> WriterSchema:
-    if len(text) > MAX_RECORD_BYTES:
+def writer_schema(text: str | bytes, *referenced: str) -> WriterSchema:
+    """`referenced` define the names that it uses, and count towards its limits."""
+    size = len(text) + sum(map(len, referenced))
+    if size > MAX_RECORD_BYTES:
         raise _too_large(f"the schema is over {MAX_RECORD_BYTES} bytes")
+    return (_parse_small if size < 32_000 else _parse_large)(text, *referenced)
+
+
+def _parse(text: str | bytes, *referenced: str) -> WriterSchema:
     named: dict[str, Any] = {}
     try:
-        parsed: Any = parse_schema(json.loads(text), named)
+        for other in referenced:
+            parse_schema(json.loads(other), named)
+        schema = json.loads(text)
+        if not (is_record := isinstance(schema, dict) and "fields" in schema):
+            schema = {"type": "record", "name": "_Wrapper", "fields": [{"name": ONLY_FIELD, "type": schema}]}
+        parsed: Any = parse_schema(schema, named)
         _measure(parsed, named, (), [MAX_SCHEMA_NODES])
         fields = parsed["fields"]
     except InvalidEvent:
         raise
     except Exception as error:  # fastavro has no one error type for a bad schema
         raise InvalidEvent("undecodable", f"not an Avro record schema ({type(error).__name__})") from None
+    if referenced or not is_record:
+        return WriterSchema(parsed, None, is_record)
     own = avro.VERSIONS.get(avro.header_of(parsed))
     # The fingerprint leaves out logical types, so it cannot tell milliseconds from microseconds.
     return WriterSchema(parsed, own if own and fields[1]["type"] == own.guarded["fields"][1]["type"] else None)
@@ -132,7 +143,9 @@ def read_container(value: bytes) -> Iterator[tuple[Any, bool, bytes]]:
     source = BytesIO(value)
     source.seek(len(CONTAINER))
     header, _ = avro.read_datum(source, HEADER)
-    schema = writer_schema(header["meta"].get("avro.schema", b"")).parsed
+    schema = writer_schema(header["meta"].get("avro.schema", b""))
+    if not schema.is_record:
+        raise InvalidEvent("undecodable", "the container's schema is not an Avro record schema")
     decompress = CODECS.get(header["meta"].get("avro.codec", b"null"))
     if decompress is None:
         raise InvalidEvent("undecodable", f"the container's codec is none of {b', '.join(CODECS).decode()}")
@@ -152,7 +165,7 @@ def read_container(value: bytes) -> Iterator[tuple[Any, bool, bytes]]:
             raise _too_large(
                 f"the container holds over {MAX_DECOMPRESSED_BYTES} bytes or {MAX_CONTAINER_EVENTS} events"
             )
-        for datum, replaced, own in _read_block(data, block["count"], schema):
+        for datum, replaced, own in _read_block(data, block["count"], schema.parsed):
             decoded += decoded_size(datum, MAX_DECODED_BYTES - decoded)
             yield datum, replaced, own
 

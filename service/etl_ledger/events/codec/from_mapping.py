@@ -28,13 +28,13 @@ from etl_ledger.events.model import (
 _ERROR_PARTS = ("code", "field", "message")
 
 
-def _json(value: Any) -> str:
+def json_text(value: Any) -> str:
     if isinstance(value, Number | Decimal):
         return str(value)
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_json(name)}:{_json(item)}" for name, item in value.items()) + "}"
+        return "{" + ",".join(f"{json_text(name)}:{json_text(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(_json, value)) + "]"
+        return "[" + ",".join(map(json_text, value)) + "]"
     return json.dumps(value, ensure_ascii=False, default=_any_text)
 
 
@@ -43,7 +43,7 @@ def _any_text(value: Any) -> str:
         return base64.b64encode(value).decode()
     if isinstance(value, datetime):
         return value.isoformat()
-    return _json(value) if isinstance(value, dict | list | bool) else str(value)
+    return json_text(value) if isinstance(value, dict | list | bool) else str(value)
 
 
 def _text_or_none(value: Any) -> str | None:
@@ -113,6 +113,10 @@ def _key_part(value: Any) -> str | None:
     return key_text(value) if isinstance(value, float | Decimal) else _text_or_none(value)
 
 
+def key_of(value: Any) -> dict[str, str | None]:
+    return _map(value, _key_part)
+
+
 def _attributes(value: Any) -> dict[str, str]:
     return {name: item for name, item in _map(value).items() if item is not None}
 
@@ -133,7 +137,7 @@ _SYMBOLS = {"status": get_args(Status), "disposition": get_args(Disposition)}
 _TYPED: dict[str, Callable[[Any], Any]] = {
     "occurred_at": _time,
     "attributes": _attributes,
-    "key": lambda value: _map(value, _key_part),
+    "key": key_of,
     "record": _any_text,
     "raw": _bytes,
     "errors": _errors,

@@ -33,6 +33,9 @@ _FRAMES: dict[tuple[bytes, ...], Decompress] = {
 }
 
 
+COMPRESSED = tuple(start for starts in _FRAMES for start in starts)
+
+
 class TooLargeToSearch(Exception):
     """Assume that it holds whatever is looked for."""
 

@@ -12,9 +12,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.connect import CONNECT_RUN
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys, tables
-from etl_ledger.store.admin import discard, outbox, removal_lock
+from etl_ledger.store.admin import discard, outbox, purge_filter, removal_lock
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 
@@ -26,8 +27,11 @@ def _old(before: datetime) -> dict[Table, ColumnElement[bool]]:
     events, runs = tables.job_events.c, tables.job_control.c
     # The state of a run that is still reporting is derived from its events, so they stay until it is old too.
     still_reporting = exists().where(runs.job == events.job, runs.run_id == events.run_id, runs.last_event_at >= before)
+    # A connector that catches up fails today on records that have old timestamps.
+    rejects = tables.rejects.c
+    failed_since = (rejects.run_id == CONNECT_RUN) & (rejects.received_at >= before)
     return {
-        tables.rejects: tables.rejects.c.occurred_at < before,
+        tables.rejects: (rejects.occurred_at < before) & ~failed_since,
         tables.resolutions: tables.resolutions.c.occurred_at < before,
         tables.job_events: (events.occurred_at < before) & ~still_reporting,
         tables.dead_letters: tables.dead_letters.c.received_at < before,
@@ -61,7 +65,7 @@ def _delete_older(db: Database, before: datetime) -> dict[str, int]:
     deleted: Counter[str] = Counter()
     for table, old in _old(before).items():
         age = table.c.get("occurred_at", table.c.received_at)
-        run = [table.c[name] for name in ("job", "run_id") if name in table.c]
+        run = [table.c[name] for name in ("job", "run_id", "event_id") if name in table.c]
         most = _DEAD_LETTERS_A_TRANSACTION if table is tables.dead_letters else ROWS_A_TRANSACTION
         oldest_first = select(table.c.id, age, *run).where(old).order_by(age).limit(most)
         deleted[table.name] = 0
@@ -88,7 +92,8 @@ def _delete_older(db: Database, before: datetime) -> dict[str, int]:
 def _runs_of(table: Table, oldest_first: Sequence[Any]) -> list[tuple[bytes, datetime, datetime]]:
     times: dict[tuple[str, str], list[datetime]] = {}
     for row in oldest_first:
-        times.setdefault((row.job, row.run_id), []).append(row.occurred_at)
+        run = (row.job, row.run_id) if table is tables.job_events else purge_filter.purged_with(row)
+        times.setdefault(run, []).append(row.occurred_at)
     if table is tables.job_events:  # a start that came late would, without its end, make the run LOST
         return [(keys.purged_id("statuses", *run), EARLIEST, own[-1]) for run, own in times.items()]
     return [(keys.purged_id("rejects", *run), own[0], own[-1]) for run, own in times.items()]

@@ -4,13 +4,16 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, func, select
 
 from etl_ledger.events.codec import unpack
+from etl_ledger.events.connect import CONNECT_RUN, UNDATED
 from etl_ledger.events.model import JobStatus, Reject, RunKey
+from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase import free_text
 from etl_ledger.store.admin.erase.blanking import (
@@ -65,12 +68,17 @@ def _dead_letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter]
     return holds
 
 
+def _made_at(event: Any) -> datetime:
+    """One that has the time of its reading in place of its own may be from before any erasure."""
+    return EARLIEST if event.run_id == CONNECT_RUN and UNDATED in event.attributes else event.occurred_at
+
+
 def without_erased_keys(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, Callable[[DeadLetter], bool]]:
     """The write batch without keys erased after its events, and a test of whether a dead letter holds one."""
     if conn.execute(select(func.max(erasures.c.erased_at))).scalar() is None:
         return batch, lambda _: False
     events: list[Any] = [*(row for row, _ in batch.rejects), *batch.resolutions, *batch.statuses]
-    times = [*(event.occurred_at for event in events), *map(dead_letters.sent_at, batch.letters)]
+    times = [*map(_made_at, events), *map(dead_letters.sent_at, batch.letters)]
     oldest = min(times, default=batch.received_at)
     since = conn.execute(select(erasures).where(erasures.c.erased_at >= oldest)).all()
     if since:
@@ -108,10 +116,11 @@ def _without_keys(conn: Connection, batch: WriteBatch, since: dict[bytes, Any]) 
     noted: set[tuple[bytes, RunKey]] = set()
 
     def erased(event: RejectRow | Reject, key: Key) -> Search | None:
-        if event.occurred_at > latest or not any(key.values()):
+        made_at = _made_at(event)
+        if made_at > latest or not any(key.values()):
             return None
         ids = (id_ for id_ in ids_of(key, event, event.job) if id_ in since)
-        found = [since[id_] for id_ in ids if event.occurred_at <= since[id_].erased_at]
+        found = [since[id_] for id_ in ids if made_at <= since[id_].erased_at]
         for row in found:
             if (name := (row.id, (event.job, event.run_id))) not in noted:
                 noted.add(name)
