@@ -68,7 +68,7 @@ def test_each_dead_letter_is_one_reject_though_the_connector_fails_on_it_twice(
 
     def connector(name):
         own = f"name={name}\nconnector.class=RefusingSink\ntopics={source}\n"
-        return f"{own}consumer.override.group.id={topics.group}-{name}\n{recipe('kafka-connect', 'connector')}"
+        return f"{own}consumer.override.group.id={topics.group}-{name}\n" + recipe("kafka-connect", "connector")
 
     with worker(tmp_path, topics.kafka, connector("orders-sink")) as rest:
         wait_for(lambda: rows(service.db, "rejects"), 240, f"a reject; see {tmp_path / 'connect.log'}")
