@@ -83,6 +83,7 @@ def test_what_cannot_be_read_is_named(importer, saved, monkeypatch, tmp_path):
         (saved["xlsx"], [], "unpacks to over"),
         (gzip.compress(saved["xlsx"]), [], "gunzip"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), [], "password or is an old .xls"),
+        (saved["jsonl.gz"], ["--format", "dbt"], "unpack it"),
         (CSV, ["--sheet", "a"], "no workbook"),
     ):
         with pytest.raises(LedgerError, match=said):
@@ -150,3 +151,11 @@ def test_the_sheet_with_the_rejects_is_found_or_asked_for(importer, tmp_path):
     both = [one for name in ("north", "South") for one in importer.rejects(two, "--sheet", name, "--run-id", "r")]
     assert len({one.event_id for one in both}) == 4
     assert importer.rejects(workbook(tmp_path / "c.xlsx", Empty=[], Void=[])) == []
+
+
+@pytest.mark.parametrize("name", ["run_results.json", "sources.json", "sources_night.json"])
+def test_dbts_files_are_known_by_name_unless_a_format_is_given(importer, name):
+    path = importer.write('{"sku":41,"errorCode":"ODD"}\n', name)
+    with pytest.raises(LedgerError, match=r"dbt's|run_results"):
+        importer.events(path)
+    assert keys(importer.rejects(path, "--format", "jsonl", "--key", "sku")) == ["41"]

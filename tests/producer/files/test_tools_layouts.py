@@ -63,10 +63,10 @@ def test_no_row_of_talends_layout_is_lost_whatever_its_values(values, quoted):
 
 
 def test_talends_joined_errors_each_name_their_column(importer):
-    assert importer.read(TALEND + ";Nut;16;sku:empty or null;label:wrong type; see: it\n") == [
+    assert importer.read(TALEND + ";Nut;16;SKU:empty or null;label:wrong type; see: it\n") == [
         (
             {"sku": "", "label": "Nut"},
-            [("16", "sku", "sku:empty or null"), ("16", "label", "label:wrong type; see: it")],
+            [("16", "sku", "SKU:empty or null"), ("16", "label", "label:wrong type; see: it")],
         )
     ]
 
@@ -120,6 +120,11 @@ def test_a_header_may_hold_digits(importer):
         assert [row for row, _ in importer.read("region,2025\nnorth,1200\n", *options)] == [
             {"region": "north", "2025": "1200"}
         ]
+
+
+def test_a_last_column_with_no_name_is_one_only_if_it_has_values(importer):
+    assert importer.read("sku,errorCode,\n1,ODD,0\n")[0][0] == {"sku": "1", "column_3": "0"}
+    assert importer.read("sku,errorCode,\n1,ODD,\n")[0][0] == {"sku": "1"}
 
 
 def test_named_columns_choose_the_delimiter(importer):

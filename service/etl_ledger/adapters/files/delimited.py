@@ -89,7 +89,7 @@ def _own_columns(head: Sequence[str], delimiter: str | None, wanted: Collection[
     if "\0" in "".join(split.header):
         raise LedgerError("its header holds NUL bytes, as UTF-16 does; try --encoding utf-16-le")
     table.check_header(split.rows, split.header_index, wanted)
-    return _Columns(table.without_blank_end(split.header), split.delimiter, split.header_line)
+    return _Columns(table.header_names(split.rows, split.header_index), split.delimiter, split.header_line)
 
 
 def read(

@@ -13,7 +13,7 @@ COLUMNS = (
     *("moment", "pid", "root_pid", "father_pid", "project", "job", "context"),
     *("priority", "type", "origin", "message", "code"),
 )
-_NEEDED = {"moment", "rootpid", "job", "type", "origin", "message"}
+_NEEDED = {"moment", "rootpid", "type", "origin"}
 _FIRST_LINE = re.compile(r'[^;,|\t]+([;,|\t])(?:[^;,|\t]*\1){6}"?\d"?\1"?(?:Java Exception|tDie|tWarn)"?\1')
 
 
@@ -48,7 +48,7 @@ def failures(lines: Iterable[Line]) -> Iterator[Failure]:
                 line.number,
                 _moment(entry.get("moment", ""), line.number),
                 entry.get("rootpid", ""),
-                f"{entry.get('job')}.{entry.get('origin')}",
+                ".".join(filter(None, [entry.get("job"), entry.get("origin")])),
                 entry.get("message") or None,
                 int(code) if re.fullmatch(r"-?\d{1,18}", code) else None,
             )

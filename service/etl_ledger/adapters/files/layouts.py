@@ -87,7 +87,7 @@ def split_message(error: RowError, column: str, names: Collection[str]) -> list[
 
 def _blamed(message: str, names: Collection[str]) -> str | None:
     name, colon, _ = message.partition(":")
-    return name if colon and name in names else None
+    return next((other for other in names if other.casefold() == name.casefold()), None) if colon else None
 
 
 def is_informaticas(values: Sequence[Any]) -> bool:

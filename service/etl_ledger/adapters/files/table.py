@@ -83,6 +83,12 @@ def is_header(cells: Sequence[Any], header: Sequence[str]) -> bool:
     return True
 
 
+def header_names(rows: Sequence[Sequence[str]], index: int) -> list[str]:
+    """A blank one at the end is a column only if most rows have a value there."""
+    widths = sorted(len(without_blank_end(cells)) for cells in rows[index + 1 :]) or [1]
+    return without_blank_end(rows[index], widths[(len(widths) - 1) // 2])
+
+
 def without_blank_end(cells: Sequence[str], keep: int = 1) -> list[str]:
     """Some writers put a delimiter at the end of each line."""
     end = len(cells)

@@ -77,7 +77,7 @@ def read(sheet: CalamineSheet, wanted: Collection[str], names: Sequence[str] = (
         texts = [cells for _, cells in head]
         index = table.header_index(texts, wanted)
         table.check_header(texts, index, wanted)
-        header, after = table.without_blank_end(texts[index]), head[index][0]
+        header, after = table.header_names(texts, index), head[index][0]
     columns = table.unique_names([*header, *[""] * (sheet.width - len(header))])
 
     def lines() -> Iterator[Line]:

@@ -65,7 +65,8 @@ class InputFile:
 
     @property
     def name(self) -> str:
-        return "stdin" if self.is_stdin else str(self.path)
+        """A shell gives each pipe of `<(…)` a number that means nothing."""
+        return "stdin" if self.is_stdin or self.path.match("/dev/fd/*") else str(self.path)
 
     @contextmanager
     def faults(self) -> Iterator[None]:
@@ -91,9 +92,9 @@ class InputFile:
         with ExitStack() as stack:
             with self.faults():
                 codecs.lookup(self.encoding)
+                if self.is_stdin and (sys.stdin is None or sys.stdin.isatty()):
+                    raise LedgerError("it is closed, or a terminal; pipe a file in, or name one")
                 raw = sys.stdin.buffer if self.is_stdin else stack.enter_context(open(self.path, "rb"))
-                if raw.isatty():
-                    raise LedgerError("it is a terminal; pipe a file in, or name one")
                 has_path = not self.is_stdin
                 if not _is_whole_file(
                     raw
@@ -111,6 +112,8 @@ class InputFile:
         if self.is_stdin or (self.path.exists() and not self.path.is_file()):
             raise LedgerError(f"{self.name}: it is not a regular file; save it to one")
         with self.opened() as file, self.faults(), file.text(progress) as lines:
+            if file.gzipped:  # its size would say nothing of the memory that it needs
+                raise LedgerError("it is compressed; unpack it first")
             yield lines
 
 
@@ -128,10 +131,10 @@ class OpenFile:
         self.given, self._raw, self.has_path = given, raw, has_path
         self.stat = os.fstat(raw.fileno())
         self._sheet: CalamineSheet | None = None
-        self._gzipped = self._rewound().read(len(_GZIP)) == _GZIP
+        self.gzipped = self._rewound().read(len(_GZIP)) == _GZIP
         path = given.path.with_suffix("") if given.path.suffix.lower() in (".gz", ".gzip") else given.path
         self._kind = given.kind or _BY_FIRST_BYTES.get(self._content().read(4)) or _BY_SUFFIX.get(path.suffix.lower())
-        if self._gzipped and self._kind in (Kind.WORKBOOK, Kind.PARQUET):
+        if self.gzipped and self._kind in (Kind.WORKBOOK, Kind.PARQUET):
             raise LedgerError("only text is read through gzip; use `gunzip -c FILE | etl-ledger import -`")
         if given.sheet is not None and self._kind is not Kind.WORKBOOK:
             raise LedgerError("it is no workbook, and so has no --sheet")
@@ -141,7 +144,7 @@ class OpenFile:
         return self._raw
 
     def _content(self) -> IO[bytes]:
-        return cast(IO[bytes], gzip.GzipFile(fileobj=self._rewound(), mode="rb")) if self._gzipped else self._rewound()
+        return cast(IO[bytes], gzip.GzipFile(fileobj=self._rewound(), mode="rb")) if self.gzipped else self._rewound()
 
     @property
     def sheet(self) -> str:
@@ -157,7 +160,7 @@ class OpenFile:
 
     @property
     def ends_mid_line(self) -> bool:
-        if self._gzipped or self._kind in (Kind.WORKBOOK, Kind.PARQUET):
+        if self.gzipped or self._kind in (Kind.WORKBOOK, Kind.PARQUET):
             return False
         self._raw.seek(max(self.stat.st_size - 2, 0))  # two bytes, for UTF-16
         return b"\n" not in self._raw.read(min(self.stat.st_size, 2))
