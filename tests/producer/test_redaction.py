@@ -440,3 +440,9 @@ def test_a_client_that_writes_straight_to_kafka_gets_no_parameters_stored(db):
     assert all(stored)
     assert "s3cret" not in repr([tuple(row) for table in stored for row in table])
     assert "INSERT INTO t" in rows(db, "job_events", job="orders")[0].stack_trace
+
+
+def test_copies_of_a_runs_attribute_are_redacted_where_none_is_nested(topics):
+    with Ledger().run("j", redact="ssn", attributes={"ssn": SSN}) as run:
+        run.reject({"note": SSN})
+    assert not any("78051120" in digits_of(event) for event in published())

@@ -50,6 +50,10 @@ class Redactor:
         self._of_run: set[str] = set()
         self._recent: deque[tuple[str, ...]] = deque(maxlen=_REMEMBERED)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy for another machine has the run's own values, but no rows."""
+        return Redactor, (self.columns, self._secret), {"_of_run": self._of_run}
+
     def check_key(self, names: Iterable[str]) -> None:
         """Raises LedgerError. It is for a command, which can refuse before it has sent anything."""
         if not self._secret and (name := next(filter(self._named.is_named, names), None)):
@@ -63,7 +67,8 @@ class Redactor:
     def remember(self, attributes: Any, texts: Mapping[str, str]) -> None:
         """The named values among a run's attributes are kept out of all of its events."""
         found = SecretValues()
-        self._search(None, [attributes, texts], found)
+        self._named.mask(dict(texts), found)
+        self._search(None, [attributes], found)
         self._of_run |= found.texts
 
     def inherit(self, parent: "Redactor") -> None:
