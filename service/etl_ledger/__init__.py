@@ -1,7 +1,8 @@
 """One rejects table, one control table and one set of alerts for every ETL job."""
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.producer import validators
 from etl_ledger.producer.ledger import Ledger
 from etl_ledger.producer.run import Run, Step
 
-__all__ = ["Ledger", "LedgerError", "Run", "Step"]
+__all__ = ["Ledger", "LedgerError", "Run", "Step", "validators"]

@@ -1,5 +1,6 @@
 """PostgreSQL's own binaries as a throw-away cluster."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import make_url
 
-from tests.servers.local import OFF_PATH, Missing, free_port
+from tests.servers.local import CACHE, OFF_PATH, Missing, free_port
 
 # PostgreSQL and PgBouncer refuse to run as root.
 AS_USER = {"user": "nobody"} if os.geteuid() == 0 else {}
@@ -24,6 +25,25 @@ def postgres_program(name):
     return Path(initdb).resolve().with_name(name)
 
 
+def conda_postgres(version):
+    """The folder of programs of a release that Debian lacks. micromamba fetches it from conda-forge once."""
+    # Not in the cache, which may be in a home folder that the server's user cannot enter.
+    folder = Path(tempfile.gettempdir(), f"etl-ledger-postgresql-{version}-{os.geteuid()}")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / "conda.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not ((folder / "installed").exists() and folder.stat().st_uid == os.geteuid()):
+            if not (micromamba := shutil.which("micromamba")):
+                raise Missing(f"PostgreSQL {version} comes from conda-forge, and micromamba is not installed")
+            shutil.rmtree(folder, ignore_errors=True)
+            source = ["--override-channels", "-c", "conda-forge", f"postgresql={version}"]
+            done = subprocess.run([micromamba, "create", "-qy", "-p", folder, *source], capture_output=True, text=True)
+            if done.returncode:
+                raise Missing(f"micromamba could not fetch PostgreSQL {version}: {done.stderr[-400:]}")
+            (folder / "installed").touch()
+    return folder / "bin"
+
+
 def server_folder(name):
     folder = Path(tempfile.mkdtemp(prefix=f"etl-ledger-{name}-"))
     if AS_USER:
@@ -32,8 +52,8 @@ def server_folder(name):
 
 
 class LocalPostgres:
-    def __init__(self, settings=None):
-        postgres_program("initdb")
+    def __init__(self, settings=None, programs=None):
+        self.programs = programs or postgres_program("initdb").parent
         self.folder = server_folder("postgres")
         self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
@@ -50,7 +70,7 @@ class LocalPostgres:
             conf.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
 
     def _run(self, name, *arguments, check=True):
-        command = [postgres_program(name), "-D", self.folder / "data", *arguments]
+        command = [self.programs / name, "-D", self.folder / "data", *arguments]
         subprocess.run(command, cwd=self.folder, check=check, capture_output=True, **AS_USER)
 
     def start(self):

@@ -1,17 +1,21 @@
 """From a job's row and its key to a reject event."""
 
+import inspect
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from etl_ledger.events import rows
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.key_text import key_text
 from etl_ledger.events.log_once import warn_once
-from etl_ledger.events.model import Reject
+from etl_ledger.events.model import Disposition, Reject
 from etl_ledger.producer import arguments
+from etl_ledger.producer.delivery.relay import Keyed
 from etl_ledger.producer.frames import frame_rows as frame_rows
 from etl_ledger.producer.redaction.redactor import Redactor
+from etl_ledger.producer.row_errors import row_error, row_errors
 
 KeySpec = str | int | Iterable[str | int] | Mapping[str, Any] | None
 
@@ -20,6 +24,64 @@ NO_KEY = "no_key"  # the attribute that says why a reject has no key, though one
 
 class _NoKey(Exception):
     """Part of a key would lump different rows together, so the reject gets none."""
+
+
+class Origin(NamedTuple):
+    """What all the rejects of a run or a step have in common."""
+
+    job: str
+    run_id: str
+    batch_id: str | None
+    step: str | None
+    redactor: Redactor | None
+
+
+def build(
+    origin: Origin,
+    event_id: str,
+    occurred_at: datetime,
+    row: Any,
+    /,
+    key: KeySpec = None,
+    code: Any = None,
+    field: Any = None,
+    message: Any = None,
+    errors: Any = None,
+    dataset: Any = None,
+    source: Any = None,
+    source_position: Any = None,
+    transformation: Any = None,
+    raw: Any = None,
+    attributes: Any = None,
+    disposition: Disposition = "REJECTED",
+) -> tuple[Reject, Keyed | None]:
+    """The redacted event, from the arguments of `Scope.reject`. This never raises."""
+    listed = [] if code is None and field is None and message is None else [row_error(code, field, message)]
+    if errors is not None:
+        listed += row_errors(errors)
+    event = Reject(
+        event_id=event_id,
+        occurred_at=occurred_at,
+        job=origin.job,
+        run_id=origin.run_id,
+        batch_id=origin.batch_id,
+        step=origin.step,
+        attributes={} if attributes is None else arguments.attributes(attributes),
+        transformation=None if transformation is None else arguments.name(transformation, "transformation"),
+        dataset=None if dataset is None else arguments.name(dataset, "dataset"),
+        source=None if source is None else rows.as_text(source),
+        source_position=None if source_position is None else rows.as_text(source_position),
+        raw=None if raw is None else arguments.raw(raw),
+        errors=listed,
+        disposition=arguments.disposition(disposition),
+    )
+    given = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
+    fill(event, row, key, origin.redactor, given)
+    asked = key is not None and not (type(key) in (str, list, tuple) and not key)
+    return event, (event.dataset, bool(event.key)) if asked else None
+
+
+DETAILS = frozenset(list(inspect.signature(build).parameters)[4:])
 
 
 def fill(event: Reject, row: Any, key: KeySpec, redactor: Redactor | None, given: Any = None) -> None:

@@ -9,16 +9,18 @@ import secrets
 import threading
 import weakref
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.hiding import hide_secrets
-from etl_ledger.events.model import JobStatus, Reject, Status
+from etl_ledger.events.model import Disposition, JobStatus, Reject, Status
 from etl_ledger.events.truncate import encode_within, middle_cut
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.delivery.relay import Entry, Keyed, Relay
+from etl_ledger.producer.delivery.remote import Destination
 from etl_ledger.producer.redaction.redactor import Redactor, redactors_following
 from etl_ledger.settings import ProducerSettings
 
@@ -92,6 +94,23 @@ class Reporter:
     def send_reject(self, event: Reject, keyed: Keyed | None) -> None:
         self._send((encode_within(event, self._publisher.max_bytes), event.step, event.disposition, keyed))
 
+    def destination(self) -> Destination:
+        return Destination.of(self.settings, self._publisher.max_bytes)
+
+    def count_elsewhere(
+        self, step: str | None, disposition: Disposition, count: int, keyed: Collection[Keyed] = ()
+    ) -> None:
+        """Count rejects that other machines were to send to the `destination`."""
+        if self.forked and self._relay:  # an entry with no event is only counted
+            for one in itertools.islice(itertools.cycle([*keyed] or [None]), count):
+                self._relay.put((b"", step, disposition, one))
+        with self.lock:
+            if disposition == "REJECTED":
+                self.rejected[step] += count
+            elif disposition == "FLAGGED":
+                self.flagged += count
+            self._keyed.update(keyed)
+
     def _send(self, entry: Entry) -> None:
         self._tally(entry)
         if not (self.forked or self._closed):
@@ -125,7 +144,8 @@ class Reporter:
                 self._relay.stop_taking()
             for entry in self._relay.take():
                 self._tally(entry)
-                self._publisher.send(entry[0], self.job)
+                if entry[0]:
+                    self._publisher.send(entry[0], self.job)
 
     def tick(self) -> None:
         self.collect_from_workers()

@@ -1,23 +1,23 @@
 """What a run and a step have in common: rejects, counts and an end. None of it raises into the job."""
 
-import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from etl_ledger.events import rows
 from etl_ledger.events.log_once import warn_once
-from etl_ledger.events.model import Disposition, Reject, Status
+from etl_ledger.events.model import Disposition, Status
 from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.producer import arguments, failure, frames, rejects
 from etl_ledger.producer.delivery import signals
+from etl_ledger.producer.frames import failure_cases
+from etl_ledger.producer.frames.details import RowDetails, known_details
 from etl_ledger.producer.own_contribution import OwnContribution
 from etl_ledger.producer.rejects import KeySpec
 from etl_ledger.producer.reporter import Reporter, State
-from etl_ledger.producer.row_errors import ErrorSpec, row_error, row_errors
+from etl_ledger.producer.row_errors import ErrorSpec
 from etl_ledger.rules.incidents.attempt import CTRL_C
 
 
@@ -25,6 +25,7 @@ class Scope:
     def __init__(self, reporter: Reporter, contribution: OwnContribution, name: str | None) -> None:
         self._reporter, self.contribution = reporter, contribution
         self.name = name  # the step's; None for a run
+        self._origin = rejects.Origin(reporter.job, reporter.run_id, reporter.batch_id, name, reporter.redactor)
         self._counts: dict[str, int] = {}
         self._given_as_totals: set[str] = set()
         self._end = State("SUCCEEDED")
@@ -48,32 +49,13 @@ class Scope:
     ) -> None:
         """Report a row that was withheld. `key` names its key columns, or maps them to their values."""
         if type(row) is not dict and _is_frame(row):
-            self.reject_frame(row, **{name: value for name, value in locals().items() if name in _DETAILS})
+            given = {name: value for name, value in locals().items() if name in rejects.DETAILS and value is not None}
+            self.reject_frame(row, **given)
             return
         reporter = self._reporter
-        listed = [] if code is None and field is None and message is None else [row_error(code, field, message)]
-        if errors is not None:
-            listed += row_errors(errors)
-        event = Reject(
-            event_id=reporter.next_id(),
-            occurred_at=datetime.now(UTC),
-            job=reporter.job,
-            run_id=reporter.run_id,
-            batch_id=reporter.batch_id,
-            step=self.name,
-            attributes={} if attributes is None else arguments.attributes(attributes),
-            transformation=None if transformation is None else arguments.name(transformation, "transformation"),
-            dataset=None if dataset is None else arguments.name(dataset, "dataset"),
-            source=None if source is None else rows.as_text(source),
-            source_position=None if source_position is None else rows.as_text(source_position),
-            raw=None if raw is None else arguments.raw(raw),
-            errors=listed,
-            disposition=arguments.disposition(disposition),
-        )
-        given = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
-        rejects.fill(event, row, key, reporter.redactor, given)
-        asked = key is not None and not (type(key) in (str, list, tuple) and not key)
-        reporter.send_reject(event, (event.dataset, bool(event.key)) if asked else None)
+        details = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
+        built = rejects.build(self._origin, reporter.next_id(), datetime.now(UTC), row, *details, disposition)
+        reporter.send_reject(*built)
 
     def flag(self, row: Any = None, **details: Any) -> None:
         """Report a row that was loaded despite its errors. It takes what `reject` takes."""
@@ -84,17 +66,41 @@ class Scope:
         """Say that a key which was rejected before is now fine."""
         self.reject(key=key, dataset=dataset, disposition="RESOLVED")
 
-    def reject_frame(self, frame: Any, **details: Any) -> None:
-        """Reject each row of a pandas, Polars, Arrow or DuckDB frame. A detail may be a function of the row."""
-        for name in details.keys() - _DETAILS:
-            warn_once(f"reject_frame takes no {name!r}; the rows are sent without it")
+    def reject_frame(self, frame: Any, *, failures: Any = None, **details: Any) -> None:
+        """Reject each row of a pandas, Polars, Arrow, DuckDB or Spark frame. A detail may be a function of the row.
+
+        With `failures`, which is pandera's error or its `failure_cases`, only the rows that failed are rejected.
+        """
         try:
-            readers = {name: _reader(name, value, frame) for name, value in details.items() if name in _DETAILS}
-            for row in frames.rows_in(frame):
-                self.reject(row, **{name: read(row) for name, read in readers.items()})
+            if failures is not None:
+                self._reject_failures(failures, frame, details)
+            elif failure_cases.is_failures(frame):
+                self._reject_failures(frame, None, details)
+            elif frames.is_spark_frame(frame):
+                from etl_ledger.producer.frames import spark_driver  # here, since it imports PySpark
+
+                if not spark_driver.publish(frame, known_details(details), self._origin, self._reporter):
+                    self.contribution.incomplete = True
+            else:
+                each = RowDetails(details, frame)
+                for position, row in enumerate(frames.rows_in(frame)):
+                    self.reject(row, **each.of(row, position))
         except Exception as error:  # a lazy frame runs only now
             warn_once(f"reject_frame failed with {type(error).__name__}, so some rows of its frame are not reported")
             self.contribution.incomplete = True
+
+    def _reject_failures(self, failures: Any, frame: Any, details: Mapping[str, Any]) -> None:
+        found, each = failure_cases.read(failures, frame), RowDetails(details, frame)
+        # A table of cases does not name the index, so nothing says whether a label is a value to redact.
+        hidden = self._origin.redactor and frame is None and not isinstance(failures, Exception)
+        for position, row in found.rows.items():
+            label = None if hidden else found.labels[position]
+            self.reject(row, **each.with_errors(row, position, found.errors[position], label))
+        if found.of_frame:
+            self.fail(f"the frame fails its schema: {'; '.join(dict.fromkeys(found.of_frame))}")
+        if found.unchecked:
+            warn_once(f"{found.unchecked}, so the run resolves no key; validators.valid_rows finds every bad row")
+        self.contribution.incomplete |= bool(found.unchecked or found.of_frame)
 
     def count(self, *, read: int | None = None, written: int | None = None, filtered: int | None = None) -> None:
         """Give the totals so far. Rejects are counted for you."""
@@ -184,31 +190,7 @@ def _known(read: Any, written: Any, filtered: Any) -> dict[str, int]:
     return {name: count for name, value in given.items() if (count := arguments.whole(value, name)) is not None}
 
 
-_DETAILS = frozenset(inspect.signature(Scope.reject).parameters) - {"self", "row"}
-
-
 def _is_frame(row: Any) -> bool:
     with suppress(Exception):  # any of the row's own methods may raise
-        return frames.is_frame(row)
+        return frames.is_frame(row) or failure_cases.is_failures(row)
     return False
-
-
-def _reader(name: str, value: Any, frame: Any) -> Callable[[Any], Any]:
-    """What gives a detail of `reject_frame` for each row in turn."""
-    if callable(value):
-        return partial(_called, name, value)
-    with suppress(Exception):  # any of the value's own methods may raise
-        is_array = hasattr(type(value), "dtype") and len(value.shape) == 1
-        if is_array and name not in ("key", "attributes") and (isinstance(frame, dict) or len(value) == len(frame)):
-            each = iter(value)
-            return lambda _: next(each, None)
-    value = arguments.listed(value) if isinstance(value, Iterator) and name in ("key", "errors") else value
-    return lambda _: value
-
-
-def _called(name: str, function: Callable[[Any], Any], row: Any) -> Any:
-    try:
-        return function(row)
-    except Exception as error:
-        warn_once(f"the function for reject_frame's {name} raised {type(error).__name__}; the row is sent without it")
-        return {} if name == "key" else None  # a key was still asked for

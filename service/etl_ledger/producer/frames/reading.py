@@ -13,12 +13,12 @@ _MARKS = ("columns", "__arrow_c_stream__")  # a cheap test, since it runs for ev
 
 def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
     """The rows of a pandas, Polars, Arrow or DuckDB frame, with each column's own type. A lazy one is run."""
-    yield from _rows(_table(frame))
+    yield from _rows(as_table(frame))
 
 
 def reportable_rows(frame: Any) -> Iterator[dict[Any, Any]]:
     """The same, but a value that Python cannot hold, such as the date `infinity`, does not lose the rest of its row."""
-    table = _table(frame)
+    table = as_table(frame)
     for start in range(0, len(table), _ROWS_AT_A_TIME):
         some = table[start : start + _ROWS_AT_A_TIME]
         try:
@@ -37,7 +37,8 @@ def _readable(column: Any) -> list[Any]:
     return [rows.unprintable(column.dtype)]
 
 
-def _table(frame: Any) -> Any:
+def as_table(frame: Any) -> Any:
+    """As a Narwhals frame in memory, with no name repeated."""
     import narwhals as nw  # here, since a job with no frames need not wait for it
 
     if nw.dependencies.is_duckdb_relation(frame):  # converted here, since Narwhals refuses repeated names
@@ -46,9 +47,9 @@ def _table(frame: Any) -> Any:
         # A named index is most often the key.
         if levels := [n for n, name in enumerate(frame.index.names) if name is not None and name not in list(frame)]:
             frame = frame.reset_index(levels, allow_duplicates=True)
-        frame = frame.set_axis(_distinct(frame.columns), axis="columns")
+        frame = frame.set_axis(distinct_names(frame.columns), axis="columns")
     elif nw.dependencies.is_pyarrow_table(frame):
-        frame = frame.rename_columns(_distinct(frame.column_names))
+        frame = frame.rename_columns(distinct_names(frame.column_names))
     table = nw.from_native(frame, pass_through=True)
     if isinstance(table, nw.LazyFrame):
         return table.collect()
@@ -91,6 +92,8 @@ def is_frame(value: Any) -> bool:
     """Whether `frame_rows` reads it."""
     if type(value).__module__ == "builtins" or not any(hasattr(type(value), mark) for mark in _MARKS):
         return False
+    if is_spark_frame(value):
+        return True
     import narwhals as nw
 
     # Narwhals refuses these two kinds while a name is repeated, and does not know record batches.
@@ -98,6 +101,11 @@ def is_frame(value: Any) -> bool:
         return True
     is_batch = type(value).__name__.startswith("RecordBatch")
     return is_batch or isinstance(nw.from_native(value, pass_through=True), nw.DataFrame | nw.LazyFrame)
+
+
+def is_spark_frame(value: Any) -> bool:
+    """Of Spark itself, Spark Connect, or pandas on Spark."""
+    return any(base.__name__ == "DataFrame" and base.__module__.startswith("pyspark.") for base in type(value).__mro__)
 
 
 def held_values(frame: Any, wanted: Callable[[Any], bool]) -> Iterator[Any]:
@@ -111,7 +119,7 @@ def held_values(frame: Any, wanted: Callable[[Any], bool]) -> Iterator[Any]:
                 yield from table.get_column(name)[start : start + 10_000].to_list()
 
 
-def _distinct(names: Iterable[Any]) -> list[Any]:
+def distinct_names(names: Iterable[Any]) -> list[Any]:
     """A repeated name, as a join leaves it, is numbered as pandas.read_csv does it: id, id.1."""
     taken: dict[Any, None] = {}
     for name in names:
