@@ -7,7 +7,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks import drain, incidents, loads, producer, serving
+from benchmarks import drain, incidents, loads, producer, serving, spark_frame
 from tests.servers.kafka import LocalKafka
 from tests.servers.postgres import LocalPostgres, fresh_database
 
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "backlog": serving.behind_a_backlog,
     "incidents": incidents.a_year,
     "producer": producer.run,
+    "spark-frame": spark_frame.run,
     "loads": lambda folder: loads.run(os.environ["ETL_LEDGER_DATABASE_URL"]),
     "ten-million": serving.ten_million,
 }
