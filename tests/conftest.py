@@ -33,7 +33,7 @@ hypothesis_settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path):
     """No test sees the developer's settings, spool or broker."""
-    for name in [name for name in os.environ if name.startswith("ETL_LEDGER_")]:
+    for name in [name for name in os.environ if name.startswith(("ETL_LEDGER_", "OPENLINEAGE_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ETL_LEDGER_SPOOL_DIR", str(tmp_path / "spool"))
     monkeypatch.setenv("ETL_LEDGER_KAFKA", NO_BROKER)

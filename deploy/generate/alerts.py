@@ -135,7 +135,7 @@ _OF_INCIDENTS = [
     _incident(
         Kind.INTERRUPTED,
         "EtlRunInterrupted",
-        "was stopped with Ctrl-C, and its work is not done",
+        "was stopped by hand, and its work is not done",
         "Run the same batch again, or acknowledge the incident.",
     ),
     _incident(

@@ -511,7 +511,7 @@ groups:
     for: 0s
     noDataState: KeepLast
     annotations:
-      summary: '{{ $labels.job_name }} was stopped with Ctrl-C, and its work is not done.'
+      summary: '{{ $labels.job_name }} was stopped by hand, and its work is not done.'
       description: Run the same batch again, or acknowledge the incident.
       runbook_url: docs/alerts.md#etlruninterrupted
       console_url: http://localhost:8080/incident?id={{ $labels.incident }}

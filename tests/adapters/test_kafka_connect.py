@@ -64,7 +64,7 @@ def take(db, *messages):
 def test_what_connect_wrote_is_stored_once_though_it_wrote_it_twice(db, together):
     outcomes = sum((take(db, *RECORDED[start : start + together]) for start in range(0, 15, together)), Counter())
     assert (outcomes["stored"], outcomes["dead_letter"]) == (5, 5)
-    assert take(db, *reversed(RECORDED)).keys() <= {"duplicate", "expired"}
+    assert take(db, *reversed(RECORDED)) == {"duplicate": 15}
     check_stored(db, "orders")
 
 
@@ -211,6 +211,13 @@ def test_a_trickle_and_then_silence_raise_nothing_and_a_flood_warns_until_it_is_
     assert night.wait(20 * DAY + MINUTE).firing == [("orders-sink", "surging")]
     assert (night.wait(21 * DAY).firing, night.pages, night.warnings) == ([], [], ["surging"])
     assert [run.status for run in rows(db, "job_control")] == ["UNKNOWN"]
+
+
+def test_a_connectors_first_dead_letters_warn_if_they_are_a_flood(db):
+    night = Night(db)
+    fail(night, 30, 0)
+    assert night.wait(MINUTE).firing == [("orders-sink", "surging")]
+    assert (night.wait(HOUR).firing, night.warnings) == ([], ["surging"])
 
 
 def test_a_declared_owner_is_warned_at_the_declared_limit(db):

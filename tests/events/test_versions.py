@@ -105,8 +105,3 @@ def test_openlineage_declares_them_in_tags_or_a_facet():
     assert new_fields(lineage(etl_ledger=TYPED)) == READ
     event = lineage({"key": "severity", "value": "high"})
     assert (event.severity, event.attributes) == (None, {"unread_severity": "high"})
-
-
-@pytest.mark.parametrize(("index", "part"), [(-1, None), (0, "0"), (3, "3")])
-def test_airflows_map_index_is_the_part(index, part):
-    assert lineage(airflow={"taskInstance": {"map_index": index}}).part == part

@@ -12,6 +12,7 @@ from etl_ledger.store.admin import acknowledging, pausing
 from etl_ledger.store.db import sql
 from etl_ledger.store.incidents.review import review
 from etl_ledger.store.ingest.batch import WriteBatch
+from etl_ledger.store.ingest.children import end_children
 from etl_ledger.store.ingest.runs.silence import mark_lost
 from etl_ledger.store.ingest.write import write
 from etl_ledger.store.tables import incidents, job_control, jobs, kafka_offsets
@@ -104,6 +105,7 @@ class Night:
         if len(batch):
             write(self.db, batch)
         read_through(self.db, now)
+        end_children(self.db)
         mark_lost(self.db)
         while (reviewed := review(self.db, now)).unfinished:
             self._look()

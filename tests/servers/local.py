@@ -56,13 +56,13 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_for(condition, timeout=60, what=None):
+def wait_for(condition, timeout=60, what=None, pause=0.05):
     """Give the first truthy result of `condition`, or fail."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what or condition}")
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -63,7 +63,7 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
     check(("get", "/job"), "default", web.get("/api/v1/job").json())
 
     exports = {("get", "/rejects/export"), ("get", "/records/export")}
-    publishing = {("post", path) for path in ("/rejects", "/job-status", "/lineage")}
+    publishing = {("post", path) for path in ("/rejects", "/job-status", "/lineage", "/lineage/batch")}
     assert operations.keys() - calls.keys() == exports | publishing
     for call in publishing:
         check(call, "200", {"accepted": 1, "skipped": 0})

@@ -127,7 +127,7 @@ def test_the_openlineage_client_reports_with_configuration_alone(lineage, topics
     assert metrics.value("etl_ledger_events_total", outcome="skipped") == 1
 
 
-def test_real_airflow_and_spark_events_give_23_successful_runs_by_either_way(lineage):
+def test_public_airflow_and_spark_events_give_17_successful_runs_by_either_way(lineage):
     service, topic = lineage
     values = [path.read_bytes() for path in sample("openlineage").glob("*/*.json")]
     publish(*values, b"not lineage", topic=topic)
@@ -135,8 +135,8 @@ def test_real_airflow_and_spark_events_give_23_successful_runs_by_either_way(lin
         service.http.post("/api/v1/lineage", content=value).raise_for_status()
     service.wait_until_caught_up()
     runs = rows(service.db, "job_control")
-    assert [run.status for run in runs] == ["SUCCEEDED"] * 23
-    assert sum(run.started_at is None for run in runs) == 2
+    assert [run.status for run in runs] == ["SUCCEEDED"] * 17
+    assert [step.status for step in rows(service.db, "job_steps")] == ["SUCCEEDED"] * 6  # Spark's actions
     assert {run.attempts for run in runs} == {1}
     assert len(rows(service.db, "dead_letters")) == 1
 
@@ -151,3 +151,35 @@ def test_sparks_own_error_facet_and_airflows_one_word_tags_are_read():
     }
     (status,) = openlineage.decode(json.dumps(event).encode(), datetime.now(UTC))
     assert (status.message, status.stack_trace, status.owner) == ("no", "at A.b(A.scala:3)", "sales")
+
+
+def test_a_batch_publishes_its_valid_events_and_names_the_others(service):
+    def event(run_id, time):
+        return {
+            "eventType": "FAIL",
+            "eventTime": time,
+            "run": {"runId": run_id},
+            "job": {"namespace": "n", "name": "j"},
+        }
+
+    no_offset = event("a", T0.replace(tzinfo=None).isoformat())
+    batch = [no_offset, event("b", "last night"), {"eventTime": T0.isoformat()}, event("c", T0.isoformat())]
+    assert service.http.post("/api/v1/lineage", json=batch).json()["item"] == 2
+    assert published() == []
+    answer = service.http.post("/api/v1/lineage/batch", json=batch).json()
+    assert (answer["status"], answer["summary"]) == ("partial_success", {"received": 4, "successful": 3, "failed": 1})
+    assert [(one["index"], "eventTime" in one["reason"]) for one in answer["failed_events"]] == [(1, True)]
+    assert service.http.post("/api/v1/lineage/batch", json=[no_offset]).json()["status"] == "success"
+    service.wait_until_caught_up()
+    assert sorted((one.run_id, one.occurred_at) for one in rows(service.db, "job_events")) == [("a", T0), ("c", T0)]
+
+
+def test_an_event_that_cannot_be_stored_as_it_came_keeps_no_original_with_a_password():
+    error = {"errorMessage": {"message": "no\x00 postgresql://etl:s3cret@db"}}
+    event = {
+        "eventTime": T0.isoformat(),
+        "run": {"runId": "r", "facets": error},
+        "job": {"namespace": "s", "name": "n"},
+    }
+    (status,) = openlineage.decode(json.dumps(event).encode(), datetime.now(UTC))
+    assert "s3cret" not in repr(status)

@@ -1,4 +1,4 @@
-"""The slow work beside the loop: topics, lag, how far all is read, lost runs, incidents and large checks."""
+"""The slow work beside the loop: topics, lag, how far all is read, ends that were not sent, incidents and large checks."""
 
 import logging
 import threading
@@ -13,6 +13,7 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.incidents.review import review
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import Partition
+from etl_ledger.store.ingest.children import end_children
 from etl_ledger.store.ingest.records import bad_records
 from etl_ledger.store.ingest.runs import silence
 
@@ -126,6 +127,7 @@ class Watcher:
                 reached |= offsets.mark_read(conn, {p: mark for p, mark in waiting.items() if p not in reached})
                 self._marks = seen | {p: mark for p, mark in waiting.items() if p not in reached}
             self._stored = offsets.next_offsets(conn)
+        end_children(self._db)
         for job, run_id in silence.mark_lost(self._db):
             log.warning("run %r of job %r is LOST: it has been silent past its limit", run_id, job)
         self._review_incidents()

@@ -8,19 +8,16 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events import choices, rows
 from etl_ledger.producer import arguments
 from etl_ledger.producer.declarations import Declarations, PartAndKind, warn_of_bad_schedule
+from etl_ledger.producer.enclosing import PARENT_VARIABLE, enclosing_run, lineage_run
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.redaction.redactor import Redactor
 from etl_ledger.producer.reporter import Reporter
 from etl_ledger.producer.run import Run, new_run_id
-from etl_ledger.rules.nesting import Enclosing, nest
+from etl_ledger.rules.nesting import nest
 from etl_ledger.settings import ProducerSettings
 
 HEARTBEAT_SECONDS = 60.0
 SILENCE_LIMIT_SECONDS = 600
-
-
-def enclosing_run(settings: ProducerSettings) -> Enclosing:
-    return Enclosing(settings.job, settings.run_id, settings.batch_id)
 
 
 def redactor_for(settings: ProducerSettings, columns: str | Iterable[str]) -> Redactor | None:
@@ -78,7 +75,8 @@ class Ledger:
         """A run for a `with` block, which reports its start, heartbeats and end. See docs/library.md."""
         run_id = arguments.name(run_id, "run_id")
         run_id = run_id if run_id and run_id.strip() else None
-        nesting = nest(enclosing_run(self.settings), arguments.name(job, "job"), run_id)
+        enclosing = enclosing_run(self.settings)
+        nesting = nest(enclosing, arguments.name(job, "job"), run_id)
         if not nesting.job.strip():
             raise LedgerError("the job's name is empty")
         parent_job, parent_run_id = _parent(parent) or (nesting.parent_job, nesting.parent_run_id)
@@ -110,7 +108,7 @@ class Ledger:
         warn_of_bad_schedule(nesting.job, declared.schedule)
         if redactor := redactor_for(self.settings, [*self._redact, *_columns_to_redact(redact)]):
             redactor.remember(attributes, declared.attributes)
-        batch = arguments.name(batch_id, "batch_id") or arguments.name(self.settings.batch_id, "batch_id")
+        batch = arguments.name(batch_id, "batch_id") or arguments.name(enclosing.batch_id, "batch_id")
         reporter = Reporter(self.settings, nesting.job, joined_run_id or run_id or new_run_id(), batch, redactor)
 
         def new_child(job: str, /, **options: Any) -> Run:
@@ -125,9 +123,21 @@ class Ledger:
             new_run=new_child,
         )
 
-    def join(self, job: str, run_id: str, **options: Any) -> Run:
-        """Report into a run that another process has started and will end, such as an Airflow task's."""
+    def join(self, job: str | None = None, run_id: str | None = None, **options: Any) -> Run:
+        """Report into a run that another process has started and will end.
+
+        With no arguments it is the run of the Airflow task, or of `etl-ledger run`, that this process is in.
+        """
         identity = {"job": arguments.name(job, "job"), "run_id": arguments.name(run_id, "run_id")}
+        if (task := lineage_run()) and identity["run_id"] == task.run_id:
+            identity = task._asdict()  # the id is that task's alone, however its job was spelled
+        elif job is None and run_id is None:
+            if not (enclosing := enclosing_run(self.settings)).is_run:
+                raise LedgerError(
+                    "there is no run to join: name the job and run, or call this inside `etl-ledger run`, "
+                    f"or in an Airflow task with OpenLineage turned on, or set {PARENT_VARIABLE}"
+                )
+            identity = enclosing._asdict()
         return Ledger(self.settings.model_copy(update=identity), redact=self._redact).run(**options)
 
 

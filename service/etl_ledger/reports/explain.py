@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection
 
+from etl_ledger.events.connect import CONNECT_RUN
 from etl_ledger.reports import formatting, row_values
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.incidents import documents, summary
@@ -32,6 +33,7 @@ MAX_CAUSES = 20
 MAX_PARTS = 200  # steps, and child runs
 MAX_ATTEMPTS = 20
 MAX_INCIDENTS = 20
+MAX_FAILED_CHILDREN = 5
 SAMPLES = 3
 _CAUSES_COMPARED = 10_000
 
@@ -76,6 +78,7 @@ class Explanation(Struct, frozen=True):
     balance: RunBalance
     steps: list[Step]
     children: list[Run]
+    failed_children: list[Run]  # the first few
     causes: list[ExplainedCause]
     last_good_run_id: str | None
     attempts: list[RunAttempt]
@@ -91,8 +94,10 @@ class Explanation(Struct, frozen=True):
         return unjudged or any(incident.state is State.OPEN for incident in self.incidents)
 
     def shown_status(self, step: Step) -> RunStatus:
-        """A step that was running when its run went silent is lost too."""
-        return RunStatus.LOST if (self.run.status, step.status) == (RunStatus.LOST, RunStatus.RUNNING) else step.status
+        """A step with no end is lost with its run. If the run has ended, nothing is known of it."""
+        if step.status is not RunStatus.RUNNING or self.run.status in (RunStatus.RUNNING, RunStatus.UNKNOWN):
+            return step.status
+        return RunStatus.LOST if self.run.status is RunStatus.LOST else RunStatus.UNKNOWN
 
 
 class Evidence(NamedTuple):
@@ -120,6 +125,7 @@ def explain(conn: Connection, job: str, run_id: str | None) -> Explanation:
         balance=_balance(run),
         steps=steps[:MAX_PARTS],
         children=children.items,
+        failed_children=find_runs.failed_children(conn, run, MAX_FAILED_CHILDREN) if children.items else [],
         causes=_explained(conn, run, causes, good_run_id),
         last_good_run_id=good_run_id,
         attempts=attempts[:MAX_ATTEMPTS],
@@ -158,7 +164,9 @@ def _explained(conn: Connection, run: Run, causes: list[Cause], good_run_id: str
 
 def _balance(run: Run) -> RunBalance:
     rejected, missing, left, balanced, _ = balance_of(run)
-    if left is None:
+    if run.run_id == CONNECT_RUN:
+        text = "These are a connector's dead letters. Kafka Connect reports no status or counts."
+    elif left is None:
         text = "The run did not say how many rows it both read and wrote."
     else:
         parts = f"{run.rows_written:,} written + {rejected:,} rejected"
@@ -203,6 +211,7 @@ def as_document(explained: Explanation, *, trace: bool = False) -> Document:
             run.status != "SUCCEEDED" and run.last_step,
         ),
         ("Message", silent if run.status == "LOST" else run.message),
+        *(fact for child in explained.failed_children for fact in _child_facts(child)),
         ("SQLSTATE", run.sql_state),
         ("Exit code", run.status_code),
         ("Log", run.log_url),
@@ -220,10 +229,12 @@ def as_document(explained: Explanation, *, trace: bool = False) -> Document:
         ("Trace", run.stack_trace and (run.stack_trace if trace else "add --trace to see it")),
     ]
     blocks: list[Block] = [Facts([(name, value) for name, value in facts if value is not False])]
-    headers = ["status", "started", "took", "read", "written", "rejected"]
+    headers = ["status", "started", "took", "read", "written", "rejected", "message"]
+    steps = [_line(step.step, explained.shown_status(step), step) for step in explained.steps]
+    children = [_line(child_name(child), child.status, child) for child in explained.children]
     for title, label, lines, cut in (
-        ("Steps", "step", [_line(step.step, step) for step in explained.steps], more.steps),
-        ("Child runs", "job", [_line(child.job, child) for child in explained.children], more.children),
+        ("Steps", "step", steps, more.steps),
+        ("Child runs", "job", children, more.children),
     ):
         if lines:
             blocks += [Heading(title), Table([label, *headers], lines)]
@@ -240,14 +251,24 @@ def as_document(explained: Explanation, *, trace: bool = False) -> Document:
     return Document(f"{run.job} {run.status}", blocks)
 
 
-def _line(name: str, part: Run | Step) -> list[str]:
+def child_name(child: Run) -> str:
+    return f"{child.job}, part {child.part}" if child.part else child.job
+
+
+def _child_facts(child: Run) -> list[tuple[str, object]]:
+    what = child.message or ("it went silent" if child.status is RunStatus.LOST else "it gave no message")
+    return [("Failed child", f"{child_name(child)}: {what}"), ("Its log", child.log_url)]
+
+
+def _line(name: str, status: RunStatus, part: Run | Step) -> list[str]:
     counts = map(formatting.number, (part.rows_read, part.rows_written, part.rows_rejected))
     return [
         name,
-        part.status,
+        status,
         formatting.clock(part.started_at),
         formatting.duration(part.duration_seconds),
         *counts,
+        "" if status is RunStatus.SUCCEEDED else formatting.brief(part.message),
     ]
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
+from etl_ledger.events.hints import OVERRULES, SCHEDULERS_END
 from etl_ledger.events.model import COUNTS, JobStatus
 from etl_ledger.rules.statuses import RunStatus
 
@@ -24,8 +26,35 @@ class AttemptEvents:
     since: datetime | None = None
     until: datetime | None = None
     started_at: datetime | None = None
-    end: JobStatus | None = None  # the worst; of equals the first, which is nearest the cause
     events: list[JobStatus] = field(default_factory=list)
+
+    @cached_property
+    def ends(self) -> list[JobStatus]:
+        return [event for event in self.events if event.status in ENDS]
+
+    @cached_property
+    def schedulers_end(self) -> JobStatus | None:
+        """What its scheduler said last. Airflow gives the time of a DAG run's first end to the later ones too."""
+        own = (end for end in self.ends if SCHEDULERS_END in end.attributes or OVERRULES in end.attributes)
+        return max(own, key=lambda end: (end.occurred_at, end.arrived_at or end.occurred_at), default=None)
+
+    @cached_property
+    def overruled(self) -> bool:
+        """Whether its scheduler has changed its outcome after it had one."""
+        said = {end.status for end in self.ends if SCHEDULERS_END in end.attributes}
+        return len(said) > 1 or any(OVERRULES in end.attributes for end in self.ends)
+
+    @cached_property
+    def end(self) -> JobStatus | None:
+        """Unless it is overruled, the worst; of equals the first, which is nearest the cause."""
+        if self.overruled:
+            return self.schedulers_end
+        return min(self.ends, key=lambda end: ENDS.index(end.status), default=None)
+
+    @property
+    def ending(self) -> JobStatus | None:
+        """The event at which it stopped, which may be long before it was overruled."""
+        return self.ends[0] if self.overruled else self.end
 
     @property
     def status(self) -> RunStatus:
@@ -58,10 +87,7 @@ def attempts(events: Iterable[JobStatus], since: datetime | None = None) -> list
                 found[-1].until = event.occurred_at
                 found.append(AttemptEvents(since=event.occurred_at))
             found[-1].started_at = event.occurred_at
-        current = found[-1]
-        current.events.append(event)
-        if event.status in ENDS and (not current.end or ENDS.index(event.status) < ENDS.index(current.status)):
-            current.end = event
+        found[-1].events.append(event)
     return found
 
 
@@ -99,7 +125,7 @@ def outcome(history: Sequence[AttemptEvents], starts: int) -> Outcome:
         status=attempt.status,
         status_code=end.status_code if end else None,
         started_at=attempt.started_at,
-        ended_at=end.occurred_at if end else None,
+        ended_at=attempt.ending.occurred_at if attempt.ending else None,
         starts=starts,
         attempts=max(starts, 1),
         settled_from=settled.since if settled else history[0].since,

@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
+from etl_ledger.events.hints import OVERRULES
 from etl_ledger.rules import clocks
 from etl_ledger.rules.declared import Declared
 from etl_ledger.rules.record_state import RecordState
@@ -64,6 +65,11 @@ class RunRow(Struct, kw_only=True):
     def window(self) -> tuple[datetime | None, datetime | None]:
         """The times between which the shown attempt's events lie."""
         return self.attempt_since, self.attempt_until
+
+    @property
+    def overruled(self) -> bool:
+        """Whether its scheduler has changed the shown attempt's outcome. Such a success says nothing of its rows."""
+        return OVERRULES in self.declared
 
     def between_runs(self, moment: datetime) -> datetime:
         """One of its times, to compare with another run's."""

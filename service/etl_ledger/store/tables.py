@@ -192,6 +192,9 @@ job_control = Table(
     sqlite_autoincrement=True,
 )
 
+# Runs whose end says something of their children, until that has been applied to those.
+ended_parents = Table("ended_parents", metadata, *_key(Name, "job", "run_id"), *_required(Time, "arrived_at"))
+
 job_steps = Table("job_steps", metadata, *_key(Name, "job", "run_id", "step"), *_outcome())
 
 jobs = Table(
@@ -239,6 +242,7 @@ job_attempts = Table(
     *_optional(BigInteger, "status_code", *COUNTS, "min_rows", "max_duration_seconds"),
     *_totals("change", "rejects_stored", "rejects_excused"),
     Column("minutes", Json, nullable=False),
+    *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("retry_expected", "overruled")),
     Index("job_attempts_change", "job", "change"),
     Index("job_attempts_time", "job", "run_kind", "began_at"),
     Index("job_attempts_status", "job", "status", "run_kind", "began_at"),

@@ -10,7 +10,7 @@ from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.declarations import PartAndKind
 from etl_ledger.producer.delivery.publisher import publisher_for
-from etl_ledger.producer.ledger import enclosing_run
+from etl_ledger.producer.enclosing import enclosing_run
 from etl_ledger.producer.roster import Roster
 from etl_ledger.producer.run import new_run_id
 from etl_ledger.rules.nesting import nest_event

@@ -44,7 +44,7 @@ def sentence(finding: StoredFinding) -> str:
         case Kind.LOST:
             return "It went silent." if finding.status is RunStatus.SUCCEEDED else "It went silent and never ended."
         case Kind.INTERRUPTED:
-            return "Someone stopped it with Ctrl-C."
+            return "Someone stopped it by hand."
         case Kind.ALL_REJECTED:
             return f"It said that it succeeded, but rejected all of its {rows}."
         case Kind.TOO_FEW_ROWS:
@@ -57,7 +57,7 @@ def sentence(finding: StoredFinding) -> str:
         case Kind.OVERDUE:
             return f"It was due to start {ago(finding.since)}."
         case Kind.QUIET:
-            return f"It has no schedule, but by its earlier starts one was due {ago(finding.since)}."
+            return f"It declares no schedule, but a start was expected {ago(finding.since)}."
         case Kind.REJECT_RATIO:
             count = round(figure * (finding.rows_read or 0))
             return f"It rejected {percent(figure)} of its rows ({count:,}); its limit is {percent(bound)}."

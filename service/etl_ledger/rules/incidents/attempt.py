@@ -69,6 +69,8 @@ class Attempt(Struct, kw_only=True):
     # As declared at the time. A limit that is tightened later says nothing of earlier runs.
     min_rows: int | None = None
     max_duration_seconds: int | None = None
+    retry_expected: bool = False  # if it fails, its parent means to try its work again
+    overruled: bool = False  # its scheduler has changed its outcome
 
     @property
     def key(self) -> AttemptKey:

@@ -130,7 +130,7 @@ class _Review:
 
         acknowledged = self.acknowledgements.missed_starts_through([job.job, *self.parents[job.job]])
         if start := of_job.expected_start(job, usual, self._pauses(job), acknowledged, self.clock.overdue_grace):
-            if start.declared:
+            if job.schedule and not job.schedule_error:
                 self.due_at[job.job] = start.due_at
             alerting = any(f.kind in _MISSED_STARTS and f.stands and f.incident_id in self.alerting for f in stored)
             if now <= start.late_at:

@@ -120,7 +120,7 @@ class Job(Struct, kw_only=True):
     schedule: str | None = None
     schedule_error: str | None = None
     schedule_since: datetime | None = None  # when it replaced another
-    declares_schedule: bool = False  # also where it has said that it has none
+    declares_schedule: bool = False  # also where it has said that it has none; not one that was inferred for it
     cumulative: bool | None = None
     retry_grace_seconds: int | None = None
     severity: Severity | None = None
@@ -149,6 +149,7 @@ class Ancestor(NamedTuple):
     owner: str | None
     parent: RunKey | None
     restarts: tuple[datetime, ...] = ()  # the `since` of its later attempts
+    retry_expected: bool = False
 
 
 class Clock(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from etl_ledger.events.connect import CONNECT_RUN
 from etl_ledger.rules.incidents.attempt import CTRL_C, Attempt
 from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.model import Job
@@ -36,7 +37,7 @@ def faults(job: Job, usual: Usual, attempt: Attempt, now: datetime, surge_bound:
         yield Fault(Kind.INTERRUPTED if by_hand else Kind.FAILED, attempt.ended_at)
     elif attempt.status is RunStatus.LOST:
         yield Fault(Kind.LOST, attempt.lost_at or attempt.ended_at)
-    elif attempt.status is RunStatus.SUCCEEDED:
+    elif attempt.status is RunStatus.SUCCEEDED and not attempt.overruled:
         if (limit := duration_limit(usual, attempt)) is not None and attempt.duration > limit:
             yield Fault(Kind.TOO_LONG, attempt.ended_at, attempt.duration.total_seconds(), limit.total_seconds())
         yield from _of_rows(usual, attempt)
@@ -103,6 +104,8 @@ def _surge(job: Job, usual: Usual, attempt: Attempt, now: datetime, bound: float
     """A run that does not end is judged by its recent minutes."""
     own_time = attempt.own_time(now)
     age, start = own_time - attempt.first_at, own_time - SURGE_MINUTES
+    if attempt.run_id == CONNECT_RUN:  # the connector has been running since before its first dead letter
+        age = max(age, SURGE_AFTER)
     rejected = sum(minute.rejected - minute.excused for minute in attempt.minutes if minute.start >= start)
     if age < SURGE_AFTER or rejected <= 0:
         return

@@ -50,7 +50,7 @@ def expected_start(
                 due_at = next_start(job.schedule, until - _INSTANT)
         except ValueError:  # it never comes round again
             return None
-        return NextStart(due_at, due_at + grace, declared=True)
+        return NextStart(due_at, due_at + grace, declared=job.declares_schedule)
     if job.declares_schedule or not (gaps := _regular_gaps(usual)):
         return None
     due_at = last + max(gaps)

@@ -18,7 +18,7 @@ MOST_FAILURES = 3  # no retry holds the page for the last of these
 
 
 def set_due_times(situation: Situation, findings: Iterable[Finding], attempts: Mapping[AttemptKey, Attempt]) -> None:
-    """Of standing findings. `due_at` is None while a retry is running."""
+    """Of standing findings. `due_at` is None while a retry is running, or is promised."""
     failures: defaultdict[tuple[str, tuple[str | None, ...]], list[Finding]] = defaultdict(list)
     for finding in findings:
         if finding.kind in (Kind.FAILED, Kind.LOST) and finding.attempt in attempts:
@@ -39,9 +39,24 @@ def set_due_times(situation: Situation, findings: Iterable[Finding], attempts: M
         tries = [attempts[finding.attempt] for finding in own]
         for_parent = _wait_for_parents(situation, tries[0], tries[-1], due_of_run)
         due_at = _after_retries(situation.jobs[line[0]].retry_grace, own, tries, running[line], for_parent)
+        wait = Wait.RETRY if due_at is None else Wait.PARENT if due_at == for_parent else Wait.GRACE
+        if _will_be_retried(situation, tries[-1]):
+            due_at, wait = None, Wait.PARENT
         for finding in own:
             finding.due_at = due_of_run[finding.job, finding.run_id] = due_at
-            finding.waiting_for = Wait.RETRY if due_at is None else Wait.PARENT if due_at == for_parent else Wait.GRACE
+            finding.waiting_for = wait
+
+
+def _will_be_retried(situation: Situation, attempt: Attempt) -> bool:
+    """Whether it, or a run that it is part of, has retries left under a scheduler's run that is still going on."""
+    retry_expected = attempt.retry_expected
+    for run in family.ancestors_of(attempt, situation.ancestors):
+        if not (ancestor := situation.ancestors.get(run)):
+            break
+        if retry_expected and ancestor.status is RunStatus.RUNNING:
+            return True
+        retry_expected = ancestor.retry_expected and ancestor.status is not RunStatus.SUCCEEDED
+    return False
 
 
 def _failed_at(attempt: Attempt) -> datetime:

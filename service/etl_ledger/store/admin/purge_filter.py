@@ -9,7 +9,6 @@ from sqlalchemy import Connection, select
 from etl_ledger.events.connect import CONNECT_RUN
 from etl_ledger.store import keys, tables
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest import connect_repeats
 from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.queries.cut_offs import last_cut_off
 
@@ -23,11 +22,6 @@ def purged_with(reject: Any) -> tuple[str, str]:
 
 
 def without_expired(conn: Connection, batch: WriteBatch) -> WriteBatch:
-    """Without what has been purged, or is one of Kafka Connect's that has been stored before."""
-    return connect_repeats.without_repeats(conn, _without_purged(conn, batch))
-
-
-def _without_purged(conn: Connection, batch: WriteBatch) -> WriteBatch:
     """Leave out what a purge has removed. An old event that was never stored, as of a file imported late, stays."""
     oldest = last_cut_off(conn)
     if oldest is None:

@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, or_, select, union_all
 
+from etl_ledger.events.hints import RETRY_EXPECTED, SCHEDULE_INFERRED
 from etl_ledger.events.model import RunKey
+from etl_ledger.rules.declared import value_of
 from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.grouping import SAME_TROUBLE_WITHIN
 from etl_ledger.rules.incidents.kinds import NOT_LOADED
@@ -92,7 +94,7 @@ class SituationReader:
 
     def _job(self, row: Any) -> Job:
         job = msgspec.convert(row._mapping, Job)
-        job.declares_schedule = "schedule" in row.declared
+        job.declares_schedule = "schedule" in row.declared and not value_of(row.declared, SCHEDULE_INFERRED)
         through = self.reviewed[job.job] = min(row.changes, row.reviewed + CHANGES_AT_A_TIME)
         job.complete = through == row.changes
         _add(job, read_as(Attempt, self._conn, _USUAL, job=job.job, reviewed=row.reviewed, through=through))
@@ -183,12 +185,13 @@ class SituationReader:
         while wanted:
             asked |= wanted
             for chunk in sql.chunks(sorted(wanted), 200):
-                query = select(c.job, c.run_id, c.status, c.owner, c.parent_job, c.parent_run_id, c.starts)
+                query = select(c.job, c.run_id, c.status, c.owner, c.parent_job, c.parent_run_id, c.starts, c.declared)
                 for row in self._conn.execute(query.where(sql.one_of_runs(job_control, chunk))).all():
                     parent = (row.parent_job, row.parent_run_id or "") if row.parent_job else None
                     since = select(_a.since).filter_by(job=row.job, run_id=row.run_id).order_by(_a.since.desc())
                     restarts = tuple(self._conn.scalars(since.limit(_MOST_RESTARTS))) if row.starts > 1 else ()
-                    known[row.job, row.run_id] = Ancestor(RunStatus(row.status), row.owner, parent, restarts)
+                    retried = RETRY_EXPECTED in row.declared
+                    known[row.job, row.run_id] = Ancestor(RunStatus(row.status), row.owner, parent, restarts, retried)
             wanted = {one.parent for one in known.values() if one.parent} - known.keys() - asked
         return asked
 

@@ -4,8 +4,9 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, Table, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, Text, case, cast, select
 
+from etl_ledger.events import hints
 from etl_ledger.events.model import COUNTS, JobStatus, Reject, RunKey
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
@@ -27,6 +28,10 @@ _STATE_FIELDS = [
     "run_kind",
     "arrived_at",
 ]
+_ATTRIBUTES = cast(job_events.c.attributes, Text)
+_HINT = case(
+    *((_ATTRIBUTES.contains(f'"{name}":', autoescape=True), name) for name in (hints.OVERRULES, hints.SCHEDULERS_END))
+)
 END_TEXTS = ("message", "sql_state", "stack_trace")
 
 
@@ -76,10 +81,15 @@ def statuses(
     conn: Connection, run: RunKey, *conditions: ColumnElement[bool], newest: int | None = None
 ) -> list[JobStatus]:
     """Without their texts: `texts_of` copies those, for the one event that is shown."""
-    query = select(*(job_events.c[name] for name in _STATE_FIELDS)).where(of_run(job_events, run), *conditions)
+    query = select(_HINT, *(job_events.c[name] for name in _STATE_FIELDS))
+    query = query.where(of_run(job_events, run), *conditions)
     if newest:
         query = query.order_by(job_events.c.occurred_at.desc(), job_events.c.event_id.desc()).limit(newest)
-    return [JobStatus(job=run[0], run_id=run[1], **row._asdict()) for row in conn.execute(query)]
+    found = []
+    for hint, *values in conn.execute(query):
+        fields = dict(zip(_STATE_FIELDS, values, strict=True))
+        found.append(JobStatus(job=run[0], run_id=run[1], attributes={hint: hints.YES} if hint else {}, **fields))
+    return found
 
 
 def texts_of(table: Table, one_row: Select[Any]) -> dict[str, Any]:

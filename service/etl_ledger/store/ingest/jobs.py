@@ -7,6 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, select
 
+from etl_ledger.events.hints import SCHEDULE_INFERRED
 from etl_ledger.events.truncate import middle_cut
 from etl_ledger.rules import clocks
 from etl_ledger.rules.declared import declare, stamp, time_of, value_of
@@ -79,6 +80,8 @@ def _apply(conn: Connection, row: JobRow, change: RunChange) -> None:
             if name == "schedule" and value:
                 value = middle_cut(value, _LONGEST_SCHEDULE)
             declare(row.declared, name, value, when)
+        if event.schedule is not None:
+            declare(row.declared, SCHEDULE_INFERRED, SCHEDULE_INFERRED in event.attributes, when)
     for name in _DECLARED:
         setattr(row, name, value_of(row.declared, name))
 

@@ -9,10 +9,10 @@ from etl_ledger.store.admin import purge_filter, removal_lock, restore
 from etl_ledger.store.admin.erase import incoming
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Conflict, Database, Refused
-from etl_ledger.store.ingest import counts, dead_letters, event_log, jobs, offsets
+from etl_ledger.store.ingest import connect_repeats, counts, dead_letters, event_log, jobs, offsets
 from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.records import bad_records, excused, respell, respell_stored
-from etl_ledger.store.ingest.runs import attempts, control
+from etl_ledger.store.ingest.runs import attempts, control, ended_parents
 
 Outcomes = Counter[str]  # events by what became of them: stored, duplicate, expired, dead_letter
 
@@ -54,11 +54,12 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
         fresh, respellings = respell.in_batch(conn, fresh)
 
         # 2. Add the events that are not there yet. Only those count from here on.
-        new = event_log.append(conn, fresh, all_new)
+        new = event_log.append(conn, connect_repeats.without_repeats(conn, fresh), all_new)
         tallies = counts.tally(new)
 
         # 3. Derive, under each row's lock: runs, then jobs and their totals, then bad records.
         changes = control.update(conn, new, tallies)
+        ended_parents.note(conn, changes)
         job_rows = jobs.update(conn, changes, db.settings.max_jobs)
         overflow = {job for job, row in job_rows.items() if row.overflow}
         counts.add(conn, tallies, overflow, db.settings.max_reject_series)

@@ -133,7 +133,8 @@ def _error(conn: Connection, row: AnyRow, own: Sequence[ColumnElement[bool]]) ->
     other_message = func.coalesce(cut_for_list(_e.message), "") != ((end and end.message) or "")
     failed = steps.where(_e.status.in_(REPORTED_FAILURES), ~restarted)
     failed_step = conn.execute(failed.order_by(_e.status.desc(), other_message, _e.occurred_at, _e.step)).first()
-    step = failed_step or conn.execute(steps.order_by(_e.occurred_at.desc(), _e.step)).first()
+    ran = steps.where(_e.status != "SKIPPED")
+    step = failed_step or conn.execute(ran.order_by(_e.occurred_at.desc(), _e.step)).first()
     teller = end or (failed_step if row.status in REPORTED_FAILURES else None)  # a failed step fails a success
     cut_off = None if end or step else cut_offs.last_cut_off(conn)
     return {

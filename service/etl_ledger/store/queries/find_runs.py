@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.events.model import COUNTS
 from etl_ledger.events.sanitize import clean_text
-from etl_ledger.rules.statuses import RunStatus
+from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.queries import find_incidents
@@ -111,6 +111,18 @@ def steps(conn: Connection, job: str, run_id: str, limit: int) -> list[Step]:
     query = select(*(cut_for_list(s[name]) for name in names)).where(s.job == job, s.run_id == run_id)
     found = conn.execute(query.order_by(s.status == "SUCCEEDED", s.last_event_at).limit(limit))
     return sorted(map(Step.from_row, found), key=lambda step: (step.started_at or step.last_event_at, step.step))
+
+
+def failed_children(conn: Connection, run: Run, limit: int) -> list[Run]:
+    """The first to fail of the runs that it started. Not those whose work it started again."""
+    later = job_control.alias("later").c
+    again = exists().where(later.parent_job == run.job, later.parent_run_id == run.run_id, later.job == _c.job)
+    again = again.where(*(later[name].is_not_distinct_from(_c[name]) for name in ("batch_id", "part")))
+    query = select(*_LISTED).where(_c.parent_job == run.job, _c.parent_run_id == run.run_id, _c.status.in_(FAILURES))
+    query = query.where(~again.where(later.first_event_at > _c.first_event_at))
+    if run.attempts > 1 and run.started_at:
+        query = query.where(_c.last_event_at >= run.started_at)
+    return list(map(Run.from_row, conn.execute(query.order_by(_c.last_event_at, _c.id).limit(limit))))
 
 
 def last_good_before(conn: Connection, run: Run) -> str | None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -23,14 +23,14 @@ from etl_ledger.errors import InvalidEvent, Unavailable
 from etl_ledger.events.codec.json_form import check_size, read_object, read_utf8_object
 from etl_ledger.events.model import Event, JobStatus, Kind, Reject
 from etl_ledger.events.truncate import encode_within
-from etl_ledger.events.validity import check
 from etl_ledger.kafka.producer import EventProducer
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
-from etl_ledger.web.api.ingest_openapi import Published, describe
+from etl_ledger.web.api.ingest_answers import BatchAnswer, Outcome, Published
+from etl_ledger.web.api.ingest_openapi import describe
 from etl_ledger.web.render import as_json
 
-PATHS = ("/api/v1/rejects", "/api/v1/job-status", "/api/v1/lineage")
+PATHS = ("/api/v1/rejects", "/api/v1/job-status", "/api/v1/lineage", "/api/v1/lineage/batch")
 
 MAX_BODY_BYTES = 10 * 2**20
 MAX_ITEMS = 50_000
@@ -41,7 +41,8 @@ IN_MEMORY_BYTES = 2**16
 SMALL_BODY_BYTES = 2**19
 SMALL_AT_ONCE = 8
 
-Reader = Callable[[bytes], Iterator[Event | None]]  # None for an item that is skipped
+# The events of each item: none for one that is skipped, and its fault for one that is passed over.
+Reader = Callable[[bytes], Iterator[list[Event] | InvalidEvent]]
 
 
 class _Refusal(Exception):
@@ -76,15 +77,15 @@ def _body(file: IO[bytes], zipped: bool, most_bytes: int) -> bytes | None:
     return body.removeprefix(codecs.BOM_UTF8) if len(body) <= most_bytes else None
 
 
-def _events(kind: Kind, body: bytes) -> Iterator[Event]:
+def _events(kind: Kind, body: bytes) -> Iterator[list[Event]]:
     narrow = len(body) > SMALL_BODY_BYTES and not body.isascii()
     text = body.decode("latin-1" if narrow else "utf-8", errors="surrogateescape")
     check_size(text, list_of_events=True)
     for fields in submitted.objects(text, read_utf8_object if narrow else read_object):
-        yield submitted.to_event(kind, fields)
+        yield [submitted.to_event(kind, fields)]
 
 
-def _lineage(body: bytes) -> Iterator[Event | None]:
+def _lineage(body: bytes, *, each_alone: bool = False) -> Iterator[list[Event] | InvalidEvent]:
     text = body.decode(errors="surrogateescape")
     check_size(text)
     try:
@@ -92,9 +93,17 @@ def _lineage(body: bytes) -> Iterator[Event | None]:
     except (ValueError, RecursionError):
         raise InvalidEvent("undecodable", "the body is not JSON") from None
     for item in document if isinstance(document, list) else [document]:
-        if event := openlineage.to_status(item):
-            check(event, datetime.now(UTC))
-        yield event
+        try:
+            yield openlineage.to_statuses(item, datetime.now(UTC))
+        except InvalidEvent as fault:
+            if not each_alone:
+                raise
+            yield fault
+
+
+class _Encoded(NamedTuple):
+    values: list[bytes]
+    outcome: Outcome
 
 
 class _Publisher:
@@ -108,8 +117,8 @@ class _Publisher:
             (MAX_BODY_BYTES, ThreadPoolExecutor(1, thread_name_prefix="large-upload")),
         ]
 
-    async def publish(self, read: Reader, request: Request) -> Published:
-        """All of the items or, if one is invalid, none."""
+    async def publish(self, read: Reader, request: Request) -> Outcome:
+        """All of the items or, if `read` raises for one, none."""
         encoding = request.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip"):
             raise _Refusal(415, "Content-Encoding must be gzip, or absent")
@@ -122,12 +131,12 @@ class _Publisher:
                     return answer
         raise _too_large()
 
-    def _publish(self, read: Reader, get_body: Callable[[], bytes | None], arrived_at: float) -> Published | None:
+    def _publish(self, read: Reader, get_body: Callable[[], bytes | None], arrived_at: float) -> Outcome | None:
         if self._failed_at > arrived_at:  # or each of a long queue would wait out the timeout in turn
             raise _not_acknowledged()
         if (body := get_body()) is None:
             return None
-        values, items = self._encode(read, body)
+        values, outcome = self._encode(read, body)
         del body
         try:
             self._producer.deliver(values, ACKNOWLEDGE_SECONDS)
@@ -136,28 +145,31 @@ class _Publisher:
             # After a broker's restart, a client may never try to connect again.
             self._producer = EventProducer(self._settings)
             raise _not_acknowledged() from None
-        self._metrics.events.labels("skipped").inc(items - len(values))
-        return Published(accepted=len(values), skipped=items - len(values))
+        self._metrics.events.labels("skipped").inc(outcome.skipped)
+        return outcome
 
-    def _encode(self, read: Reader, body: bytes) -> tuple[list[bytes], int]:
+    def _encode(self, read: Reader, body: bytes) -> _Encoded:
         if not body or body.isspace():
             raise _Refusal(400, "the body is empty; send a JSON object, an array or JSON lines")
-        encoded = (event and encode_within(event, self._producer.max_bytes) for event in read(body))
-        values: list[bytes] = []
-        items = 0
+        items = read(body)
+        values, outcome = encoded = _Encoded([], Outcome())
         try:
             while True:
                 with self._decoding:
-                    value = next(encoded, b"")
-                if value == b"":
-                    return values, items
-                if (items := items + 1) > MAX_ITEMS:
+                    if (item := next(items, None)) is None:
+                        return encoded
+                    if isinstance(item, InvalidEvent):
+                        outcome.faults[outcome.items] = str(item)
+                    else:
+                        values += [encode_within(event, self._producer.max_bytes) for event in item]
+                        outcome.skipped += not item
+                    del item
+                outcome.items += 1
+                if max(outcome.items, len(values)) > MAX_ITEMS:
                     raise _too_large()
-                if value:
-                    values.append(value)
         except InvalidEvent as fault:
-            status = {"undecodable": 400, "too_large": 413}.get(fault.reason, 422)
-            raise _Refusal(status, f"item {items + 1}: {fault}; nothing was published", item=items + 1) from None
+            status, number = {"undecodable": 400, "too_large": 413}.get(fault.reason, 422), outcome.items + 1
+            raise _Refusal(status, f"item {number}: {fault}; nothing was published", item=number) from None
 
 
 def _not_acknowledged() -> _Refusal:
@@ -169,18 +181,22 @@ def _not_acknowledged() -> _Refusal:
 def router(settings: Settings, metrics: ServiceMetrics) -> APIRouter:
     publisher = _Publisher(settings, metrics)
 
-    def endpoint(read: Reader) -> Callable[[Request], Any]:
+    def endpoint(read: Reader, answer: type[Published | BatchAnswer]) -> Callable[[Request], Any]:
         async def post(request: Request) -> Response:
             try:
-                return as_json(await publisher.publish(read, request))
+                return as_json(answer.of(await publisher.publish(read, request)))
             except _Refusal as refusal:
                 return refusal.response
 
         return post
 
     routes = APIRouter(tags=["Publish"])
-    kinds: tuple[Kind | None, ...] = (Reject, JobStatus, None)
-    for path, kind in zip(PATHS, kinds, strict=True):
-        read = partial(_events, kind) if kind else _lineage
-        routes.add_api_route(path, endpoint(read), methods=["POST"], **describe(kind))
+    calls: list[tuple[Kind | None, Reader, type[Published | BatchAnswer]]] = [
+        (Reject, partial(_events, Reject), Published),
+        (JobStatus, partial(_events, JobStatus), Published),
+        (None, _lineage, Published),
+        (None, partial(_lineage, each_alone=True), BatchAnswer),  # its clients send nothing again after a refusal
+    ]
+    for path, (kind, read, answer) in zip(PATHS, calls, strict=True):
+        routes.add_api_route(path, endpoint(read, answer), methods=["POST"], **describe(kind, answer))
     return routes

@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
-from msgspec import Struct
-
 from etl_ledger.events.codec.avro import SCHEMA_TEXT
 from etl_ledger.events.model import Kind, Reject
 from etl_ledger.web.api.answers import json_content
+from etl_ledger.web.api.ingest_answers import BatchAnswer, Published
 
 _TYPES = {"int": "integer", "long": "integer", "double": "number", "bytes": "string"}
 _ANSWERS = {
@@ -18,13 +17,6 @@ _ANSWERS = {
     422: "An item is invalid, and nothing was published. The answer names the item and its field.",
     503: "Kafka has not acknowledged, or too many uploads are in progress. Send again.",
 }
-
-
-class Published(Struct, frozen=True):
-    """How many items were published as events, and how many were skipped."""
-
-    accepted: int
-    skipped: int
 
 
 def _json_schema(avro: Any) -> dict[str, Any]:
@@ -45,7 +37,7 @@ def _json_schema(avro: Any) -> dict[str, Any]:
     return {"type": "string", "format": "date-time"}
 
 
-def describe(kind: Kind | None) -> dict[str, Any]:
+def describe(kind: Kind | None, answer: type[Published | BatchAnswer]) -> dict[str, Any]:
     """FastAPI's keywords for the route that takes this kind of event; None is OpenLineage's."""
     item: dict[str, Any] = {"type": "object", "description": "An OpenLineage event. One with no run is skipped."}
     if kind:
@@ -59,9 +51,9 @@ def describe(kind: Kind | None) -> dict[str, Any]:
     content = {"application/json": {"schema": {"anyOf": [item, {"type": "array", "items": item}]}}}
     if kind:
         content["application/x-ndjson"] = {"schema": item}
-    name = kind.__name__ if kind else "OpenLineage"
+    name = kind.__name__ if kind else "OpenLineageBatch" if answer is BatchAnswer else "OpenLineage"
     responses: dict[int, dict[str, Any]] = {status: {"description": text} for status, text in _ANSWERS.items()}
-    responses[200]["content"] = json_content(Published)
+    responses[200]["content"] = json_content(answer)
     return {
         "summary": f"Publish {name} events",
         "operation_id": f"publish{name}",

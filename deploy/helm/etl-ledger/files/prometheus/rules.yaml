@@ -148,7 +148,7 @@ groups:
       or (0 * max by (cluster, namespace, job, job_name, owner, severity, kind, incident) (ALERTS{job!="", alertname="EtlRunInterrupted", alertstate="firing"})
         unless on (cluster, namespace, job) etl_ledger_incidents_shown{job!=""})
     annotations:
-      summary: '{{ $labels.job_name }} was stopped with Ctrl-C, and its work is not done.'
+      summary: '{{ $labels.job_name }} was stopped by hand, and its work is not done.'
       description: Run the same batch again, or acknowledge the incident.
       runbook_url: docs/alerts.md#etlruninterrupted
       console_url: http://localhost:8080/incident?id={{ $labels.incident }}

@@ -86,7 +86,9 @@ def add_tables(schema: str | None) -> None:
         *_optional(sa.BigInteger, "status_code", *_COUNTS, "min_rows", "max_duration_seconds"),
         *_zero("change", "rejects_stored", "rejects_excused"),
         *_required(Json, "minutes"),
+        *(sa.Column(n, sa.Boolean, nullable=False, server_default=sa.false()) for n in ("retry_expected", "overruled")),
     )
+    create("ended_parents", ["job", "run_id"], *_required(Name, "job", "run_id"), *_required(Time, "arrived_at"))
     index("job_attempts", "change", "job", "change")
     index("job_attempts", "time", "job", "run_kind", "began_at")
     index("job_attempts", "status", "job", "status", "run_kind", "began_at")

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, exists, func, select
 
+from etl_ledger.events.hints import SPARK_ACTION
 from etl_ledger.events.model import COUNTS, RunKey
 from etl_ledger.rules import run_state
 from etl_ledger.rules.balance import balance
@@ -56,12 +57,13 @@ def _is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:
     """Whether the shown attempt looked at all of its rows, and all that it found is stored."""
     counts = balance(row.status, **{name: getattr(row, name) for name in (*COUNTS, "rejects_stored")})
     # Rows that are unaccounted for may be the rejects of a worker that has not been heard from.
-    if row.status != "SUCCEEDED" or counts.missing_rejects or (counts.unaccounted or 0) > 0:
+    if row.status != "SUCCEEDED" or row.overruled or counts.missing_rejects or (counts.unaccounted or 0) > 0:
         return False
     if not contributions.Totals(row.declared).whole(row.flagged_stored):
         return False
     c = job_steps.c
-    unfinished = (c.status == "ABORTED") | ((c.status == "RUNNING") & c.started_at.is_not(None))
+    never_ended = (c.status == "RUNNING") & c.started_at.is_not(None) & ~c.step.startswith(SPARK_ACTION)
+    unfinished = (c.status == "ABORTED") | never_ended
     return not conn.scalar(select(exists().where(of_run(job_steps, run), unfinished)))
 
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, exists, func, select
 
+from etl_ledger.events.hints import RETRY_EXPECTED
 from etl_ledger.events.model import COUNTS, RunKey
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules import clocks, run_state
@@ -105,7 +106,7 @@ def _attempts(
     for attempt in found.values():
         attempt.began_at = clocks.no_later_than_arrival(attempt.first_at, attempt.first_arrived_at)
         attempt.batch_time = batch_time(attempt.batch_id, attempt.began_at)
-        attempt.owner = value_of(run.declared, "owner")
+        attempt.owner, attempt.retry_expected = value_of(run.declared, "owner"), RETRY_EXPECTED in run.declared
         attempt.parent_job, attempt.parent_run_id = run.parent_job, run.parent_run_id
     for one in history:
         if (since := one.since or EARLIEST) != shown_since:
@@ -136,7 +137,7 @@ def _from_events(run: RunRow, one: run_state.AttemptEvents, stored: Attempt | No
     attempt = replace(stored) if stored else _blank(run, one.since or EARLIEST)
     if start := next((event for event in one.events if event.status == "STARTED"), None):
         attempt.first_at, attempt.first_arrived_at = start.occurred_at, start.arrived_at or attempt.first_arrived_at
-    last = one.end or (one.events[-1] if one.events else None)
+    last = one.ending or (one.events[-1] if one.events else None)
     # With no end, the stored time may be that of a later reject or heartbeat.
     if last and (one.end or not run_state.within(attempt.last_at, last.occurred_at, one.until)):
         attempt.last_at, attempt.last_arrived_at = last.occurred_at, last.arrived_at or attempt.last_arrived_at
@@ -150,7 +151,7 @@ def _from_events(run: RunRow, one: run_state.AttemptEvents, stored: Attempt | No
 
 def _from_run(attempt: Attempt, run: RunRow) -> None:
     """For the shown attempt, job_control has taken its steps, processes and rejects into account."""
-    names = ("status", "status_code", *COUNTS, "rejects_stored")
+    names = ("status", "status_code", *COUNTS, "rejects_stored", "overruled")
     for name in names:
         setattr(attempt, name, getattr(run, name))
     if run.starts <= 1:

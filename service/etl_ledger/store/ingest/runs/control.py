@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from etl_ledger.events import hints
 from etl_ledger.events.model import COUNTS, JobStatus, RunKey
 from etl_ledger.rules import clocks, run_state
 from etl_ledger.rules.declared import declare, stamp, value_of
@@ -116,6 +117,8 @@ def _declare(conn: Connection, row: RunRow, statuses: Sequence[JobStatus], talli
         when = stamp(event.occurred_at, event.event_id)
         for name in (*_DECLARED_COLUMNS, *_LIMITS):
             declare(declared, name, getattr(event, name), when)
+        if hints.RETRY_EXPECTED in event.attributes:
+            declare(declared, hints.RETRY_EXPECTED, True, when)
         if event.log_url is not None and declare(declared, "log_url", True, when):
             log_url = event.log_url
     if log_url is not None:
@@ -145,6 +148,9 @@ def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     attempt = run_state.shown(history)
     _set(row, run_state.outcome(history, before.starts + sum(event.status == "STARTED" for event in own))._asdict())
     row.attempt_since, row.attempt_until = attempt.since, attempt.until
+    row.declared.pop(hints.OVERRULES, None)
+    if attempt.overruled:
+        row.declared[hints.OVERRULES] = ["", True]
     attempt_changed = row.window != before.window
     totals = contributions.update(conn, run, row.declared, own, attempt, attempt_changed)
     _set(row, totals.counts(attempt.counts()))
@@ -161,7 +167,7 @@ def _derive(conn: Connection, run: RunKey, change: RunChange) -> None:
     steps.update(conn, run, row.declared, attempt, new, beats, attempt_changed)
     step = steps.step_to_show(conn, run)
     row.last_step = step.step if step else None
-    if row.status == "SUCCEEDED" and step and step.status == "FAILED":
+    if row.status == "SUCCEEDED" and step and step.status == "FAILED" and not attempt.overruled:
         row.status, row.status_code = RunStatus.FAILED, step.status_code
         if ends_changed:
             conn.execute(_COPY_STEPS_TEXTS, {"_id": row.id, "_step": step.step})

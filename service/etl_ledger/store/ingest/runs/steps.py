@@ -119,7 +119,7 @@ def _unsettled(step: str, before: dict[str, Any]) -> Any:
 
 
 def step_to_show(conn: Connection, run: RunKey) -> Any:
-    """The step to name for the run: the one that failed, or else the one that was heard from last.
+    """The step to name for the run: the one that failed, or else the last heard from that was not skipped.
 
     Of several failures it is the first with the run's own message, which is the innermost of nested steps.
     """
@@ -128,4 +128,5 @@ def step_to_show(conn: Connection, run: RunKey) -> Any:
     failures = steps.where(_c.status.in_(REPORTED_FAILURES)).order_by(
         _c.status.desc(), func.coalesce(_c.message, "") != func.coalesce(message, ""), _c.ended_at, _c.step
     )
-    return conn.execute(failures).first() or conn.execute(steps.order_by(_c.last_event_at.desc(), _c.step)).first()
+    last = steps.where(_c.status != "SKIPPED").order_by(_c.last_event_at.desc(), _c.step)
+    return conn.execute(failures).first() or conn.execute(last).first()
