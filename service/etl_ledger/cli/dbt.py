@@ -12,6 +12,7 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.producer.commands.dbt.command import DbtRequest, run_dbt
 from etl_ledger.producer.commands.dbt.report import DEFAULT_MAX_FAILING_ROWS
 from etl_ledger.producer.commands.run_command import exit_as
+from etl_ledger.producer.enclosing import enclosing_run
 from etl_ledger.settings import ProducerSettings
 
 app = typer.Typer()
@@ -35,7 +36,7 @@ def dbt(
 ) -> None:
     """Run dbt, and report its exit code, a step for each node and its tests' failing rows. Our options come first."""
     settings = ProducerSettings.load()
-    if job is None and settings.job is None:
+    if job is None and enclosing_run(settings).job is None:
         raise LedgerError("name the job before dbt's command, as in `etl-ledger dbt --job nightly build`")
     columns = [name.strip() for option in redact or () for name in option.split(",") if name.strip()]
     request = DbtRequest(_words(program), arguments, columns, max_failing_rows)

@@ -16,6 +16,7 @@ KEY = "etl_ledger_key"  # in the `meta` of a test, model or source
 # A manifest may have hundreds of megabytes, so only these fields are decoded.
 class _Config(Struct):
     materialized: str | None = None
+    incremental_strategy: str | None = None
     unique_key: Any = None
     store_failures: bool | None = None
     limit: int | None = None
@@ -49,6 +50,7 @@ class _Node(Struct):
 
 class _Metadata(Struct):
     invocation_id: str | None = None
+    dbt_version: str = ""
 
 
 class _Document(Struct):
@@ -108,8 +110,13 @@ def read(content: bytes, invocation_id: str) -> Manifest | None:
         return None
     nodes = document.nodes | document.sources
     tests = {id_: _test(node, nodes) for id_, node in nodes.items() if id_.startswith("test.")}
-    uncompiled = (id_ for id_, node in nodes.items() if id_.startswith(("model.", "test.")) and not node.compiled)
-    return Manifest(tests, frozenset(uncompiled))
+    uncompiled = (id_ for id_, node in nodes.items() if not node.compiled and _is_compiled_to_run(id_, node))
+    return Manifest(tests, frozenset(uncompiled if document.metadata.dbt_version.startswith("1.") else ()))
+
+
+def _is_compiled_to_run(id_: str, node: _Node) -> bool:
+    """Of a microbatch model, dbt compiles a copy for each batch."""
+    return id_.startswith(("model.", "test.")) and node.config.incremental_strategy != "microbatch"
 
 
 def _test(node: _Node, nodes: Mapping[str, _Node]) -> DataTest:

@@ -22,9 +22,10 @@ from etl_ledger.events.hiding import without_secrets
 from etl_ledger.events.model import JobStatus
 from etl_ledger.events.validity import check
 from etl_ledger.producer.commands.dbt.target import manifest_beside
-from etl_ledger.producer.commands.import_events import InputFile, TargetRun
+from etl_ledger.producer.commands.import_events import TargetRun
 from etl_ledger.producer.commands.run_command import RUN_STARTED
 from etl_ledger.producer.commands.sending import sending
+from etl_ledger.producer.files.input_file import InputFile
 from etl_ledger.producer.reporter import State
 from etl_ledger.rules.incidents.attempt import CTRL_C
 from etl_ledger.settings import ProducerSettings
@@ -43,10 +44,11 @@ class ImportedDbt(NamedTuple):
 
 
 def import_dbt(settings: ProducerSettings, source: InputFile, target: TargetRun, *, dry_run: bool) -> ImportedDbt:
-    with source.lines(lambda _: None) as lines:
+    with source.lines(lambda _: None):
         if source.path.stat().st_size > MAX_DBT_BYTES:
             raise LedgerError(f"it is over {MAX_DBT_BYTES:,} bytes")
-        results = read("".join(lines))
+        # dbt writes it all on one line, which may be longer than `lines` allows.
+        results = read(source.path.read_text(source.encoding).removeprefix("\ufeff"))
         after = _aftermath(source.path, results)
         _refuse_if_stale(results, after)
         events = _events(results, manifest_beside(source.path, results.invocation_id), after, target)

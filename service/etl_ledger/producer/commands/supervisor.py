@@ -5,12 +5,11 @@ import re
 import select
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
-from typing import IO, NamedTuple, TextIO
+from typing import IO, NamedTuple
 
 from etl_ledger.events.hiding import without_secrets
 from etl_ledger.events.model import Status
@@ -24,6 +23,7 @@ _KEPT_BYTES = 2**20
 _NOTICE = stderr_notice.NOTICE.encode()
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _STOPPING = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+_DESCRIPTORS = {"stdout": 1, "stderr": 2}
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -46,7 +46,7 @@ def _send(group: ProcessGroup, number: int) -> None:
 class _Tee(threading.Thread):
     """Copies the command's standard output or error to ours, and keeps its end."""
 
-    def __init__(self, child: "subprocess.Popen[bytes]", pipe: IO[bytes], ours: TextIO) -> None:
+    def __init__(self, child: "subprocess.Popen[bytes]", pipe: IO[bytes], ours: int) -> None:
         super().__init__(daemon=True)
         self._child, self._pipe, self._ours, self._tail = child, pipe, ours, bytearray()
         self._cut = self.redacts = False
@@ -69,12 +69,12 @@ class _Tee(threading.Thread):
             self._tail += chunk
             self._cut |= len(self._tail) > _KEPT_BYTES
             del self._tail[:-_KEPT_BYTES]
-            with suppress(OSError):
-                self._ours.buffer.write(chunk)
-                self._ours.buffer.flush()
+            # Not sys.stdout, which would keep what a closed pipe refuses, and change our exit code with it.
+            with suppress(OSError), open(self._ours, "wb", closefd=False) as ours:
+                ours.write(chunk)
         # Something that the command left running still holds the pipe, and would die of SIGPIPE without a reader.
         with suppress(OSError):
-            subprocess.Popen(["cat"], stdin=self._pipe, stdout=self._ours.fileno())
+            subprocess.Popen(["cat"], stdin=self._pipe, stdout=self._ours)
 
     def text(self) -> str:
         """Call it once the thread has ended."""
@@ -165,7 +165,7 @@ class Supervisor:
         if "stderr" in keep:
             environment = {**environment, stderr_notice.LISTENING: "1"}
         group = self.start(command, environment, **dict.fromkeys(keep, subprocess.PIPE))
-        tees = {name: _Tee(group.leader, getattr(group.leader, name), getattr(sys, name)) for name in keep}
+        tees = {name: _Tee(group.leader, getattr(group.leader, name), _DESCRIPTORS[name]) for name in keep}
         for tee in tees.values():
             tee.start()
         ended = self.wait(group, success_codes)

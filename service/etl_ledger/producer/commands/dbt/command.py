@@ -19,7 +19,8 @@ from etl_ledger.producer.commands.run_command import report_not_started
 from etl_ledger.producer.commands.supervisor import Ended, Supervisor, tail
 from etl_ledger.producer.declarations import PartAndKind
 from etl_ledger.producer.delivery.publisher import publisher_for
-from etl_ledger.producer.ledger import Ledger, enclosing_run
+from etl_ledger.producer.enclosing import enclosing_run
+from etl_ledger.producer.ledger import Ledger
 from etl_ledger.producer.reporter import State
 from etl_ledger.producer.run import Run
 from etl_ledger.rules.nesting import nest
