@@ -150,6 +150,7 @@ dead_letters = Table(
 )
 
 # A digest of every message that was ever a dead letter, so that a replay brings back none that was dealt with.
+# Also of each of Kafka Connect's rejects: see connect_repeats.py.
 dead_letters_seen = Table("dead_letters_seen", metadata, *_key(LargeBinary, "digest"))
 
 # Digests of the dead letters that are not to come back even in a new database. See dead_letters.was_removed.
