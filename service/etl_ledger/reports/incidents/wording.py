@@ -58,6 +58,8 @@ def sentence(finding: StoredFinding) -> str:
             return f"It was due to start {ago(finding.since)}."
         case Kind.QUIET:
             return f"It declares no schedule, but a start was expected {ago(finding.since)}."
+        case Kind.REJECT_RATIO if not finding.rows_read:
+            return f"{percent(figure)} of a table's rows failed a test; the job's limit is {percent(bound)}."
         case Kind.REJECT_RATIO:
             count = round(figure * (finding.rows_read or 0))
             return f"It rejected {percent(figure)} of its rows ({count:,}); its limit is {percent(bound)}."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from etl_ledger.events.model import RunKey
+from etl_ledger.events.step_checks import StepCheck
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey, Work
 from etl_ledger.rules.incidents.kinds import Kind, Severity, State, Wait
@@ -130,6 +131,7 @@ class Job(Struct, kw_only=True):
     retired_at: datetime | None = None
     attempts: list[Attempt] = []  # by `began_at`
     changed: set[AttemptKey] = set()  # since it was last judged
+    failed_checks: dict[AttemptKey, list[StepCheck]] = {}  # of the successes that are to be judged
     complete: bool = True  # False while more changed attempts are to come
 
     @property

@@ -86,14 +86,19 @@ def _of_rows(usual: Usual, attempt: Attempt) -> Iterator[Fault]:
 def _of_rejects(job: Job, attempt: Attempt) -> Iterator[Fault]:
     counts, read, at = attempt.balance, attempt.rows_read, attempt.ended_at
     counted = counts.rejected - min(attempt.rejects_excused, counts.rejected)
+    # Rows that failed a test were loaded, so they count towards the limits and are no part of the balance.
+    checks = job.failed_checks.get(attempt.key, ())
+    failures = max(sum(check.failures for check in checks) - max(attempt.rejects_excused - counts.rejected, 0), 0)
+    shares = [min(check.failures, failures) / check.rows for check in checks if check.rows]
+    ratio = max([*shares, counted / read if read else 0.0])
     # A row may be rejected by two steps, so the counts alone do not show that none was loaded.
     none_loaded = attempt.rows_written == 0 if read is None else counts.rejected >= read and not attempt.rows_written
     if none_loaded and counted >= ALL_REJECTED_FROM:
         yield Fault(Kind.ALL_REJECTED, at, counts.rejected)
-    elif read and counted / read > job.reject_ratio_limit:
-        yield Fault(Kind.REJECT_RATIO, at, counted / read, job.reject_ratio_limit)
-    elif job.max_rejects is not None and counted > job.max_rejects:
-        yield Fault(Kind.REJECT_COUNT, at, counted, job.max_rejects)
+    elif (read or shares) and ratio > job.reject_ratio_limit:
+        yield Fault(Kind.REJECT_RATIO, at, ratio, job.reject_ratio_limit)
+    elif job.max_rejects is not None and counted + failures > job.max_rejects:
+        yield Fault(Kind.REJECT_COUNT, at, counted + failures, job.max_rejects)
     if counts.unaccounted:
         yield Fault(Kind.UNBALANCED, at, counts.unaccounted)
     if counts.missing_rejects:

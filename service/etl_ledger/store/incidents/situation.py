@@ -22,6 +22,7 @@ from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.incidents import acknowledgements
+from etl_ledger.store.ingest.runs import step_checks
 from etl_ledger.store.tables import findings, incidents, job_attempts, job_control, jobs, pauses
 
 CHANGES_AT_A_TIME = 500  # of one job
@@ -142,6 +143,9 @@ class SituationReader:
             judged += [a for a in job.attempts if a.key in keys or a.status is RunStatus.RUNNING]
         for runs in sql.chunks(sorted({(attempt.job, attempt.run_id) for attempt in judged}), 200):
             self._keep(_findings.where(sql.one_of_runs(findings, runs)))
+        successes = [attempt for attempt in judged if attempt.status is RunStatus.SUCCEEDED]
+        for key, checks in step_checks.failed_in(self._conn, successes).items():
+            self.situation.jobs[key[0]].failed_checks[key] = checks
         return judged
 
     def _read_menders(self, job: Job, judged: Iterable[Attempt]) -> None:

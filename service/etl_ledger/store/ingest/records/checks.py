@@ -14,7 +14,7 @@ from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.event_log import between, of_run
-from etl_ledger.store.ingest.runs import checked_datasets, contributions
+from etl_ledger.store.ingest.runs import checked_datasets, contributions, step_checks
 from etl_ledger.store.ingest.runs.control import RunChange
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import dataset_checks, job_events, job_steps, rejects
@@ -33,7 +33,19 @@ def record(conn: Connection, change: RunChange) -> set[tuple[str, str | None]]:
         changed.update((name, part) for name in names for part in (before.part, row.part))
     if "SUCCEEDED" in (before.status, row.status):
         changed.update((name, row.part) for name in _store_or_take_back(conn, row))
+    changed.update((name, row.part) for name in _store_those_of_steps(conn, row))
     return changed
+
+
+def _store_those_of_steps(conn: Connection, row: RunRow) -> list[str]:
+    """They hold however the run ends: one failing test must not keep the rows of another open."""
+    checked = step_checks.checked(conn, row)
+    own = {"job": row.job, "run_id": row.run_id, "part": row.part}
+    rows = (
+        own | {"dataset": name, "checked_from": earliest_time(at, row.seconds_ahead)} for name, at in checked.items()
+    )
+    sql.upsert(conn, dataset_checks, rows, replace=["checked_from"])
+    return list(checked)
 
 
 def _store_or_take_back(conn: Connection, row: RunRow) -> list[str]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from etl_ledger.events.model import TRIED_AGAIN, RunKey
+from etl_ledger.events.step_checks import FAILED_CHECK
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
@@ -13,6 +14,7 @@ from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.tables import bad_records, datasets
 
 _MARK = f'"{TRIED_AGAIN}":'
+_FAILED_CHECK = f'"{FAILED_CHECK}":'
 
 
 def by_run(conn: Connection, new: WriteBatch) -> dict[RunKey, list[datetime]]:
@@ -20,7 +22,9 @@ def by_run(conn: Connection, new: WriteBatch) -> dict[RunKey, list[datetime]]:
     ignored = _ignored(conn, new) if new.rejects else set()
     times = defaultdict(list)
     for row, record_id in new.rejects:
-        if (record_id in ignored or _MARK in row.attributes) and row.disposition == "REJECTED":
+        if (record_id in ignored or _MARK in row.attributes) and (
+            row.disposition == "REJECTED" or _FAILED_CHECK in row.attributes
+        ):
             times[row.job, row.run_id].append(row.occurred_at)
     return times
 

@@ -21,7 +21,7 @@ from etl_ledger.store.ingest import event_log
 from etl_ledger.store.ingest.batch import WriteBatch
 from etl_ledger.store.ingest.counts import Tally
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
-from etl_ledger.store.ingest.runs import checked_datasets, contributions, heartbeats, steps
+from etl_ledger.store.ingest.runs import checked_datasets, contributions, heartbeats, step_checks, steps
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import job_control, job_events, job_steps, rejects
 
@@ -86,6 +86,7 @@ def update(conn: Connection, new: WriteBatch, tallies: Sequence[Tally]) -> list[
         row.last_event_at = max(row.last_event_at, *times[run])
         _declare(conn, row, statuses[run], tallies_of[run])
         checked_datasets.note(conn, run, row.declared, statuses[run])
+        step_checks.note(conn, run, row.declared, statuses[run])
         if statuses[run]:
             _derive(conn, run, change)
             if any(event.status != "RUNNING" for event in statuses[run]):

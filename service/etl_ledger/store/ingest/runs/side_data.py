@@ -19,6 +19,8 @@ RESERVED = "\x01"
 CONTRIBUTIONS = f"{RESERVED}contribution "
 STEP_CONTRIBUTIONS = f"{RESERVED}step "
 CHECKS = f"{RESERVED}check "
+STEP_CHECKS = f"{RESERVED}step-check "
+FAILED_CHECKS = f"{RESERVED}failed-checks "
 STEPS = ""
 
 _PAGE = 500
