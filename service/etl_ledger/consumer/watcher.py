@@ -1,4 +1,4 @@
-"""The slow work beside the loop: topics, lag, how far all is read, ends that were not sent, incidents and large checks."""
+"""The slow work beside the loop: topics, lag, how far all is read, missing ends, incidents and large checks."""
 
 import logging
 import threading

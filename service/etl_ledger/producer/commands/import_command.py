@@ -15,9 +15,9 @@ from etl_ledger.producer.commands.import_events import RejectImport, RejectLabel
 from etl_ledger.producer.commands.import_failures import FailureImport
 from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.declarations import Declarations, PartAndKind, warn_of_bad_schedule
+from etl_ledger.producer.enclosing import enclosing_run
 from etl_ledger.producer.files.input_file import InputFile, Kind
 from etl_ledger.producer.files.new_rows import NewRows
-from etl_ledger.producer.enclosing import enclosing_run
 from etl_ledger.producer.ledger import redactor_for
 from etl_ledger.producer.roster import Roster
 from etl_ledger.rules.nesting import Nesting, nest

@@ -9,6 +9,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from etl_ledger.adapters import spark_submit
+from etl_ledger.events.hiding import without_secrets
 from etl_ledger.producer.commands.exported import exported
 from etl_ledger.producer.commands.process_group import first_line
 from etl_ledger.producer.commands.supervisor import Ended, Supervisor, tail
@@ -25,9 +27,10 @@ def run_command(run: Run, command: Sequence[str], success_codes: Collection[int]
     if not run.contribution.joined:
         environment[RUN_STARTED] = datetime.now(UTC).isoformat()
     run.contribution.shared = True
+    streams = ["stderr", "stdout"] if spark_submit.is_in(command) else ["stderr"]
     with run:
         try:
-            ended = Supervisor().run(command, environment, success_codes, keep=["stderr"] if keep_stderr else [])
+            ended = Supervisor().run(command, environment, success_codes, keep=streams if keep_stderr else [])
         except OSError as error:
             return report_not_started(run, command, error)
         if ended.code in success_codes:
@@ -68,9 +71,11 @@ def _report_failure(run: Run, command: Sequence[str], ended: Ended) -> None:
     trace = tail(ended.stderr)
     lines = trace.splitlines()
     telling = next((line for line in reversed(lines) if re.search(r"(?i)error\b|exception\b|fatal", line)), None)
+    if spark_submit.is_in(command) and (found := spark_submit.exception(ended.stdout, ended.stderr)):
+        telling, trace = without_secrets(found[0]), tail(found[1])
     said = (telling or (lines[-1] if lines else "")).strip()[:1000]
     if ended.redacts:
-        said = "its standard error is left out, since the job redacts"
+        trace, said = "", "its standard error is left out, since the job redacts"
     if not ended.stopped_by and (cause := _line_endings(command)):
         print(f"etl-ledger: {cause}", file=sys.stderr)
         said = f"{cause}: {said}" if said else cause
