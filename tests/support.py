@@ -23,7 +23,7 @@ from etl_ledger.errors import InvalidEvent, Unavailable
 from etl_ledger.events.codec import avro, wire
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.settings import Settings
-from etl_ledger.store import tables
+from etl_ledger.store import tables, views
 from etl_ledger.store.db.database import Database, QueryFailed
 from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.batch import WriteBatch
@@ -78,7 +78,7 @@ def store(db, *events):
 
 def rows(db, table, **where):
     """A table's rows in primary key order."""
-    table = tables.metadata.tables[table]
+    table = {**tables.metadata.tables, **views.metadata.tables}[table]
     with db.read(timeout=0) as conn:  # the fault suite's own timeout is short, and its tables grow long
         return conn.execute(select(table).filter_by(**where).order_by(*table.primary_key)).all()
 

@@ -53,10 +53,10 @@ def test_a_trigger_that_fails_for_one_event_makes_one_dead_letter(db):
         if db.postgres:
             body = "BEGIN IF NEW.source = 'x' THEN PERFORM no_such_column FROM jobs; END IF; RETURN NEW; END"
             conn.exec_driver_sql(f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $${body}$$")
-            conn.exec_driver_sql("CREATE TRIGGER t BEFORE INSERT ON rejects FOR EACH ROW EXECUTE FUNCTION f()")
+            conn.exec_driver_sql("CREATE TRIGGER t BEFORE INSERT ON reject_origins FOR EACH ROW EXECUTE FUNCTION f()")
         else:
             conn.exec_driver_sql(
-                "CREATE TRIGGER t BEFORE INSERT ON rejects WHEN NEW.source = 'x' BEGIN SELECT json('{'); END"
+                "CREATE TRIGGER t BEFORE INSERT ON reject_origins WHEN NEW.source = 'x' BEGIN SELECT json('{'); END"
             )
     assert take(db, reject(), reject(source="x"), reject()) == {"stored": 2, "dead_letter": 1}
     assert [(letter.reason, letter.kafka_offset) for letter in rows(db, "dead_letters")] == [("refused", 1)]
@@ -64,7 +64,7 @@ def test_a_trigger_that_fails_for_one_event_makes_one_dead_letter(db):
 
 def test_a_missing_column_is_named_and_blamed_on_no_event(db):
     with db.write() as conn:
-        conn.exec_driver_sql("ALTER TABLE rejects RENAME COLUMN transformation TO other")
+        conn.exec_driver_sql("ALTER TABLE reject_origins RENAME COLUMN transformation TO other")
     with pytest.raises(QueryFailed, match=r"transformation.*not as etl-ledger made them"):
         take(db, reject())
     assert rows(db, "dead_letters") == []
@@ -77,7 +77,7 @@ def test_a_bug_that_one_event_brings_out_stops_no_other(db, monkeypatch, caplog)
     def write(db, batch, **options):
         return (
             {}["secret".upper()]
-            if any(row.source == "storing" for row, _ in batch.rejects)
+            if any(row.origin.source == "storing" for row, _ in batch.rejects)
             else real(db, batch, **options)
         )
 

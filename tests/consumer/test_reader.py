@@ -175,10 +175,10 @@ def test_a_failure_does_not_wait_for_the_search_among_refused_rejects(loop, db, 
     monkeypatch.setattr("etl_ledger.consumer.loop.TURN_SECONDS", 0)  # a turn for each transaction
     with db.write() as conn:
         if db.postgres:
-            conn.exec_driver_sql("ALTER TABLE rejects ADD CHECK (job <> 'bad')")
+            conn.exec_driver_sql("ALTER TABLE reject_origins ADD CHECK (job <> 'bad')")
         else:
             body = "WHEN NEW.job = 'bad' BEGIN SELECT RAISE(ABORT, 'no'); END"
-            conn.exec_driver_sql(f"CREATE TRIGGER t BEFORE INSERT ON rejects {body}")
+            conn.exec_driver_sql(f"CREATE TRIGGER t BEFORE INSERT ON reject_origins {body}")
     publish(*(reject(job="bad") for _ in range(40)), reject())
     loop.until(lambda: loop._writing and loop._writing[2].events)
     publish(status("FAILED"))

@@ -131,7 +131,7 @@ class Rig:
 
     def stored(self):
         with suppress(Unavailable, QueryFailed), self.db.read() as conn:
-            return conn.execute(select(func.count()).select_from(tables.rejects)).scalar()
+            return conn.execute(select(func.count()).select_from(tables.reject_rows)).scalar()
         return 0
 
     def wait_for_progress(self, count=200):

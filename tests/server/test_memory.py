@@ -151,7 +151,7 @@ def test_small_rejects_of_keys_whose_last_errors_were_large(capped):
     publish(*(reject(seconds=2 * (n % 2), key={"id": str(n)}) for n in range(500)), partition=0)
     wait_for_count(service, "rejects", 1000)
     with service.db.read() as conn:
-        assert conn.execute(select(func.sum(tables.bad_records.c.times_seen))).scalar() == 1000
+        assert conn.execute(select(func.sum(tables.record_rows.c.times_seen))).scalar() == 1000
 
 
 def store_large_rows(service, number):

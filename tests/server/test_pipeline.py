@@ -65,7 +65,7 @@ def test_json_is_an_event_too(service, topics):
 
 def test_an_event_that_the_database_refuses_is_set_aside_alone(postgres, service):
     with service.db.write() as conn:
-        conn.exec_driver_sql("ALTER TABLE rejects ADD CHECK (source <> 'forbidden')")
+        conn.exec_driver_sql("ALTER TABLE reject_origins ADD CHECK (source <> 'forbidden')")
     publish(*(reject(source="forbidden" if number == 7 else "fine") for number in range(20)), partition=0)
     (letter,) = service.wait_for_rows("dead_letters")
     assert (letter.reason, letter.kafka_offset) == ("refused", 7)

@@ -54,8 +54,8 @@ def about_record(conn: Connection, id_: str) -> KeyHistory:
     record = find_records.get(conn, parse_record_id(id_))
     if record is None:
         raise NotFound("there is no such bad record; it may have been erased")
-    reject_id = find_records.latest_reject_ids(conn, [record]).get(record.id)
-    return KeyHistory(find_rejects.get(conn, reject_id) if reject_id else None, record, _history(conn, record))
+    place = find_records.latest_rejects(conn, [record]).get(record.id)
+    return KeyHistory(find_rejects.get(conn, place[1], place[0]) if place else None, record, _history(conn, record))
 
 
 def _history(conn: Connection, record: BadRecord) -> list[HistoryEntry]:

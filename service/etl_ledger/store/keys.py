@@ -1,7 +1,7 @@
 """Digests that stand for keys and names. They are stored, so a change to one needs a migration."""
 
 from collections.abc import Iterable, Mapping
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from typing import Any, Literal
 
 import msgspec
@@ -26,6 +26,19 @@ def value_hash(values: Iterable[str | None]) -> int | None:
     """
     given = sorted(filter(None, values))
     return _number(given) if given else None
+
+
+def origin_id(*columns: Any) -> int:
+    return _number(columns)
+
+
+def run_prefix(job: str, run_id: str) -> bytes:
+    return f"{job}\0{run_id}\0".encode()
+
+
+def event_hash(run_prefix: bytes, event_id: str) -> int:
+    """With its time, a reject's identity. SHA-256 is the one digest that PostgreSQL can also work out."""
+    return int.from_bytes(sha256(run_prefix + event_id.encode()).digest()[:8], signed=True)
 
 
 def record_id(job: str, dataset: str | None, key: Key) -> bytes:

@@ -1,4 +1,4 @@
-"""Every table. docs/tables.md says which columns users may rely on."""
+"""Every table; views.py has the views. docs/tables.md says which columns users may rely on."""
 
 from typing import Any
 
@@ -83,22 +83,39 @@ def _limits() -> list[Column[Any]]:
 
 # Events, each stored once.
 
-rejects = _events(
-    "rejects",
-    *_optional(Name, "transformation", "dataset", "source", "source_position"),
-    Column("record_key", Json, nullable=False),
-    Column("record", JsonText),
-    Column("raw", LargeBinary),
-    Column("error_count", Integer, nullable=False),
-    Column("errors", Json, nullable=False),
-    Column("disposition", Name, nullable=False),
-    Column("truncated", Boolean, nullable=False),
-    Column("attributes", Json, nullable=False),
-    Column("original", LargeBinary),
-    Column("key_hash", BigInteger),  # keys.value_hash: a key may be too long for an index
+# What a run's rejects share. Users read it joined to reject_rows, as the view `rejects`.
+reject_origins = Table(
+    "reject_origins",
+    metadata,
+    *_key(BigInteger, "id"),  # keys.origin_id, of the columns as they first were
     Column("group_id", LargeBinary, nullable=False),  # see reject_causes
-    Index("rejects_key", "key_hash"),
-    Index("rejects_group", "group_id", "occurred_at"),
+    *_required(Name, "job", "run_id", "disposition"),
+    *_optional(Name, "batch_id", "step", "transformation", "dataset", "source"),
+    Column("errors_start", Text, nullable=False),  # the JSON of their errors, up to the first one's message
+    Index("reject_origins_run", "job", "run_id"),
+    Index("reject_origins_group", "group_id"),
+)
+
+# On PostgreSQL it is partitioned by `occurred_at`, and the primary key is each partition's own. See db/partitions.py.
+# JSON is kept as text, since it has been checked already. Columns of a fixed width come first, and so need no padding.
+reject_rows = Table(
+    "reject_rows",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_required(Time, "occurred_at", "received_at"),
+    *_required(BigInteger, "origin_id", "event_hash"),  # keys.event_hash
+    Column("key_hash", BigInteger),  # keys.value_hash: a key may be too long for an index
+    Column("error_count", Integer, nullable=False),
+    Column("truncated", Boolean, nullable=False),
+    *_required(Name, "event_id"),
+    *_optional(Name, "source_position"),
+    *_required(Text, "record_key", "errors_rest"),
+    *_optional(Text, "record", "attributes"),  # no attributes are null
+    *_optional(LargeBinary, "raw", "original"),
+    Index("reject_rows_identity", "occurred_at", "event_hash", unique=True),
+    Index("reject_rows_origin", "origin_id", "occurred_at", "id"),
+    Index("reject_rows_key", "key_hash"),
+    sqlite_autoincrement=True,
 )
 
 # RESOLVED events. They are not rejects, so `count(*)` on rejects must not see them.
@@ -323,7 +340,7 @@ reject_counts = Table(
 
 # A group is the rejects of a run that agree in all of these columns and have the same codes and fields.
 # It has a row for each of its errors, so `position = 0` counts each reject once. Any filter but the key
-# is answered from here first, and only then from rejects, through the index on group_id.
+# is answered from here first, and only then from the rows of the group's origins.
 reject_causes = Table(
     "reject_causes",
     metadata,
@@ -384,27 +401,23 @@ pending_checks = Table(
     *_key(BigInteger, "dataset_id"),
     *_key(Name, "kind", "name"),
     Column("after_time", Time),
-    Column("after_event_id", Name),
 )
 
-bad_records = Table(
-    "bad_records",
+# Users read it joined to the origin of its latest reject, as the view `bad_records`.
+record_rows = Table(
+    "record_rows",
     metadata,
-    *_key(LargeBinary, "id"),  # keys.record_id
-    Column("dataset_id", BigInteger, nullable=False),
-    *_required(Name, "job"),
-    *_optional(Name, "dataset", "source"),
-    Column("record_key", Json, nullable=False),
-    Column("state", Name, nullable=False),
-    Column("errors", Json, nullable=False),
+    *_required(BigInteger, "dataset_id", "origin_id", "last_event_hash", "times_seen"),
     *_required(Time, "first_seen_at", "last_seen_at"),
-    Column("times_seen", BigInteger, nullable=False),
-    *_required(Name, "last_run_id", "last_event_id"),  # see find_records.IS_LATEST_REJECT
     Column("resolved_at", Time),  # of the latest RESOLVED event, or when a person resolved it
     Column("last_occurred_at", Time),  # the latest reject's own time, where its clock was ahead of last_seen_at
+    *_key(LargeBinary, "id"),  # keys.record_id
+    Column("state", Name, nullable=False),
+    Column("state_before", Name),  # its last reject: an upsert can return only the row as it has become
     Column("part", Name),  # of the run that last rejected it
-    Index("bad_records_state", "dataset_id", "state", "last_seen_at"),
-    _partial("bad_records_part", "dataset_id", "part", "state", "last_seen_at", where="part IS NOT NULL"),
+    *_required(Text, "record_key", "errors_rest"),
+    Index("record_rows_state", "dataset_id", "state", "last_seen_at"),
+    _partial("record_rows_part", "dataset_id", "part", "state", "last_seen_at", where="part IS NOT NULL"),
 )
 
 # Keys such as "42.00" that are, or may be, a number which is now spelt otherwise. See spellings.py.

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, Text, cast, select
+from sqlalchemy import Connection, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.sanitize import clean_text
@@ -18,11 +18,12 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.incidents import acknowledgements, review
 from etl_ledger.store.ingest.records import key_types, states
-from etl_ledger.store.ingest.records.bad_records import lock_datasets
+from etl_ledger.store.ingest.records.datasets import lock_datasets
 from etl_ledger.store.queries import find_records
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.rows import DatasetRow
-from etl_ledger.store.tables import audit_log, bad_records, datasets, jobs
+from etl_ledger.store.tables import audit_log, datasets, jobs, record_rows
+from etl_ledger.store.views import bad_records
 
 Row = dict[str, Any]
 
@@ -100,7 +101,7 @@ def _decide(db: Database, ids: Sequence[bytes], verdict: Verdict, note: str, act
 
 
 def _old_spellings(conn: Connection, ids: Sequence[bytes]) -> bool:
-    query = select(cast(bad_records.c.record_key, Text)).where(sql.one_of(conn, bad_records.c.id, ids))
+    query = select(record_rows.c.record_key).where(sql.one_of(conn, record_rows.c.id, ids))
     with conn.scalars(query, execution_options={"yield_per": 100}) as record_keys:
         return any(map(key_types.might_be_respelt, record_keys))
 
@@ -109,7 +110,7 @@ def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Map
     """Those of the bad records that exist, and their datasets."""
     c = bad_records.c
     these = sql.one_of(conn, c.id, ids)
-    # A write batch deletes and writes again the records that it changes, so read them under the lock.
+    # A write batch may be changing them, so read them under the lock.
     names = conn.execute(select(c.job, c.dataset).where(these).distinct())
     sets = lock_datasets(conn, [(job, dataset) for job, dataset in names])
     query = select(c.id, c.job, c.dataset, c.state, c.part, c.last_seen_at, c.resolved_at).where(these)
@@ -128,7 +129,7 @@ def set_state(row: Row, sets: Mapping[Any, DatasetRow], verdict: Verdict) -> Non
 
 
 def save_records(conn: Connection, rows: Sequence[Row], sets: Mapping[Any, DatasetRow], entries: Sequence[Row]) -> None:
-    save_rows(conn, bad_records, rows, only=["state", "resolved_at"])
+    save_rows(conn, record_rows, rows, only=["state", "resolved_at"])
     save_rows(conn, datasets, sets.values())
     if entries:
         conn.execute(audit_log.insert(), entries)

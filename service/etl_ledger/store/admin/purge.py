@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.connect import CONNECT_RUN
 from etl_ledger.events.validity import EARLIEST
-from etl_ledger.store import keys, tables
+from etl_ledger.store import keys, tables, views
 from etl_ledger.store.admin import discard, outbox, purge_filter, removal_lock
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
@@ -28,10 +28,10 @@ def _old(before: datetime) -> dict[Table, ColumnElement[bool]]:
     # The state of a run that is still reporting is derived from its events, so they stay until it is old too.
     still_reporting = exists().where(runs.job == events.job, runs.run_id == events.run_id, runs.last_event_at >= before)
     # A connector that catches up fails today on records that have old timestamps.
-    rejects = tables.rejects.c
+    rejects = views.rejects.c
     failed_since = (rejects.run_id == CONNECT_RUN) & (rejects.received_at >= before)
     return {
-        tables.rejects: (rejects.occurred_at < before) & ~failed_since,
+        views.rejects: (rejects.occurred_at < before) & ~failed_since,
         tables.resolutions: tables.resolutions.c.occurred_at < before,
         tables.job_events: (events.occurred_at < before) & ~still_reporting,
         tables.dead_letters: tables.dead_letters.c.received_at < before,
@@ -83,7 +83,9 @@ def _delete_older(db: Database, before: datetime) -> dict[str, int]:
                 if table is tables.dead_letters:
                     deleted[table.name] += discard.remove(conn, these)
                 else:
-                    deleted[table.name] += conn.execute(table.delete().where(these)).rowcount
+                    stored = tables.reject_rows if table is views.rejects else table
+                    these = sql.one_of(conn, stored.c.id, [row.id for row in found])
+                    deleted[table.name] += conn.execute(stored.delete().where(these)).rowcount
             # Start where this round ended. Otherwise each round rescans the index entries of the deleted rows.
             query = oldest_first.where(age >= found[-1][1])
     return dict(deleted)

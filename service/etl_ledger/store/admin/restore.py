@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, exists, func, select
@@ -97,25 +97,42 @@ def _about(decision: Acknowledged | Retired) -> dict[str, Any]:
     return {"at": decision.at, "job": decision.job}
 
 
-def apply_waiting(conn: Connection, new: WriteBatch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]) -> None:
-    """Apply the decisions that wait for this write batch's jobs and records.
+class Waiting(NamedTuple):
+    """Whether any decision of each kind waits."""
+
+    job: bool
+    record: bool
+    spelling: bool
+
+    @property
+    def for_records(self) -> bool:
+        return self.record or self.spelling
+
+
+def waiting_kinds(conn: Connection) -> Waiting:
+    kinds = [exists().where(waiting_decisions.c.kind == kind) for kind in Waiting._fields]
+    return Waiting._make(conn.execute(select(*kinds)).one())
+
+
+def apply_waiting(
+    conn: Connection, waits: Waiting, new: WriteBatch, runs: Collection[RunKey], respelt: Mapping[bytes, bytes]
+) -> set[bytes]:
+    """Apply the decisions that wait for this write batch's jobs and records. Gives the records that it has ignored.
 
     `respelt` maps the old id of a record whose key is now spelt otherwise to its new id.
     """
-    c = waiting_decisions.c
-    kinds = [exists().where(c.kind == kind) for kind in ("job", "record", "spelling")]
-    any_jobs, any_records, any_spellings = list(conn.execute(select(*kinds)).one())
-    if any_jobs:
+    if waits.job:
         for _, decision in _waiting(conn, {keys.run_digest(job, None) for job, _ in runs}):
             _retire(conn, decision)
-    if any_records or any_spellings:
-        # Kafka may no longer have any event in the spelling that a verdict was given under.
-        new_ids = {**(spellings.earlier_ids(new) if any_spellings else {}), **respelt}
-        moved = _waiting(conn, new_ids)
-        _stop_waiting(conn, [old_id for old_id, _ in moved])
-        for old_id, decision in moved:
-            _add_waiting(conn, "record", {new_ids[old_id]: decision})
-        _apply_verdicts(conn, {id_ for _, id_ in new.rejects if id_} | set(respelt.values()))
+    if not waits.for_records:
+        return set()
+    # Kafka may no longer have any event in the spelling that a verdict was given under.
+    new_ids = {**(spellings.earlier_ids(new) if waits.spelling else {}), **respelt}
+    moved = _waiting(conn, new_ids)
+    _stop_waiting(conn, [old_id for old_id, _ in moved])
+    for old_id, decision in moved:
+        _add_waiting(conn, "record", {new_ids[old_id]: decision})
+    return _apply_verdicts(conn, {id_ for _, id_ in new.rejects if id_} | set(respelt.values()))
 
 
 def _add_waiting(conn: Connection, kind: str, by_subject: Mapping[bytes, Decision]) -> None:
@@ -164,8 +181,9 @@ def _retire(conn: Connection, decision: Retired) -> None:
     conn.execute(jobs.update().where(jobs.c.job == decision.job, older, ~reported_since).values(retired_at=decision.at))
 
 
-def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> None:
-    """A verdict stops waiting once its record exists."""
+def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> set[bytes]:
+    """A verdict stops waiting once its record exists. Gives the records that are then ignored."""
+    ignored: set[bytes] = set()
     verdicts: defaultdict[bytes, list[RecordsDecided]] = defaultdict(list)
     for id_, decision in _waiting(conn, record_ids):
         verdicts[id_].append(decision)
@@ -184,3 +202,5 @@ def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> None:
                     entries.append(audit.entry(one.actor, one.verdict, NOTE, **about))
         decisions.save_records(conn, rows, sets, entries)
         _stop_waiting(conn, [row["id"] for row in rows])
+        ignored.update(row["id"] for row in rows if row["state"] == "ignored")
+    return ignored

@@ -1,9 +1,11 @@
 """The few statements that differ between PostgreSQL and SQLite, or that must be fast."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+import msgspec
 from psycopg.adapt import PyFormat
 from sqlalchemy import (
     ColumnElement,
@@ -24,6 +26,9 @@ from etl_ledger.store.db.column_types import Time
 
 Item = TypeVar("Item")
 Values = Sequence[Any]  # a row for the driver itself: JSON as text, times in UTC
+
+# But for these, an array in JSON is written as PostgreSQL's is.
+_JSON_ESCAPE = re.compile(r'\\[^"\\]')
 
 
 def is_postgres(conn: Connection) -> bool:
@@ -63,13 +68,31 @@ def lock(conn: Connection, name: str, *, shared: bool = False) -> None:
         conn.execute(select(take(func.hashtextextended(f"etl-ledger {_schema(conn)} {name}", 0))))
 
 
+def lock_each(conn: Connection, name: str, exclusive: Mapping[int, bool]) -> None:
+    """Hold numbered locks, in their order. Those that are not exclusive are shared."""
+    if is_postgres(conn) and exclusive:
+        numbers = sorted(exclusive)
+        key = "hashtextextended(%(name)s || number, 0)"
+        conn.exec_driver_sql(
+            f"SELECT CASE WHEN alone THEN pg_advisory_xact_lock({key}) ELSE pg_advisory_xact_lock_shared({key}) END"
+            " FROM unnest(%(numbers)s::int[], %(alone)s::boolean[]) AS wanted (number, alone)",
+            {
+                "name": f"etl-ledger {_schema(conn)} {name} ",
+                "numbers": numbers,
+                "alone": list(map(exclusive.get, numbers)),
+            },
+        )
+
+
 def give_way_to_restore(conn: Connection, table_names: Sequence[str]) -> None:
     """Lock the tables at the start, or give up before PostgreSQL looks for a deadlock, which it does after 1 s.
 
     pg_restore locks them one by one in its own order, and would lose a deadlock to a busy service every time.
     """
     if is_postgres(conn):
-        locking = f"LOCK TABLE {', '.join(qualified(conn, name) for name in table_names)} IN ACCESS SHARE MODE"
+        locking = (
+            f"LOCK TABLE {', '.join(f'ONLY {qualified(conn, name)}' for name in table_names)} IN ACCESS SHARE MODE"
+        )
         conn.exec_driver_sql(f"SET LOCAL lock_timeout = '500ms'; {locking}; SET LOCAL lock_timeout TO DEFAULT")
 
 
@@ -127,15 +150,21 @@ def _type_names(conn: Connection, table: Table, columns: Sequence[str]) -> list[
     return [table.c[name].type.compile(conn.dialect).partition(" COLLATE")[0].lower() for name in columns]
 
 
+def _as_array(type_name: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
+    """SQL for an array, and its parameters. psycopg writes a list in Python, at several times the cost of these."""
+    if values.count(values[0]) == len(values):
+        return f"array_fill(%s::{type_name}, ARRAY[%s::int])", [values[0], len(values)]
+    if type_name == "bytea":
+        listed = ",".join(["NULL" if value is None else f"\\\\x{value.hex()}" for value in values])
+    elif type_name == "double precision" or _JSON_ESCAPE.search(listed := msgspec.json.encode(values).decode()[1:-1]):
+        return f"%b::{type_name}[]", [list(values)]
+    return f"%s::{type_name}[]", [f"{{{listed}}}"]
+
+
 def _as_arrays(conn: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values]) -> tuple[str, list[Any]]:
     """A SELECT of the rows, with an array for each column: one short statement, however many they are."""
-    arrays: list[str] = []
-    values: list[Any] = []
-    for name, column in zip(_type_names(conn, table, columns), zip(*rows, strict=True), strict=True):
-        given = any(value is not None for value in column)
-        arrays.append(f"%b::{name}[]" if given else f"array_fill(NULL::{name}, ARRAY[%s::int])")
-        values.append(list(column) if given else len(column))
-    return f"SELECT * FROM unnest({', '.join(arrays)})", values
+    arrays = list(map(_as_array, _type_names(conn, table, columns), zip(*rows, strict=True)))
+    return f"SELECT * FROM unnest({', '.join(text for text, _ in arrays)})", [one for _, own in arrays for one in own]
 
 
 def _marks(columns: Sequence[str]) -> str:
@@ -165,6 +194,22 @@ def append(conn: Connection, table: Table, columns: Sequence[str], rows: Iterabl
         copy.set_types(["text" if name == "json" else name for name in _type_names(conn, table, columns)])
         for row in rows:
             copy.write_row(row)
+
+
+def merge(
+    conn: Connection, table: Table, columns: Sequence[str], rows: Sequence[Values], rest: str, summary: str
+) -> list[Any]:
+    """Insert rows, in their order, with `rest`: an ON CONFLICT clause that calls the table `stored`, and RETURNING.
+
+    On PostgreSQL the result is that of `summary`, a query on the returned rows as `merged`. On SQLite it is those rows.
+    """
+    cursor: Any = conn.connection.cursor()
+    start = f"INSERT INTO {qualified(conn, table.name)} AS stored ({', '.join(columns)})"
+    if not is_postgres(conn):
+        statement = f"{start} {_marks(columns)} {rest}"
+        return [cursor.execute(statement, row).fetchone() for row in _sqlite_rows(table, columns, rows)]
+    select_rows, values = _as_arrays(conn, table, columns, rows)
+    return list(cursor.execute(f"WITH merged AS ({start} {select_rows} {rest}) {summary}", values))
 
 
 def append_new(

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection, false, func, select
 
+from etl_ledger.store import views
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database, QueryFailed
 from etl_ledger.store.tables import metadata
@@ -11,7 +12,7 @@ def check_tables(db: Database) -> None:
     """Raises QueryFailed if a table or a column is missing, or may not be written."""
     try:
         with db.read() as conn:
-            for table in metadata.tables.values():
+            for table in (*metadata.tables.values(), *views.metadata.tables.values()):
                 conn.execute(select(table).where(false()))
             if db.postgres:
                 _check_privileges(conn)

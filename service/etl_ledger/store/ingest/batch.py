@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,8 @@ Partition = tuple[str, int]  # topic, partition
 
 # A code or field names a rule. One that is longer is a message by mistake, and is counted by its start.
 MAX_CAUSE_LENGTH = 200
+
+Causes = tuple[tuple[str | None, str | None], ...]  # code and field of each error
 
 _json = msgspec.json.Encoder().encode
 
@@ -28,36 +30,63 @@ class Group(NamedTuple):
     dataset: str | None
     source: str | None
     disposition: str
-    causes: tuple[tuple[str | None, str | None], ...]  # code and field of each error
+    causes: Causes
 
 
-class RejectRow(NamedTuple):
-    """A row of rejects, as the driver takes it."""
+class Origin(NamedTuple):
+    """A row of reject_origins: what the rejects of a group share, where they agree in a few more columns."""
 
-    event_id: str
+    id: int
+    group_id: bytes
     job: str
     run_id: str
-    occurred_at: datetime
-    received_at: datetime
+    disposition: str
     batch_id: str | None
     step: str | None
     transformation: str | None
     dataset: str | None
     source: str | None
+    errors_start: str
+
+    def changed(self, **columns: Any) -> "Origin":
+        new = self._replace(**columns)
+        return self if new == self else new._replace(id=keys.origin_id(*new[1:]))
+
+
+class RejectRow(NamedTuple):
+    """A row of reject_rows as the driver takes it, and then its origin."""
+
+    occurred_at: datetime
+    received_at: datetime
+    origin_id: int
+    event_hash: int
+    key_hash: int | None
+    error_count: int
+    truncated: bool
+    event_id: str
     source_position: str | None
     record_key: str
+    errors_rest: str
     record: str | None
+    attributes: str | None
     raw: bytes | None
-    error_count: int
-    errors: str
-    disposition: str
-    truncated: bool
-    attributes: str
     original: bytes | None
-    key_hash: int | None
-    group_id: bytes
+    origin: Origin
+
+    @property
+    def job(self) -> str:
+        return self.origin.job
+
+    @property
+    def run_id(self) -> str:
+        return self.origin.run_id
+
+    def with_origin(self, **columns: Any) -> "RejectRow":
+        origin = self.origin.changed(**columns)
+        return self._replace(origin=origin, origin_id=origin.id)
 
 
+ROW_COLUMNS = RejectRow._fields[:-1]
 Keyed = tuple[RejectRow, bytes | None]  # with the id of its bad record
 
 
@@ -96,7 +125,7 @@ class WriteBatch:
     ahead: dict[RunKey, timedelta] = field(default_factory=dict)  # for the runs whose clocks are
     cause_rows: int = 0  # what its groups add to reject_causes
     _last_status: dict[str, datetime] = field(default_factory=dict)
-    _group_ids: dict[tuple[object, ...], bytes] = field(default_factory=dict)
+    _origins: dict[tuple[object, ...], tuple[Origin, bytes]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "WriteBatch":
@@ -107,6 +136,9 @@ class WriteBatch:
 
     def __len__(self) -> int:
         return len(self.rejects) + len(self.resolutions) + len(self.statuses) + len(self.letters)
+
+    def origins(self) -> dict[int, Origin]:
+        return {row.origin_id: row.origin for row, _ in self.rejects}
 
     def add(self, event: Event) -> None:
         run, arrived_at = (event.job, event.run_id), event.arrived_at or self.received_at
@@ -131,41 +163,49 @@ class WriteBatch:
     def _add_reject(self, event: Reject) -> None:
         job, dataset, key, errors = event.job, event.dataset or None, event.key, event.errors
         causes = tuple({(error["code"], error["field"]): None for error in errors})
-        alike = (job, event.run_id, event.step, dataset, event.source, event.disposition, causes)
-        group_id = self._group_ids.get(alike)
-        if group_id is None:
-            short = dict.fromkeys((_short(code), _short(name)) for code, name in causes or [(None, None)])
-            source = keys.short_source(event.source)
-            group = Group(job, event.run_id, event.step, dataset, source, event.disposition, tuple(short))
-            group_id = self._group_ids[alike] = keys.digest(*group)
-            self.groups[group_id] = group
-            self.cause_rows += len(short)
+        shared = (job, event.run_id, event.disposition, event.batch_id, event.step, event.transformation, dataset)
+        alike = (shared, event.source, causes)
+        origin, run_prefix = self._origins.get(alike) or self._origins.setdefault(alike, self._origin(*alike))
+        errors_text = _json(errors).decode()
+        if not errors_text.startswith(origin.errors_start):
+            origin = origin.changed(errors_start="")
         key_hash = keys.value_hash(key.values())
         row = RejectRow(
-            event.event_id,
-            job,
-            event.run_id,
             event.occurred_at,
             self.received_at,
-            event.batch_id,
-            event.step,
-            event.transformation,
-            dataset,
-            event.source,
+            origin.id,
+            keys.event_hash(run_prefix, event.event_id),
+            key_hash,
+            len(errors) if event.error_count is None else event.error_count,
+            event.truncated,
+            event.event_id,
             event.source_position,
             _json(key).decode(),
+            errors_text[len(origin.errors_start) :],
             event.record,
+            _json(event.attributes).decode() if event.attributes else None,
             event.raw,
-            len(errors) if event.error_count is None else event.error_count,
-            _json(errors).decode(),
-            event.disposition,
-            event.truncated,
-            _json(event.attributes).decode() if event.attributes else "{}",
             event.original,
-            key_hash,
-            group_id,
+            origin,
         )
         self.rejects.append((row, None if key_hash is None else keys.record_id(job, dataset, key)))
+
+    def _origin(self, shared: tuple[Any, ...], source: str | None, causes: Causes) -> tuple[Origin, bytes]:
+        job, run_id, disposition, _, step, _, dataset = shared
+        short = dict.fromkeys((_short(code), _short(name)) for code, name in causes or [(None, None)])
+        group = Group(job, run_id, step, dataset, keys.short_source(source), disposition, tuple(short))
+        if (group_id := keys.digest(*group)) not in self.groups:
+            self.groups[group_id] = group
+            self.cause_rows += len(short)
+        columns: tuple[Any, ...] = (group_id, *shared, source, _errors_start(causes))
+        return Origin(keys.origin_id(*columns), *columns), keys.run_prefix(job, run_id)
+
+
+def _errors_start(causes: Causes) -> str:
+    """A code or field that is too long to be one may quote the row, and so stays with the row."""
+    if not causes or causes[0] != (_short(causes[0][0]), _short(causes[0][1])):
+        return ""
+    return _json([{"code": causes[0][0], "field": causes[0][1], "message": None}]).decode().removesuffix("null}]")
 
 
 def _short(name: str | None) -> str | None:

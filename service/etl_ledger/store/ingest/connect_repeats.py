@@ -12,13 +12,13 @@ from etl_ledger.store.tables import dead_letters_seen
 
 
 def without_repeats(conn: Connection, batch: WriteBatch) -> WriteBatch:
-    """The unique index of `rejects` has the time in it, and so cannot find these."""
+    """The unique index of reject_rows has the time in it, and so cannot find these."""
+    if not any(group.run_id == CONNECT_RUN for group in batch.groups.values()):
+        return batch
     first: dict[bytes, int] = {}
     for index, (row, _) in enumerate(batch.rejects):
         if row.run_id == CONNECT_RUN:
             first.setdefault(keys.digest(CONNECT_RUN, row.job, row.event_id), index)
-    if not first:
-        return batch
     sql.give_way_to_restore(conn, [dead_letters_seen.name])
     digests = sorted(first)  # so that two replicas take their locks in one order
     added = sql.append_new(conn, dead_letters_seen, ["digest"], [[digest] for digest in digests], ["digest"])

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import Group, RejectRow, WriteBatch
+from etl_ledger.store.ingest.batch import Group, WriteBatch
 from etl_ledger.store.tables import job_codes, reject_causes, reject_counts, reject_series
 
 OTHER = "__other__"  # the label of whatever is past a cap
@@ -28,13 +28,17 @@ class Tally(NamedTuple):
 
 
 def tally(new: WriteBatch) -> list[Tally]:
-    members: defaultdict[bytes, list[RejectRow]] = defaultdict(list)
+    times: defaultdict[int, list[datetime]] = defaultdict(list)
     for row, _ in new.rejects:
-        members[row.group_id].append(row)
-    return [
-        Tally(id_, new.groups[id_], sorted([row.occurred_at for row in rows]), {row.batch_id for row in rows})
-        for id_, rows in members.items()
-    ]
+        times[row.origin_id].append(row.occurred_at)
+    found: dict[bytes, Tally] = {}
+    for id_, origin in new.origins().items():
+        one = found.setdefault(origin.group_id, Tally(origin.group_id, new.groups[origin.group_id], [], set()))
+        one.times.extend(times[id_])
+        one.batch_ids.add(origin.batch_id)
+    for one in found.values():
+        one.times.sort()
+    return list(found.values())
 
 
 def add(conn: Connection, tallies: Sequence[Tally], overflow: set[str], max_series: int) -> None:

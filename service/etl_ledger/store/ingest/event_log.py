@@ -1,5 +1,6 @@
 """The tables that hold the events themselves, each once."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,8 +11,9 @@ from etl_ledger.events import hints
 from etl_ledger.events.model import COUNTS, JobStatus, Reject, RunKey
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.batch import RejectRow, WriteBatch
-from etl_ledger.store.tables import IDENTITY, job_events, rejects, resolutions
+from etl_ledger.store.db.database import Refused
+from etl_ledger.store.ingest.batch import ROW_COLUMNS, Keyed, Origin, WriteBatch
+from etl_ledger.store.tables import IDENTITY, job_events, reject_origins, reject_rows, resolutions
 
 _STATUS_FIELDS = [name for name in JobStatus.__struct_fields__ if name != "attributes"]
 _RESOLUTION_FIELDS = [*IDENTITY, "batch_id", "step", "dataset"]
@@ -52,13 +54,7 @@ def append(conn: Connection, batch: WriteBatch, all_new: bool) -> WriteBatch:
     """The part of the batch that was new. Heartbeats are not kept here, and pass as new."""
     new = WriteBatch(batch.received_at, groups=batch.groups, arrivals=batch.arrivals, ahead=batch.ahead)
 
-    reject_rows = [row for row, _ in batch.rejects]
-    if all_new and reject_rows:
-        sql.append(conn, rejects, RejectRow._fields, reject_rows)
-        new.rejects = batch.rejects
-    else:
-        added = sql.append_new(conn, rejects, RejectRow._fields, reject_rows, IDENTITY)
-        new.rejects = [batch.rejects[index] for index in added]
+    new.rejects = _append_rejects(conn, batch.rejects, all_new) if batch.rejects else []
 
     columns = [*_RESOLUTION_FIELDS, "record_key", "key_hash", "received_at"]
     rows = [_resolution_row(event, batch.received_at) for event in batch.resolutions]
@@ -70,6 +66,27 @@ def append(conn: Connection, batch: WriteBatch, all_new: bool) -> WriteBatch:
     new.statuses = [kept[index] for index in sql.append_new(conn, job_events, columns, rows, IDENTITY)]
     new.statuses += [event for event in batch.statuses if event.status == "RUNNING"]
     return new
+
+
+def _append_rejects(conn: Connection, rejects: list[Keyed], all_new: bool) -> list[Keyed]:
+    rows = [row[:-1] for row, _ in rejects]
+    if all_new:
+        sql.append(conn, reject_rows, ROW_COLUMNS, rows)
+    else:
+        added = sql.append_new(conn, reject_rows, ROW_COLUMNS, rows, ("occurred_at", "event_hash"))
+        rejects = [rejects[index] for index in added]
+    add_origins(conn, {row.origin_id: row.origin for row, _ in rejects})
+    return rejects
+
+
+def add_origins(conn: Connection, origins: Mapping[int, Origin]) -> None:
+    c, missing = reject_origins.c, dict(origins)
+    for ids in sql.chunks(list(origins)):
+        for id_, job, run_id in conn.execute(select(c.id, c.job, c.run_id).where(sql.one_of(conn, c.id, ids))):
+            origin = missing.pop(id_)
+            if (origin.job, origin.run_id) != (job, run_id):  # rather a dead letter than another job's reject
+                raise Refused("origin", "its digest is that of another run's rejects; give it another source")
+    sql.upsert(conn, reject_origins, (origin._asdict() for origin in missing.values()))
 
 
 def _resolution_row(event: Reject, received_at: datetime) -> list[Any]:

@@ -16,4 +16,4 @@ def last_cut_off(conn: Connection) -> datetime | None:
 def oldest_reject_time(conn: Connection) -> datetime | None:
     """No stored reject is older than this. None if nothing was ever purged."""
     last = last_cut_off(conn)
-    return last and min(last, conn.execute(select(func.min(tables.rejects.c.occurred_at))).scalar() or last)
+    return last and min(last, conn.execute(select(func.min(tables.reject_rows.c.occurred_at))).scalar() or last)

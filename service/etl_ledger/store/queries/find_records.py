@@ -3,16 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, and_, cast, func, select
+from sqlalchemy import ColumnElement, Connection, and_, exists, func, select
 
 from etl_ledger.rules.record_state import RecordState, earliest_time
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.queries.find_rejects import NONE, ROWS_A_READ, SHOWN, KeySearch, equal, owned_by
+from etl_ledger.store.queries.find_rejects import NONE, ROWS_A_READ, KeySearch, Place, at_places, equal, owned_by
 from etl_ledger.store.queries.paging import (
     PAGE_SIZE,
     Filter,
@@ -30,21 +29,21 @@ from etl_ledger.store.queries.results import (
 )
 from etl_ledger.store.tables import (
     audit_log,
-    bad_records,
     dataset_checks,
     datasets,
     job_control,
+    record_rows,
     reject_causes,
-    rejects,
+    reject_origins,
+    reject_rows,
     resolutions,
 )
+from etl_ledger.store.views import bad_records
 
-# Joins a bad record to its latest reject, through the unique index on rejects.
+_LATEST_REJECT_AT = func.coalesce(record_rows.c.last_occurred_at, record_rows.c.last_seen_at)
+# Joins a bad record to its latest reject, through the unique index on reject_rows.
 IS_LATEST_REJECT = and_(
-    rejects.c.job == bad_records.c.job,
-    rejects.c.run_id == bad_records.c.last_run_id,
-    rejects.c.occurred_at == func.coalesce(bad_records.c.last_occurred_at, bad_records.c.last_seen_at),
-    rejects.c.event_id == bad_records.c.last_event_id,
+    reject_rows.c.occurred_at == _LATEST_REJECT_AT, reject_rows.c.event_hash == record_rows.c.last_event_hash
 )
 
 
@@ -73,7 +72,7 @@ def page(
     conn: Connection, wanted: RecordFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
 ) -> Page[BadRecord]:
     """By job and dataset, and within those the last seen first. `whole` is as for `find_rejects.page`."""
-    c = bad_records.c
+    c = record_rows.c
     place = place_of(cursor, tuple[str, str, Moment, bytes])
     sets = {id_: one for id_, one in _datasets_by_id(conn, wanted).items() if one.count(wanted.state)}
     narrowed = _narrowed(conn, wanted, sets)
@@ -85,23 +84,25 @@ def page(
         if dataset_id not in narrowed or (place and name < place[:2]):
             continue
         query = select(c.last_seen_at, c.id).where(c.state == wanted.state, *narrowed[dataset_id])
-        query = query.where(*equal(bad_records, wanted, "source"))
+        if wanted.source:
+            own = exists().where(reject_origins.c.id == c.origin_id, *equal(reject_origins, wanted, "source"))
+            query = query.where(own.is_(True))  # which keeps the planner from making a join of it, in another order
         if place and name == place[:2]:
             query = query.where(*past([c.last_seen_at, c.id], place[2:]))
         found = conn.execute(query.order_by(c.last_seen_at.desc(), c.id.desc()).limit(limit + 1 - len(places)))
         places += ((*name, *row) for row in found)
         if len(places) > limit:
             break
-    return sized_page(conn, list(c), places, limit, whole, BadRecord.from_row)
+    return sized_page(conn, list(bad_records.c), places, limit, whole, BadRecord.from_row)
 
 
 def _narrowed(conn: Connection, wanted: RecordFilter, sets: dict[int, Dataset]) -> dict[int, list[ColumnElement[bool]]]:
     """The datasets that can hold a match, each with the conditions that an index finds it by."""
-    c = bad_records.c
+    c = record_rows.c
     if wanted.key:
         search = KeySearch(wanted.key)
         # A bare value's column name comes from the stored rejects. A key given with names is found without them.
-        some = select(cast(rejects.c.record_key, Text).label("key")).where(rejects.c.key_hash.in_(search.hashes))
+        some = select(reject_rows.c.record_key.label("key")).where(reject_rows.c.key_hash.in_(search.hashes))
         seen = map(json.loads, conn.scalars(select(some.limit(10_000).subquery().c.key).distinct()))
         spellings = {keys.digest(key): key for key in (*seen, *search.named) if search.matches(key)}
         ids = [keys.record_id(one.job, one.dataset, key) for one in sets.values() for key in spellings.values()]
@@ -144,22 +145,27 @@ def get(conn: Connection, record_id: bytes) -> BadRecord | None:
 def with_latest_rejects(db: Database, wanted: RecordFilter) -> Iterator[tuple[BadRecord, StoredReject | None]]:
     for records in pages(db, wanted):
         with db.read() as conn:
-            ids = latest_reject_ids(conn, records)
-        latest = chain.from_iterable(sizes.stream(db, SHOWN, [ids[r.id] for r in records if r.id in ids]))
+            places = latest_rejects(conn, records)
+        latest = at_places(db, [places[record.id] for record in records if record.id in places])
         reject = next(latest, None)
         for record in records:
-            own = reject is not None and reject.id == ids.get(record.id)  # it may have been purged meanwhile
-            yield record, StoredReject.from_row(reject) if reject and own else None
+            # It may have been purged meanwhile.
+            own = reject is not None and (reject.occurred_at, reject.id) == places.get(record.id)
+            yield record, reject if own else None
             reject = next(latest, None) if own else reject
 
 
-def latest_reject_ids(conn: Connection, records: Sequence[BadRecord]) -> dict[str, int]:
-    """By record, the id of its latest reject, unless that has been purged."""
-    b, r = bad_records.c, rejects.c
+def latest_rejects(conn: Connection, records: Sequence[BadRecord]) -> dict[str, Place]:
+    """By record, where its latest reject is, unless that has been purged."""
+    b, r = record_rows.c, reject_rows.c
+    these = sql.one_of(conn, b.id, [record.stored_id for record in records])
+    first, last = conn.execute(select(func.min(_LATEST_REJECT_AT), func.max(_LATEST_REJECT_AT)).where(these)).one()
+    if not first:
+        return {}
     # A subquery for each record, where a join might be planned as a scan of the rejects.
-    latest = select(b.id, select(r.id).where(IS_LATEST_REJECT).scalar_subquery())
-    pairs = conn.execute(latest.where(sql.one_of(conn, b.id, [record.stored_id for record in records])))
-    return {record_id.hex(): reject_id for record_id, reject_id in pairs if reject_id}
+    its_id = select(r.id).where(IS_LATEST_REJECT, r.occurred_at.between(first, last)).scalar_subquery()
+    found = conn.execute(select(b.id, _LATEST_REJECT_AT, its_id).where(these))
+    return {record_id.hex(): (moment, reject_id) for record_id, moment, reject_id in found if reject_id}
 
 
 class Resolution(NamedTuple):
@@ -193,7 +199,7 @@ def decisions_on(conn: Connection, record_id: bytes, limit: int) -> list[AuditEn
 def check_that_resolved(conn: Connection, record: BadRecord) -> Resolution | None:
     """The first run that checked the whole dataset, or the record's part of it, and no longer rejected the record."""
     c = dataset_checks.c
-    part = conn.scalar(select(bad_records.c.part).where(bad_records.c.id == record.stored_id))
+    part = conn.scalar(select(record_rows.c.part).where(record_rows.c.id == record.stored_id))
     later = select(c.checked_from, c.run_id).filter_by(job=record.job, dataset=record.dataset)
     first = later.where(c.checked_from > record.last_seen_at).order_by(c.checked_from, c.run_id).limit(1)
     found = (row for covered in {None, part} for row in conn.execute(first.where(c.part == covered)))

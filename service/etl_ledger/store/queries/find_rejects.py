@@ -1,7 +1,8 @@
 """Finding rejects without scanning them: by key through its hash, and by anything else through reject_causes."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -35,7 +36,6 @@ from etl_ledger.store.queries.paging import (
     Id,
     Moment,
     Page,
-    keep_index_order,
     past,
     place_of,
     sized_page,
@@ -45,7 +45,8 @@ from etl_ledger.store.queries.results import (
     Cause,
     StoredReject,
 )
-from etl_ledger.store.tables import job_control, jobs, reject_causes, rejects
+from etl_ledger.store.tables import job_control, jobs, reject_causes, reject_origins, reject_rows
+from etl_ledger.store.views import rejects
 
 NONE = "(none)"  # as a filter: the rejects that have no step, or no code, and so on
 ROWS_A_READ = 2000
@@ -54,6 +55,9 @@ SHOWN = [rejects.c[name] for name in StoredReject.__struct_fields__]
 _OF_GROUP = ("dataset", "source", "step", "code", "field", "disposition")
 _GROUPS_A_READ = 200
 _BRIEF_BYTES = 32_000
+_PLACES_A_READ = 50_000
+
+_r, _o = reject_rows.c, reject_origins.c
 
 Place = tuple[datetime, int]  # a reject's time and id
 
@@ -121,7 +125,7 @@ def _groups(conn: Connection, wanted: RejectFilter) -> list[ColumnElement[bool]]
 
 
 def _in_time(wanted: RejectFilter) -> list[ColumnElement[bool]]:
-    moment = rejects.c.occurred_at
+    moment = reject_rows.c.occurred_at
     return [*([moment >= wanted.since] if wanted.since else []), *([moment < wanted.until] if wanted.until else [])]
 
 
@@ -129,14 +133,19 @@ def page(
     conn: Connection, wanted: RejectFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
 ) -> Page[StoredReject]:
     """Newest first. A page of large rows has fewer than `limit`, unless it must be `whole`."""
-    return sized_page(conn, SHOWN, _newest(conn, wanted, cursor, limit + 1), limit, whole, StoredReject.from_row)
+    places = _newest(conn, wanted, cursor, limit + 1)
+    return sized_page(conn, SHOWN, places, limit, whole, StoredReject.from_row, near(places))
+
+
+def near(places: Collection[Place]) -> sizes.Near:
+    return [rejects.c.occurred_at.between(min(places)[0], max(places)[0])] if places else []
 
 
 def newest_in_brief(conn: Connection, wanted: RejectFilter, count: int) -> list[StoredReject]:
-    return _in_brief(conn, [id_ for _, id_ in _newest(conn, wanted, None, count)])
+    return _in_brief(conn, _newest(conn, wanted, None, count))
 
 
-def _in_brief(conn: Connection, ids: Sequence[int]) -> list[StoredReject]:
+def _in_brief(conn: Connection, places: Sequence[Place]) -> list[StoredReject]:
     """For samples and histories: a value over _BRIEF_BYTES is left out, and its reject is marked `truncated`."""
     c = rejects.c
     blanks = {"record_key": "'{}'", "attributes": "'{}'", "errors": "'[]'"}
@@ -148,12 +157,14 @@ def _in_brief(conn: Connection, ids: Sequence[int]) -> list[StoredReject]:
     }
     brief["truncated"] = type_coerce(or_(c.truncated, *long.values()), Boolean)
     columns = (brief.get(column.name, column).label(column.name) for column in SHOWN)
-    return list(map(StoredReject.from_row, sizes.rows_by_id(conn, c.id, columns, ids)))
+    return list(
+        map(StoredReject.from_row, sizes.rows_by_id(conn, c.id, columns, [id_ for _, id_ in places], near(places)))
+    )
 
 
 def _newest(conn: Connection, wanted: RejectFilter, cursor: str | None, count: int) -> list[Place]:
     place = place_of(cursor, tuple[Moment, Id])
-    bounds = [*_in_time(wanted), *past([rejects.c.occurred_at, rejects.c.id], place)]
+    bounds = [*_in_time(wanted), *past([_r.occurred_at, _r.id], place)]
     if wanted.key:
         return _newest_with_key(conn, wanted, bounds, count)
     return _newest_of_groups(conn, wanted, bounds, place and place[0], count)
@@ -164,40 +175,57 @@ def _place(row: Any) -> Place:
 
 
 def _newest_with_key(conn: Connection, wanted: RejectFilter, bounds: list[Any], count: int) -> list[Place]:
-    c, search = rejects.c, KeySearch(wanted.key)
+    search = KeySearch(wanted.key)
     # Materialized, or the planner may walk the index on time in the hope of meeting the key soon.
-    hits = select(c.id, c.occurred_at, c.record_key, c.group_id).where(c.key_hash.in_(search.hashes), *bounds)
+    hits = select(_r.id, _r.occurred_at, _r.record_key, _r.origin_id).where(_r.key_hash.in_(search.hashes), *bounds)
     keyed = hits.cte().prefix_with("MATERIALIZED")
-    in_group = select(reject_causes).where(reject_causes.c.group_id == keyed.c.group_id, *_groups(conn, wanted))
-    query = select(keyed).where(in_group.exists()).order_by(keyed.c.occurred_at.desc(), keyed.c.id.desc())
+    in_group = select(reject_causes).where(_o.id == keyed.c.origin_id, reject_causes.c.group_id == _o.group_id)
+    query = select(keyed).where(in_group.where(*_groups(conn, wanted)).exists())
+    query = query.order_by(keyed.c.occurred_at.desc(), keyed.c.id.desc())
     with conn.execute(query.execution_options(yield_per=20)) as found:
-        return list(islice((_place(row) for row in found if search.matches(row.record_key)), count))
+        return list(islice((_place(row) for row in found if search.matches(json.loads(row.record_key))), count))
+
+
+def _first_of(
+    conn: Connection, origins: ColumnElement[bool], bounds: Sequence[Any], count: int, *, newest: bool
+) -> list[Place]:
+    """The newest or oldest rejects of those origins. Give `bounds` both ends of their time, for the partitions."""
+    parents = select(_o.id).where(origins).subquery()
+    own = select(_r.occurred_at, _r.id).where(_r.origin_id == parents.c.id, *bounds)
+
+    def first(query: Select[Any]) -> Select[Any]:
+        return query.order_by(*(column.desc() if newest else column for column in query.selected_columns)).limit(count)
+
+    return list(map(_place, conn.execute(first(select(top_of_each(conn, parents, reject_rows, first(own)))))))
+
+
+def _newest_in(conn: Connection, groups: Sequence[Any], bounds: Sequence[Any], count: int) -> list[Place]:
+    """`groups` are rows of reject_causes."""
+    if not groups:
+        return []
+    span = _r.occurred_at.between(min(group.first_at for group in groups), max(group.last_at for group in groups))
+    these = sql.one_of(conn, _o.group_id, [group.group_id for group in groups])
+    return _first_of(conn, these, [span, *bounds], count, newest=True)
 
 
 def _newest_of_groups(
     conn: Connection, wanted: RejectFilter, bounds: list[Any], latest: datetime | None, count: int
 ) -> list[Place]:
     """Merge each group's newest rejects, until no group that is left can hold one that is new enough."""
-    c, g = rejects.c, reject_causes.c
-    matching = select(g.last_at, g.group_id).where(*_groups(conn, wanted), *([g.first_at <= latest] if latest else []))
-    matching = matching.order_by(g.last_at.desc(), g.group_id.desc())
+    g = reject_causes.c
+    matching = select(g.last_at, g.group_id, g.first_at).where(*_groups(conn, wanted))
+    matching = matching.where(*([g.first_at <= latest] if latest else [])).order_by(g.last_at.desc(), g.group_id.desc())
     best: list[Place] = []
     place, size = None, 10
     while True:
         floor = best[-1][0] if len(best) == count else None
         left = matching.where(*past([g.last_at, g.group_id], place), *([g.last_at >= floor] if floor else []))
         groups = conn.execute(left.limit(size)).all()
-        if groups:
-            these = sql.one_of(conn, g.group_id, [group.group_id for group in groups])
-            parents = select(g.group_id).where(these, g.position == 0).subquery()
-            newest = select(c.occurred_at, c.id).where(c.group_id == parents.c.group_id, *bounds)
-            newest = newest.where(c.occurred_at >= floor) if floor else newest
-            tops = top_of_each(conn, parents, rejects, newest.order_by(c.occurred_at.desc(), c.id.desc()).limit(count))
-            found = conn.execute(select(tops).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count))
-            best = sorted({*best, *map(_place, found)}, reverse=True)[:count]
+        found = _newest_in(conn, groups, [*bounds, _r.occurred_at >= floor] if floor else bounds, count)
+        best = sorted({*best, *found}, reverse=True)[:count]
         if len(groups) < size:
             return best
-        place, size = groups[-1], _GROUPS_A_READ
+        place, size = groups[-1][:2], _GROUPS_A_READ
 
 
 def total(conn: Connection, wanted: RejectFilter) -> int | None:
@@ -218,8 +246,8 @@ def count_by_step(conn: Connection, wanted: RejectFilter) -> Counter[str | None]
         *([g.first_at >= wanted.since] if wanted.since else []),
         *([g.last_at < wanted.until] if wanted.until else []),
     ]
-    counted = select(func.count()).where(rejects.c.group_id == g.group_id, *_in_time(wanted)).scalar_subquery()
-    each = case((and_(*inside), g.rejects), else_=counted) if inside else g.rejects
+    counted = select(func.count()).where(_o.group_id == g.group_id, _r.origin_id == _o.id, *_in_time(wanted))
+    each = case((and_(*inside), g.rejects), else_=counted.scalar_subquery()) if inside else g.rejects
     query = select(g.step, func.sum(each)).where(*_groups(conn, wanted)).group_by(g.step)
     return Counter({step: int(count) for step, count in conn.execute(query)})
 
@@ -229,33 +257,33 @@ def stream(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:
     if wanted.key:
         yield from _stream_of_key(db, wanted)
         return
-    c, g = rejects.c, reject_causes.c
+    g = reject_causes.c
     with db.read() as conn:
         groups = _groups(conn, wanted)
         spans = select(g.job, g.run_id, func.min(g.first_at), func.max(g.last_at)).where(*groups)
         runs = conn.execute(spans.group_by(g.job, g.run_id).order_by(func.min(g.first_at), g.job, g.run_id)).all()
     for job, run_id, first, last in runs:
-        query = select(c.id, c.occurred_at, c.event_id)
-        query = query.where(c.job == job, c.run_id == run_id, c.occurred_at <= last, *_in_time(wanted))
-        if any(getattr(wanted, name) for name in _OF_GROUP):
-            own = select(g.group_id).where(g.job == job, g.run_id == run_id, *groups)
-            # IS TRUE stops the planner from making this a join, which would leave the index that gives the order.
-            query = query.where(c.group_id.in_(own).is_(True))
-        yield from _walk(db, query, (first, ""))
+        own = select(g.group_id).where(g.job == job, g.run_id == run_id, *groups)
+        yield from _walk(db, _o.group_id.in_(own), [_r.occurred_at.between(first, last), *_in_time(wanted)])
 
 
-def _walk(db: Database, query: Select[Any], place: tuple[datetime, str]) -> Iterator[StoredReject]:
-    order = [rejects.c.occurred_at, rejects.c.event_id]
+def _walk(db: Database, origins: ColumnElement[bool], bounds: Sequence[Any]) -> Iterator[StoredReject]:
+    """It finds many places at a time, since each search looks into every origin."""
+    place = None
     while True:
         with db.read() as conn:
-            keep_index_order(conn)
-            rest = query.where(*past(order, place, descending=False))
-            found = conn.execute(rest.order_by(*order).limit(ROWS_A_READ)).all()
-        for rows in sizes.stream(db, SHOWN, [row.id for row in found]):
-            yield from map(StoredReject.from_row, rows)
-        if len(found) < ROWS_A_READ:
+            rest = [*bounds, *past([_r.occurred_at, _r.id], place, descending=False)]
+            places = _first_of(conn, origins, rest, _PLACES_A_READ, newest=False)
+        yield from at_places(db, places)
+        if len(places) < _PLACES_A_READ:
             return
-        place = found[-1].occurred_at, found[-1].event_id
+        place = places[-1]
+
+
+def at_places(db: Database, places: Sequence[Place]) -> Iterator[StoredReject]:
+    for some in sql.chunks(places, ROWS_A_READ):
+        for rows in sizes.stream(db, SHOWN, [id_ for _, id_ in some], near(some)):
+            yield from map(StoredReject.from_row, rows)
 
 
 def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:
@@ -268,20 +296,17 @@ def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]
             return
 
 
-def get(conn: Connection, reject_id: int) -> StoredReject | None:
-    row = sizes.row_by_id(conn, SHOWN, reject_id)
+def get(conn: Connection, reject_id: int, occurred_at: datetime | None = None) -> StoredReject | None:
+    """Without its time, it is sought in every partition."""
+    occurred_at = occurred_at or conn.scalar(select(_r.occurred_at).where(_r.id == reject_id))
+    row = sizes.row_by_id(conn, SHOWN, reject_id, near([(occurred_at, reject_id)])) if occurred_at else None
     return StoredReject.from_row(row) if row else None
 
 
 def samples(conn: Connection, job: str, run_id: str, cause: Cause, count: int) -> list[StoredReject]:
     """A few of a run's latest rejects with this cause."""
-    c, g = rejects.c, reject_causes.c
+    g = reject_causes.c
     same = [g[name] == getattr(cause, name) for name in ("step", "code", "field", "disposition")]
-    groups = select(g.group_id).where(g.job == job, g.run_id == run_id, *same).order_by(g.last_at.desc(), g.group_id)
-    parents = groups.limit(count).subquery()
-    latest = (
-        select(c.id, c.occurred_at).where(c.group_id == parents.c.group_id).order_by(c.occurred_at.desc()).limit(count)
-    )
-    tops = top_of_each(conn, parents, rejects, latest)
-    newest = select(tops.c.id).order_by(tops.c.occurred_at.desc(), tops.c.id.desc()).limit(count)
-    return _in_brief(conn, conn.execute(newest).scalars().all())
+    groups = select(g.group_id, g.first_at, g.last_at).where(g.job == job, g.run_id == run_id, *same)
+    latest = conn.execute(groups.order_by(g.last_at.desc(), g.group_id).limit(count)).all()
+    return _in_brief(conn, _newest_in(conn, latest, [], count))

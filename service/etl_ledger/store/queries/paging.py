@@ -54,15 +54,16 @@ def sized_page(
     limit: int,
     whole: bool,
     from_row: Callable[[AnyRow], Item],
+    near: sizes.Near = (),
 ) -> Page[Item]:
     """Read the rows whose sort keys are `places`; each key ends in the row's id.
 
     Large rows make the page shorter than `limit`, unless it must be `whole`.
     """
     ids = [place[-1] for place in places[:limit]]
-    ids = ids if whole else list(sizes.fitting(conn, columns, ids))
+    ids = ids if whole else list(sizes.fitting(conn, columns, ids, near))
     following = page_of(places, len(ids), tuple).next
-    return Page(list(map(from_row, sizes.rows_by_id(conn, columns[0].table.c.id, columns, ids))), following)
+    return Page(list(map(from_row, sizes.rows_by_id(conn, columns[0].table.c.id, columns, ids, near))), following)
 
 
 def place_of(cursor: str | None, kind: Any) -> Any:

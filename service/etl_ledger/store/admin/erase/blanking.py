@@ -4,17 +4,20 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
 from etl_ledger.store.keys import Key
 
 BLANK: dict[str, Any] = dict.fromkeys(("record", "raw", "original", "source_position", "key_hash"))
-ATTRIBUTES = {"erased": "true"}
+BLANK |= {"record_key": "{}", "attributes": '{"erased": "true"}'}
 ORIGIN = ("source", "transformation")
 
 
-def without_messages(errors: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [error | {"message": None} for error in errors]
+def errors_rest_without_messages(errors_start: str, errors_rest: str) -> str:
+    errors = [error | {"message": None} for error in msgspec.json.decode(errors_start + errors_rest)]
+    return msgspec.json.encode(errors).decode().removeprefix(errors_start)
 
 
 def own_search(key: Key, job: str, run_id: str) -> Search:
@@ -22,8 +25,8 @@ def own_search(key: Key, job: str, run_id: str) -> Search:
     return Search([Erasure(b"", datetime.now(UTC), Words.of(key, job), {keys.run_digest(job, run_id)})])
 
 
-def origin_without(search: Search, reject: Any) -> dict[str, Any]:
-    return {name: search.scrubbed(getattr(reject, name), reject.job, reject.run_id, None) for name in ORIGIN}
+def origin_without(search: Search, origin: Any) -> dict[str, Any]:
+    return {name: search.scrubbed(getattr(origin, name), origin.job, origin.run_id, None) for name in ORIGIN}
 
 
 def event_id_without(search: Search, event: Any) -> str:

@@ -50,6 +50,7 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
 
     # 3. Remove it.
     with db.write() as conn:
+        own_rows.lock(conn, find.rows_with_key(conn, forms, job, record_ids))
         found = free_text.rewrite(conn, search, texts) + own_rows.blank(
             conn, find.rows_with_key(conn, forms, job, record_ids)
         )

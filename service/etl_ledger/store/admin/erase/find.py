@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Table, Text, and_, cast, func, or_, select
 from etl_ledger.events.codec import unpack
 from etl_ledger.events.model import RunKey
 from etl_ledger.rules.record_state import earliest_time
-from etl_ledger.store import keys, tables
+from etl_ledger.store import keys, tables, views
 from etl_ledger.store.admin.erase import blanking
 from etl_ledger.store.admin.erase.mentions import Search
 from etl_ledger.store.db import sql
@@ -30,14 +30,14 @@ class KeyRows(NamedTuple):
 
 def bad_record_ids(conn: Connection, forms: Sequence[Key], job: str | None) -> set[bytes]:
     """By a text search: the rejects may be purged, and a record's id includes null key parts that nobody types."""
-    c = tables.bad_records.c
-    text = cast(c.record_key, Text)
+    c = tables.record_rows.c
     has_values = (
-        and_(*(text.contains(msgspec.json.encode(value).decode(), autoescape=True) for value in form.values()))
+        and_(*(c.record_key.contains(msgspec.json.encode(value).decode(), autoescape=True) for value in form.values()))
         for form in forms
     )
-    query = select(c.id, c.record_key).where(or_(*has_values))
-    return {id_ for id_, key in conn.execute(query.filter_by(job=job) if job else query) if keys.filled(key) in forms}
+    of_job = [c.dataset_id.in_(select(tables.datasets.c.id).filter_by(job=job))] if job else []
+    found = conn.execute(select(c.id, c.record_key).where(or_(*has_values), *of_job))
+    return {id_ for id_, key in found if keys.filled(msgspec.json.decode(key)) in forms}
 
 
 def rows_with_key(
@@ -45,19 +45,20 @@ def rows_with_key(
 ) -> KeyRows:
     rejects, resolutions = (
         [row for row in _events_with(conn, table, forms, job) if not until or row.occurred_at <= until]
-        for table in (tables.rejects, tables.resolutions)
+        for table in (views.rejects, tables.resolutions)
     )
-    c = tables.bad_records.c
+    c = views.bad_records.c
     ids = record_ids | {keys.record_id(row.job, row.dataset, row.record_key) for row in rejects}
-    query = select(tables.bad_records).where(sql.one_of(conn, c.id, list(ids)))
+    query = select(views.bad_records).where(sql.one_of(conn, c.id, list(ids)))
     if until:  # by the latest reject's own time, as for the events
         query = query.where(func.coalesce(c.last_occurred_at, c.last_seen_at) <= until)
     return KeyRows(rejects, resolutions, list(conn.execute(query)))
 
 
 def _events_with(conn: Connection, table: Table, forms: Sequence[Key], job: str | None) -> list[Any]:
-    names = ("id", *tables.IDENTITY, "dataset", "record_key", "errors", *blanking.ORIGIN)
-    query = select(*(table.c[name] for name in names if name in table.c))
+    names = ("id", *tables.IDENTITY, "dataset", "record_key", "source", "origin_id")
+    errors = [cast(table.c.errors, Text).label("errors")] if "errors" in table.c else []
+    query = select(*(table.c[name] for name in names if name in table.c), *errors)
     query = query.where(table.c.key_hash.in_([keys.value_hash(form.values()) for form in forms]))
     rows = conn.execute(query.filter_by(job=job) if job else query)
     return [row for row in rows if keys.filled(row.record_key) in forms]

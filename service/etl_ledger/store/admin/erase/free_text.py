@@ -82,17 +82,19 @@ def rewrite(conn: Connection, search: Search, found: Found) -> Counter[str]:
 
 
 def _rewrite_source(conn: Connection, search: Search, cause: Any) -> str | None:
-    """In the group's rejects and bad records. Gives the source as reject_causes must now have it."""
-    r, b = tables.rejects.c, tables.bad_records.c
-    of_group, short = r.group_id == cause["group_id"], None
-    for source in {cause["source"], *conn.scalars(select(r.source).where(of_group).distinct())}:
+    """In the group's origins, and so in its rejects and bad records. Gives the source as reject_causes must have it."""
+    o, short = tables.reject_origins.c, None
+    of_group = o.group_id == cause["group_id"]
+    for source in {cause["source"], *conn.scalars(select(o.source).where(of_group).distinct())}:
         clean = search.scrubbed(source, cause["job"], None, None)
         if clean != source:
+            these = tables.reject_origins.update().where(of_group, o.source == source).values(source=clean)
+            its_rows = tables.reject_rows.c.origin_id.in_(conn.scalars(these.returning(o.id)).all())
             conn.execute(
-                tables.rejects.update().where(of_group, r.source == source).values(source=clean, original=None)
+                tables.reject_rows.update()
+                .where(its_rows, tables.reject_rows.c.original.is_not(None))
+                .values(original=None)
             )
-            of_set = b.dataset_id == keys.dataset_id(cause["job"], cause["dataset"])
-            conn.execute(tables.bad_records.update().where(of_set, b.source == source).values(source=clean))
         if source != cause["source"]:
             short = keys.short_source(clean)
     return short

@@ -1,6 +1,5 @@
 """Keep erased keys out of the events that arrive afterwards: late, by replay, or after a restore."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -17,14 +16,13 @@ from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase import free_text
 from etl_ledger.store.admin.erase.blanking import (
-    ATTRIBUTES,
     BLANK,
     around_value,
     digested_event_id,
+    errors_rest_without_messages,
     event_id_without,
     origin_without,
     own_search,
-    without_messages,
 )
 from etl_ledger.store.admin.erase.erased_keys import ids_of, search_for
 from etl_ledger.store.admin.erase.mentions import Search, Words
@@ -32,7 +30,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.ingest import dead_letters
 from etl_ledger.store.ingest.batch import DeadLetter, Keyed, RejectRow, WriteBatch
 from etl_ledger.store.keys import Key
-from etl_ledger.store.tables import erased_runs, erasures, rejects, resolutions
+from etl_ledger.store.tables import erased_runs, erasures, resolutions
 
 _SEARCH_STEPS_A_WRITE_BATCH = 5_000_000
 _MOST_EXPANDED_BYTES = 2**20  # a buffer of this size is filled for each zstandard, lz4 or snappy dead letter
@@ -70,7 +68,7 @@ def _dead_letter_test(conn: Connection, search: Search) -> Callable[[DeadLetter]
 
 def _made_at(event: Any) -> datetime:
     """One that has the time of its reading in place of its own may be from before any erasure."""
-    return EARLIEST if event.run_id == CONNECT_RUN and UNDATED in event.attributes else event.occurred_at
+    return EARLIEST if event.run_id == CONNECT_RUN and UNDATED in (event.attributes or ()) else event.occurred_at
 
 
 def without_erased_keys(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, Callable[[DeadLetter], bool]]:
@@ -102,11 +100,12 @@ def _without_sources(batch: WriteBatch, search: Search) -> WriteBatch:
     clean: dict[tuple[str, str | None, int], Any] = {}
     groups, rows = dict(batch.groups), []
     for row, record_id in batch.rejects:
-        if (name := (row.job, row.source, search.erasures_after(row.occurred_at))) not in clean:
-            clean[name] = search.scrubbed(row.source, row.job, None, row.occurred_at)
-        if clean[name] != row.source:
-            row = row._replace(source=clean[name], original=None)
-            groups[row.group_id] = groups[row.group_id]._replace(source=keys.short_source(row.source))
+        source, group_id = row.origin.source, row.origin.group_id
+        if (name := (row.job, source, search.erasures_after(row.occurred_at))) not in clean:
+            clean[name] = search.scrubbed(source, row.job, None, row.occurred_at)
+        if clean[name] != source:
+            row = row.with_origin(source=clean[name])._replace(original=None)
+            groups[group_id] = groups[group_id]._replace(source=keys.short_source(clean[name]))
         rows.append((row, record_id))
     return replace(batch, rejects=rows, groups=groups)
 
@@ -127,36 +126,29 @@ def _without_keys(conn: Connection, batch: WriteBatch, since: dict[bytes, Any]) 
                 _note_run(conn, row, key, name[1])
         return own_search(key, event.job, event.run_id) if found else None
 
-    def event_id(search: Search, event: RejectRow | Reject) -> str:
-        """An event that is stored keeps the id that it has there, or it would be stored twice."""
-        table = resolutions if isinstance(event, Reject) else rejects
-        stored = select(table.c.event_id).filter_by(job=event.job, run_id=event.run_id, occurred_at=event.occurred_at)
-        either = table.c.event_id.in_([event.event_id, digested_event_id(event.event_id)])
-        return conn.scalar(stored.where(either)) or event_id_without(search, event)
-
     def reject(keyed: Keyed) -> Keyed:
         row = keyed[0]
         if not (search := erased(row, msgspec.json.decode(row.record_key))):
             return keyed
-        return row._replace(
-            **BLANK,
-            event_id=event_id(search, row),
-            **origin_without(search, row),
-            record_key="{}",
-            attributes=json.dumps(ATTRIBUTES),
-            errors=json.dumps(without_messages(json.loads(row.errors))),
-        ), None
+        errors_rest = errors_rest_without_messages(row.origin.errors_start, row.errors_rest)
+        row = row._replace(**BLANK, event_id=event_id_without(search, row), errors_rest=errors_rest)
+        return row.with_origin(**origin_without(search, row.origin)), None
 
     def resolution(event: Reject) -> Reject:
-        search = erased(event, event.key)
-        return msgspec.structs.replace(event, key={}, event_id=event_id(search, event)) if search else event
+        if not (search := erased(event, event.key)):
+            return event
+        # One that is stored keeps the id that it has there, or it would be stored twice.
+        c = resolutions.c
+        stored = select(c.event_id).filter_by(job=event.job, run_id=event.run_id, occurred_at=event.occurred_at)
+        event_id = conn.scalar(stored.where(c.event_id.in_([event.event_id, digested_event_id(event.event_id)])))
+        return msgspec.structs.replace(event, key={}, event_id=event_id or event_id_without(search, event))
 
     rows, groups = list(map(reject, batch.rejects)), dict(batch.groups)
-    pairs = [(row, before.source) for (row, _), (before, _) in zip(rows, batch.rejects, strict=True)]
-    shared = {row.group_id for row, source in pairs if row.source == source}
-    for row, _ in pairs:
-        if row.group_id not in shared:
-            groups[row.group_id] = groups[row.group_id]._replace(source=keys.short_source(row.source))
+    pairs = [(row.origin, before.origin) for (row, _), (before, _) in zip(rows, batch.rejects, strict=True)]
+    shared = {origin.group_id for origin, before in pairs if origin.source == before.source}
+    for origin, _ in pairs:
+        if origin.group_id not in shared:
+            groups[origin.group_id] = groups[origin.group_id]._replace(source=keys.short_source(origin.source))
     return replace(batch, rejects=rows, groups=groups, resolutions=list(map(resolution, batch.resolutions)))
 
 

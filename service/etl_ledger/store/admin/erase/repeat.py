@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from etl_ledger.store import keys, tables
+from etl_ledger.store import keys, tables, views
 from etl_ledger.store.admin.erase import erased_keys, find, free_text, own_rows
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words
 from etl_ledger.store.db import sql
@@ -51,7 +51,7 @@ def finish_pending(db: Database) -> None:
 def _keys_behind(conn: Connection, erasures: dict[bytes, Any]) -> list[tuple[Key, str, set[bytes], datetime]]:
     """(key, job, record ids, time of erasure). Only digests are known, so every stored key is hashed and compared."""
     found: dict[bytes, tuple[Key, str, set[bytes], datetime]] = {}
-    for table in (tables.bad_records, tables.resolutions):  # every reject with a key has a bad record
+    for table in (views.bad_records, tables.resolutions):  # every reject with a key has a bad record
         query = select(table.c.job, table.c.dataset, table.c.record_key)
         for job, dataset, key in conn.execute(query, execution_options={"yield_per": 2000}):
             filled = keys.filled(key)

@@ -1,133 +1,120 @@
-"""The table bad_records: one row for each job, dataset and key. Event time decides, not the order of arrival."""
+"""Bad records: one for each job, dataset and key. Event time decides, not the order of arrival."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 
-from msgspec.structs import asdict, astuple
-from sqlalchemy import Connection, null, select
+from sqlalchemy import Connection, select
 
 from etl_ledger.events.model import RunKey
 from etl_ledger.rules import clocks
-from etl_ledger.rules.record_state import ResolvedEvent
+from etl_ledger.rules.record_state import ResolvedEvent, state_of
 from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.db.row_locks import lock_rows, save_rows
-from etl_ledger.store.ingest.batch import RejectRow, WriteBatch
-from etl_ledger.store.ingest.records import checks, states
-from etl_ledger.store.ingest.records.record import Record, stored_resolutions
+from etl_ledger.store.db.row_locks import save_rows
+from etl_ledger.store.ingest.batch import Origin, WriteBatch
+from etl_ledger.store.ingest.records import checks, record, states, upsert
+from etl_ledger.store.ingest.records.datasets import Dataset, add_to_totals, lock_datasets
+from etl_ledger.store.ingest.records.record import Record
 from etl_ledger.store.ingest.records.states import Kind, Scope
 from etl_ledger.store.ingest.runs.control import RunChange
-from etl_ledger.store.rows import DatasetRow, RunRow
-from etl_ledger.store.tables import bad_records, datasets, pending_checks, reject_causes
+from etl_ledger.store.rows import DatasetRow
+from etl_ledger.store.tables import datasets, job_control, pending_checks, record_rows, reject_origins
 
 MOVES_A_TRANSACTION = 5000
 
-Dataset = tuple[str, str | None]  # job, dataset
+
+class RecordWriter:
+    """What a write batch does to bad records. The bulk of it is done before the batch locks any run or job."""
+
+    def __init__(self, conn: Connection, new: WriteBatch, alone: Iterable[Dataset]) -> None:
+        """`alone` are the datasets that the caller will lock for itself later."""
+        self._conn, self._new = conn, new
+        self._resolutions = [event for event in new.resolutions if any(event.key.values())]
+        self._origins = {row.origin_id: row.origin for row, id_ in new.rejects if id_}
+        alone = [*alone, *((event.job, event.dataset or None) for event in self._resolutions)]
+        self._locked = lock_datasets(conn, alone, {(one.job, one.dataset) for one in self._origins.values()})
+        self._parts = _parts(conn, new, {(origin.job, origin.run_id) for origin in self._origins.values()})
+        self._records: dict[bytes, Record] = {}
+        self._answered: set[int | None] = set()  # the key hashes of rejects that a stored RESOLVED event may follow
+
+    def add_rejects(self) -> None:
+        self._note_resolutions()
+        records, new = self._records, self._new
+        through: dict[tuple[int, str | None], datetime | None] = {}
+        shared = {id_: self._shared(origin, through) for id_, origin in self._origins.items()}
+        for row, id_ in new.rejects:
+            if not id_:
+                continue
+            totals, run, part, checked_through = shared[row.origin_id]
+            seen_at, own_time = row.occurred_at, None
+            # Not moved back by the run's seconds_ahead: this reject may come from a host whose clock is right.
+            if new.ahead and clocks.is_ahead(seen_at, new.arrivals[run]):
+                seen_at, own_time = new.arrivals[run], seen_at
+            if totals.last_resolution_at and seen_at < totals.last_resolution_at:
+                self._answered.add(row.key_hash)
+            state = state_of(seen_at, None, checked_through).value if checked_through else "open"
+            latest = (row.origin_id, row.event_hash, row.record_key, row.errors_rest)
+            one = Record(id_, totals.id, *latest, seen_at, seen_at, part, own_time, 1, state, None, run[1])
+            records[id_] = records[id_].merged(one) if id_ in records else one
+        self._moves, self.ignored = upsert.merge(self._conn, records.values())
+
+    def _shared(
+        self, origin: Origin, through: dict[tuple[int, str | None], datetime | None]
+    ) -> tuple[DatasetRow, RunKey, str | None, datetime | None]:
+        totals, run = self._locked[origin.job, origin.dataset], (origin.job, origin.run_id)
+        if (name := (totals.id, self._parts[run])) not in through:
+            through[name] = states.checked_through(self._conn, totals, name[1])
+        return totals, run, name[1], through[name]
+
+    def _note_resolutions(self) -> None:
+        changed = {}
+        for event in self._resolutions:
+            totals = self._locked[event.job, event.dataset or None]
+            totals.last_resolution_at = max(totals.last_resolution_at or event.occurred_at, event.occurred_at)
+            changed[totals.id] = totals
+        save_rows(self._conn, datasets, changed.values(), only=["last_resolution_at"])
+
+    def finish(self, changes: Sequence[RunChange]) -> list[Dataset]:
+        """Once the runs are up to date. Gives the datasets that it leaves work for in pending_checks."""
+        self._resolve({change.after.key: change.after.seconds_ahead for change in changes})
+        add_to_totals(self._conn, self._locked.values(), self._moves)
+        outdated = _outdated(self._conn, changes, self._parts)
+        states.leave_pending(self._conn, outdated)
+        return list(outdated)
+
+    def _resolve(self, seconds_ahead: Mapping[RunKey, float]) -> None:
+        conn, rejected = self._conn, self._records
+        resolved: defaultdict[bytes, list[ResolvedEvent]] = defaultdict(list)
+        for event in self._resolutions:
+            own = ResolvedEvent(event.run_id, event.occurred_at, seconds_ahead[event.job, event.run_id])
+            resolved[keys.record_id(event.job, event.dataset, event.key)].append(own)
+        resolved.update(item for item in record.stored_resolutions(conn, self._answered).items() if item[0] in rejected)
+        stored = record.stored(conn, list(resolved))
+        for id_, one in stored.items():
+            self._moves[one.dataset_id, one.state] -= 1
+            newly_rejected = id_ in rejected and rejected[id_].last_event_hash == one.last_event_hash
+            one.resolve(resolved[id_], newly_rejected=newly_rejected)
+        states.assign(conn, stored.values(), self._locked.values())
+        self._moves.update((one.dataset_id, one.state) for one in stored.values())
+        save_rows(conn, record_rows, stored.values(), only=["state", "resolved_at"])
 
 
-def lock_datasets(conn: Connection, names: Iterable[Dataset]) -> dict[Dataset, DatasetRow]:
-    """A dataset's row is the lock for its bad records, and counts them by state."""
-    blanks = {(id_ := keys.dataset_id(*name)): {"id": id_, "job": name[0], "dataset": name[1]} for name in names}
-    return {(row.job, row.dataset): row for row in lock_rows(conn, datasets, DatasetRow, ("id",), blanks).values()}
+def _parts(conn: Connection, new: WriteBatch, runs: Collection[RunKey]) -> dict[RunKey, str | None]:
+    """Read without the runs' locks. Where one turns out to have changed, its records are put right afterwards."""
+    c, parts = job_control.c, dict[RunKey, str | None].fromkeys(runs)
+    parts |= {run: event.part for event in new.statuses if event.part and (run := (event.job, event.run_id)) in parts}
+    for chunk in sql.chunks(list(runs), 200):
+        query = select(c.job, c.run_id, c.part).where(sql.one_of_runs(job_control, chunk), c.part.is_not(None))
+        parts |= {(job, run_id): part for job, run_id, part in conn.execute(query)}
+    return parts
 
 
-def update(conn: Connection, new: WriteBatch, changes: Sequence[RunChange]) -> None:
-    rejected: defaultdict[Dataset, list[tuple[RejectRow, bytes]]] = defaultdict(list)
-    for row, record_id in new.rejects:
-        if record_id:
-            rejected[row.job, row.dataset].append((row, record_id))
-    resolutions = [event for event in new.resolutions if any(event.key.values())]
-    outdated = _outdated(conn, changes)
-    names = {*rejected, *outdated, *((event.job, event.dataset or None) for event in resolutions)}
-    if not names:
-        return
-    locked = lock_datasets(conn, names)
-    runs = {change.after.key: change.after for change in changes}
-
-    # 1. Apply the checks to the records that are stored.
-    room = MOVES_A_TRANSACTION
-    for name, scopes in outdated.items():
-        room -= _apply_checks(conn, locked[name], scopes, room)
-
-    # 2. What this write batch says of each record, and the stored RESOLVED events that may answer its rejects.
-    records: dict[bytes, Record] = {}
-    answered = set()
-    resolved: defaultdict[bytes, list[ResolvedEvent]] = defaultdict(list)
-    for event in resolutions:
-        totals = locked[event.job, event.dataset or None]
-        totals.last_resolution_at = max(totals.last_resolution_at or event.occurred_at, event.occurred_at)
-        own = ResolvedEvent(event.run_id, event.occurred_at, runs[event.job, event.run_id].seconds_ahead)
-        resolved[keys.record_id(event.job, event.dataset, event.key)].append(own)
-    for name, rows in rejected.items():
-        dataset_id, last_resolution_at = locked[name].id, locked[name].last_resolution_at
-        for row, id_ in rows:
-            record = _record_of(row, id_, dataset_id, runs, new)
-            if last_resolution_at and record.last_seen_at < last_resolution_at:
-                answered.add(row.key_hash)
-            records[id_] = records[id_].merged(record) if id_ in records else record
-    resolved.update((id_, events) for id_, events in stored_resolutions(conn, answered).items() if id_ in records)
-
-    # 3. Merge in the stored rows, whose old states the totals need.
-    by_id = {totals.id: totals for totals in locked.values()}
-    replaced, kept = [], set()
-    for old in _stored(conn, [*records.keys() | resolved.keys()]):
-        by_id[old.dataset_id].count(old.state, -1)
-        records[old.id] = records[old.id].merged(old) if old.id in records else old
-        if records[old.id] is old:
-            kept.add(old.id)
-        else:
-            replaced.append(old.id)
-    for id_, events in resolved.items():
-        if id_ in records:
-            records[id_].resolve(events, newly_rejected=id_ not in kept)
-    states.assign(conn, records.values(), locked.values())
-
-    # 4. Write them in their new states. Deleting and copying is quicker than an upsert.
-    for chunk in sql.chunks(replaced):
-        conn.execute(bad_records.delete().where(sql.one_of(conn, bad_records.c.id, chunk)))
-    if whole := [astuple(record) for id_, record in records.items() if id_ not in kept]:
-        sql.append(conn, bad_records, Record.__struct_fields__, whole)
-    changed = ["first_seen_at", "times_seen", "state", "resolved_at"]
-    save_rows(conn, bad_records, (asdict(records[id_]) for id_ in kept), only=changed)
-    save_rows(conn, datasets, locked.values())
-
-
-def _record_of(r: RejectRow, id_: bytes, dataset_id: int, runs: Mapping[RunKey, RunRow], new: WriteBatch) -> Record:
-    run, at = (r.job, r.run_id), r.occurred_at
-    record = Record(
-        id_,
-        dataset_id,
-        r.job,
-        r.dataset,
-        r.source,
-        r.record_key,
-        r.errors,
-        r.run_id,
-        r.event_id,
-        at,
-        at,
-        runs[run].part,
-    )
-    # Not moved back by the run's seconds_ahead: this reject may come from a host whose clock is right.
-    if new.ahead and clocks.is_ahead(at, new.arrivals[run]):
-        record.last_occurred_at = at
-        record.first_seen_at = record.last_seen_at = new.arrivals[run]
-    return record
-
-
-def _stored(conn: Connection, ids: Sequence[bytes]) -> Iterator[Record]:
-    """Without their keys, sources and errors, each of which may be a megabyte."""
-    long = ("source", "record_key", "errors")
-    columns = [null().label(name) if name in long else bad_records.c[name] for name in Record.__struct_fields__]
-    for chunk in sql.chunks(ids):
-        yield from (
-            Record(*row) for row in conn.execute(select(*columns).where(sql.one_of(conn, bad_records.c.id, chunk)))
-        )
-
-
-def _outdated(conn: Connection, changes: Sequence[RunChange]) -> dict[Dataset, set[Scope]]:
+def _outdated(
+    conn: Connection, changes: Sequence[RunChange], assumed_parts: Mapping[RunKey, str | None]
+) -> dict[Dataset, set[Scope]]:
     """Store the runs' checks, and say which stored records the changes to those runs may affect."""
     found: defaultdict[Dataset, set[Scope]] = defaultdict(set)
     new_parts = []
@@ -137,32 +124,30 @@ def _outdated(conn: Connection, changes: Sequence[RunChange]) -> dict[Dataset, s
             found[run.job, dataset].add(Scope(Kind.PART, part) if part else Scope(Kind.DATASET))
         # The two counts are of the shown attempt, which is the whole run until it has a status.
         may_have_records = before.status != RunStatus.UNKNOWN or before.rejects_stored or before.flagged_stored
-        if before.part != run.part and may_have_records:
+        if (before.part != run.part and may_have_records) or assumed_parts.get(run.key, run.part) != run.part:
             new_parts.append(run.key)
-    c = reject_causes.c
+    c = reject_origins.c
     for chunk in sql.chunks(new_parts, 200):
-        query = select(c.job, c.dataset, c.run_id).where(sql.one_of_runs(reject_causes, chunk)).distinct()
+        query = select(c.job, c.dataset, c.run_id).where(sql.one_of_runs(reject_origins, chunk)).distinct()
         for job, name, run_id in conn.execute(query):
             found[job, name].add(Scope(Kind.RUN, run_id))
     return found
 
 
-def _apply_checks(conn: Connection, totals: DatasetRow, scopes: set[Scope], most: int) -> int:
-    if (whole := Scope(Kind.DATASET)) in scopes:
-        before, totals.checked_through = totals.checked_through, states.latest_check(conn, totals, None)
-        if totals.checked_through == before:
-            scopes = scopes - {whole}
-    return states.refresh(conn, totals, scopes, most)
+def apply_checks(db: Database, names: Collection[Dataset]) -> None:
+    """Do one transaction's share of these datasets' work in pending_checks."""
+    with db.write() as conn:
+        room, locked = MOVES_A_TRANSACTION, lock_datasets(conn, names).values()
+        for totals in locked:
+            room -= states.refresh(conn, totals, states.take_pending(conn, totals), room)
+        save_rows(conn, datasets, locked)
 
 
 def continue_check(db: Database) -> bool:
-    """Do one more transaction's share of the work in pending_checks. False if there is none."""
+    """Do the next share of whatever is left there. False if nothing is."""
     pending = datasets.c.id == select(pending_checks.c.dataset_id).limit(1).scalar_subquery()
     with db.read() as conn:
         name = conn.execute(select(datasets.c.job, datasets.c.dataset).where(pending)).first()
     if name:
-        with db.write() as conn:
-            (totals,) = lock_datasets(conn, [(name.job, name.dataset)]).values()
-            states.refresh(conn, totals, states.take_pending(conn, totals), MOVES_A_TRANSACTION)
-            save_rows(conn, datasets, [totals])
+        apply_checks(db, [(name.job, name.dataset)])
     return name is not None

@@ -1,5 +1,6 @@
 """The table dataset_checks: the runs that read all of their `checked_dataset` and whose rejects are all stored."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from sqlalchemy import Connection, exists, func, select
@@ -17,7 +18,8 @@ from etl_ledger.store.ingest.event_log import between, of_run
 from etl_ledger.store.ingest.runs import checked_datasets, contributions, step_checks
 from etl_ledger.store.ingest.runs.control import RunChange
 from etl_ledger.store.rows import RunRow
-from etl_ledger.store.tables import dataset_checks, job_events, job_steps, rejects
+from etl_ledger.store.tables import dataset_checks, job_events, job_steps
+from etl_ledger.store.views import rejects
 
 # How far back to read a run's failed attempts. If there are more, its success does not count as a check.
 _MOST_EARLIER_EVENTS = 2000
@@ -40,12 +42,19 @@ def record(conn: Connection, change: RunChange) -> set[tuple[str, str | None]]:
 def _store_those_of_steps(conn: Connection, row: RunRow) -> list[str]:
     """They hold however the run ends: one failing test must not keep the rows of another open."""
     checked = step_checks.checked(conn, row)
-    own = {"job": row.job, "run_id": row.run_id, "part": row.part}
-    rows = (
-        own | {"dataset": name, "checked_from": earliest_time(at, row.seconds_ahead)} for name, at in checked.items()
-    )
+    return _store(conn, row, {name: earliest_time(at, row.seconds_ahead) for name, at in checked.items()})
+
+
+def _store(conn: Connection, row: RunRow, checked_from: Mapping[str, datetime]) -> list[str]:
+    """Gives the datasets whose check is news."""
+    if not checked_from:
+        return []
+    c, own = dataset_checks.c, {"job": row.job, "run_id": row.run_id, "part": row.part}
+    stored = dict(conn.execute(select(c.dataset, c.checked_from).where(of_run(dataset_checks, row.key))).all())
+    new = {name: at for name, at in checked_from.items() if stored.get(name) != at}
+    rows = (own | {"dataset": name, "checked_from": at} for name, at in new.items())
     sql.upsert(conn, dataset_checks, rows, replace=["checked_from"])
-    return list(checked)
+    return list(new)
 
 
 def _store_or_take_back(conn: Connection, row: RunRow) -> list[str]:
@@ -57,12 +66,9 @@ def _store_or_take_back(conn: Connection, row: RunRow) -> list[str]:
     # A reject that shows the clock to be further ahead changes the run, so this is worked out again with it.
     checked_from = earliest_time(began, row.seconds_ahead)
     if nothing_lost and _is_complete(conn, run, row):
-        check = {"job": row.job, "run_id": row.run_id, "part": row.part, "checked_from": checked_from}
-        sql.upsert(conn, dataset_checks, (check | {"dataset": name} for name in names), replace=["checked_from"])
-    else:
-        this_check = of_run(dataset_checks, run) & (dataset_checks.c.checked_from >= checked_from)
-        names += conn.scalars(dataset_checks.delete().where(this_check).returning(dataset_checks.c.dataset))
-    return names
+        return _store(conn, row, dict.fromkeys(names, checked_from))
+    this_check = of_run(dataset_checks, run) & (dataset_checks.c.checked_from >= checked_from)
+    return list(conn.scalars(dataset_checks.delete().where(this_check).returning(dataset_checks.c.dataset)))
 
 
 def _is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:

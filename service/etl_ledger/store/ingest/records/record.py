@@ -3,35 +3,34 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, null, select
 
 from etl_ledger.rules.record_state import ResolvedEvent, resolution_time
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.tables import job_control, resolutions
+from etl_ledger.store.tables import job_control, record_rows, reject_origins, resolutions
 
 
 class Record(msgspec.Struct, gc=False):
-    """A row of bad_records, as the driver takes it."""
+    """A row of record_rows as the driver takes it, and then the run of its origin."""
 
     id: bytes
     dataset_id: int
-    job: str
-    dataset: str | None
-    source: str | None
+    origin_id: int
+    last_event_hash: int
     record_key: str
-    errors: str
-    last_run_id: str
-    last_event_id: str
+    errors_rest: str
     last_seen_at: datetime
     first_seen_at: datetime
     part: str | None
-    last_occurred_at: datetime | None = None
-    times_seen: int = 1
-    state: str = "open"
-    resolved_at: datetime | None = None
+    last_occurred_at: datetime | None
+    times_seen: int
+    state: str
+    resolved_at: datetime | None
+    last_run_id: str
 
     @property
     def occurred_at(self) -> datetime:
@@ -40,9 +39,8 @@ class Record(msgspec.Struct, gc=False):
 
     def _is_later_than(self, other: "Record") -> bool:
         if self.last_run_id == other.last_run_id:
-            return (self.occurred_at, self.last_event_id) >= (other.occurred_at, other.last_event_id)
-        own = self.last_seen_at, self.last_event_id, self.last_run_id
-        return own >= (other.last_seen_at, other.last_event_id, other.last_run_id)
+            return (self.occurred_at, self.last_event_hash) >= (other.occurred_at, other.last_event_hash)
+        return (self.last_seen_at, self.last_event_hash) >= (other.last_seen_at, other.last_event_hash)
 
     def merged(self, other: "Record") -> "Record":
         """Both records of one key as one, which has the errors, run and part of the later reject."""
@@ -68,6 +66,18 @@ class Record(msgspec.Struct, gc=False):
     def _resolve_at(self, moment: datetime | None) -> None:
         if moment and (self.resolved_at is None or moment > self.resolved_at):
             self.resolved_at = moment
+
+
+COLUMNS = Record.__struct_fields__[:-1]
+
+
+def stored(conn: Connection, ids: Sequence[bytes], *, whole: bool = False) -> dict[bytes, Record]:
+    """Unless `whole`, without their keys and errors, each of which may be a megabyte."""
+    c, long = record_rows.c, () if whole else ("record_key", "errors_rest")
+    run_id = select(reject_origins.c.run_id).where(reject_origins.c.id == c.origin_id).scalar_subquery()
+    query: Select[*tuple[Any, ...]] = select(*(null() if name in long else c[name] for name in COLUMNS), run_id)
+    found = (row for chunk in sql.chunks(ids) for row in conn.execute(query.where(sql.one_of(conn, c.id, chunk))))
+    return {row.id: Record(*row) for row in found}
 
 
 def stored_resolutions(conn: Connection, key_hashes: Collection[int | None]) -> dict[bytes, list[ResolvedEvent]]:

@@ -36,15 +36,15 @@ class _EventKey(NamedTuple):
 
 def in_batch(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, dict[bytes, Respelling]]:
     """The write batch with its numbers respelt, and the stored records to merge afterwards, by their old ids."""
-    names = {row.job for row, id_ in batch.rejects if id_} | {event.job for event in batch.resolutions}
+    names = {group.job for group in batch.groups.values()} | {event.job for event in batch.resolutions}
     if not names:
         return batch, {}
     has_spellings = exists().where(key_spellings.c.job == jobs.c.job)
     listed = set(conn.scalars(select(jobs.c.job).where(sql.one_of(conn, jobs.c.job, list(names)), has_spellings)))
     sent = [
-        _EventKey(id_, row.job, row.dataset, msgspec.json.decode(row.record_key), row)
+        _EventKey(id_, row.job, row.origin.dataset, msgspec.json.decode(row.record_key), row)
         for row, id_ in batch.rejects
-        if id_ and (row.job in listed or key_types.might_be_respelt(row.record_key))
+        if id_ and ((listed and row.job in listed) or key_types.might_be_respelt(row.record_key))
     ]
     sent += [
         _EventKey(_id_of(e), e.job, e.dataset or None, e.key, e)
@@ -83,7 +83,7 @@ def in_batch(conn: Connection, batch: WriteBatch) -> tuple[WriteBatch, dict[byte
         if not (key := known.get(id_)):
             return keyed
         row = row._replace(record_key=key_json(key), key_hash=keys.value_hash(key.values()))
-        return row, keys.record_id(row.job, row.dataset, key)
+        return row, keys.record_id(row.job, row.origin.dataset, key)
 
     mended = [msgspec.structs.replace(event, key=known.get(_id_of(event), event.key)) for event in batch.resolutions]
     return replace(batch, rejects=list(map(reject, batch.rejects)), resolutions=mended), found

@@ -5,33 +5,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Text, bindparam, cast, select
+from sqlalchemy import Connection, bindparam, select
 
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.ingest.records import states
-from etl_ledger.store.ingest.records.bad_records import lock_datasets
-from etl_ledger.store.ingest.records.record import Record, stored_resolutions
+from etl_ledger.store.ingest.records.datasets import lock_datasets
+from etl_ledger.store.ingest.records.record import COLUMNS, Record, stored, stored_resolutions
 from etl_ledger.store.ingest.records.spellings import Respelling, key_json, number_hash_of
-from etl_ledger.store.tables import (
-    audit_log,
-    bad_records,
-    datasets,
-    key_spellings,
-    rejects,
-    resolutions,
-)
+from etl_ledger.store.tables import audit_log, datasets, key_spellings, record_rows, reject_rows, resolutions
+from etl_ledger.store.views import rejects
 
 EVENTS_A_TRANSACTION = 5000
 _KEYS_A_TRANSACTION = 1000
 
 
-def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> None:
-    """Merge each old spelling's record into its number's, with people's verdicts and notes."""
+def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> set[bytes]:
+    """Merge each old spelling's record into its number's, with people's verdicts and notes. Gives the ignored ones."""
     if not found:
-        return
+        return set()
     locked = lock_datasets(conn, {(one.job, one.dataset) for one in found.values()})
     listed = [
         {"id": id_, "job": one.job, "dataset": one.dataset, "record_key": key_json(one.old), "moving": True}
@@ -45,8 +39,9 @@ def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> None:
     resolved = stored_resolutions(conn, {keys.value_hash(one.old.values()) for one in found.values()})
     changed = {id_: one for id_, one in found.items() if id_ in old_records or id_ in resolved}
     records = _delete_returning(conn, list({one.new_id for one in changed.values()}))
+    by_id = {totals.id: totals for totals in locked.values()}
     for record in (*old_records.values(), *records.values()):
-        locked[record.job, record.dataset].count(record.state, -1)
+        by_id[record.dataset_id].count(record.state, -1)
     for id_, old in old_records.items():
         old.id, old.record_key = found[id_].new_id, key_json(found[id_].new)
         records[old.id] = old.merged(records[old.id]) if old.id in records else old
@@ -54,17 +49,20 @@ def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> None:
         if one.new_id in records:
             records[one.new_id].resolve(resolved.get(id_, ()))
     states.assign(conn, records.values(), locked.values())
+    for record in records.values():
+        by_id[record.dataset_id].count(record.state, 1)
     if records:
-        sql.append(conn, bad_records, Record.__struct_fields__, map(astuple, records.values()))
+        sql.append(conn, record_rows, COLUMNS, (astuple(record)[:-1] for record in records.values()))
     save_rows(conn, datasets, locked.values())
     _move_verdicts(conn, {id_: found[id_].new_id for id_ in old_records}, records)
+    return {id_ for id_, record in records.items() if record.state == "ignored"}
 
 
 def _delete_returning(conn: Connection, ids: Sequence[bytes]) -> dict[bytes, Record]:
-    c, json = bad_records.c, ("record_key", "errors")
-    columns = [cast(c[name], Text) if name in json else c[name] for name in Record.__struct_fields__]
-    deletes = (bad_records.delete().where(sql.one_of(conn, c.id, chunk)) for chunk in sql.chunks(ids))
-    return {row.id: Record(*row) for delete in deletes for row in conn.execute(delete.returning(*columns)).all()}
+    records = stored(conn, ids, whole=True)
+    for chunk in sql.chunks(ids):
+        conn.execute(record_rows.delete().where(sql.one_of(conn, record_rows.c.id, chunk)))
+    return records
 
 
 def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Mapping[bytes, Record]) -> None:
@@ -94,20 +92,22 @@ def move_events(conn: Connection) -> None:
     if not moving:
         return
     hashes = list({keys.value_hash(row.record_key.values()) for row in moving.values()})
-    for table in (rejects, resolutions):
-        query = select(table.c.id, table.c.job, table.c.dataset, table.c.record_key)
+    for whole, table in ((rejects, reject_rows), (resolutions, resolutions)):
+        query = select(whole.c.id, whole.c.occurred_at, whole.c.job, whole.c.dataset, whole.c.record_key)
         changes: list[dict[str, Any]] = []
         with conn.execute(
-            query.where(sql.one_of(conn, table.c.key_hash, hashes)).execution_options(yield_per=500)
+            query.where(sql.one_of(conn, whole.c.key_hash, hashes)).execution_options(yield_per=500)
         ) as rows:
-            for id_, job, dataset, key in rows:
+            for id_, at, job, dataset, key in rows:
                 if spelling := moving.get(keys.record_id(job, dataset, key)):
                     new = spelling.number_key
-                    changes.append({"_id": id_, "record_key": new, "key_hash": keys.value_hash(new.values())})
+                    columns = {"record_key": new if table is whole else key_json(new)}
+                    changes.append({"_id": id_, "_at": at, "key_hash": keys.value_hash(new.values())} | columns)
                     if not (room := room - 1):
                         break
         if changes:  # unless it has been erased meanwhile
-            conn.execute(table.update().where(table.c.id == bindparam("_id"), table.c.key_hash.is_not(None)), changes)
+            this = table.c.id == bindparam("_id"), table.c.occurred_at == bindparam("_at")
+            conn.execute(table.update().where(*this, table.c.key_hash.is_not(None)), changes)
         if not room:
             return
     conn.execute(key_spellings.update().where(sql.one_of(conn, c.id, list(moving))).values(moving=False))

@@ -19,11 +19,8 @@ from etl_ledger.store.ingest.records import key_types
 from etl_ledger.store.ingest.records.key_types import Types
 from etl_ledger.store.keys import Key
 from etl_ledger.store.queries.find_records import IS_LATEST_REJECT
-from etl_ledger.store.tables import (
-    bad_records,
-    key_spellings,
-    rejects,
-)
+from etl_ledger.store.tables import key_spellings, record_rows, reject_rows
+from etl_ledger.store.views import rejects
 
 
 class Respelling(NamedTuple):
@@ -55,13 +52,17 @@ def by_number_hash(conn: Connection, number_hashes: Collection[int | None]) -> d
 
 def stored_types(conn: Connection, record_ids: Collection[bytes]) -> defaultdict[bytes, Types]:
     """What each record's latest reject says of its key, unless that has been purged."""
-    b, r = bad_records.c, rejects.c
-    record = select(r.record).where(IS_LATEST_REJECT).scalar_subquery().label("record")
-    query = select(b.id, b.record_key, b.last_event_id.label("event_id"), record)
+    b, r = record_rows.c, reject_rows.c
+    latest = (
+        select(column).where(IS_LATEST_REJECT).scalar_subquery().label(column.name) for column in (r.record, r.event_id)
+    )
+    query = select(b.id, b.record_key, *latest)
     types: defaultdict[bytes, Types] = defaultdict(dict)
     for chunk in sql.chunks(list(record_ids)):
         rows = conn.execute(query.where(sql.one_of(conn, b.id, chunk)), execution_options={"yield_per": 100})
-        types.update((row.id, key_types.types_of(row.record_key, row)) for row in rows)
+        types.update(
+            (row.id, key_types.types_of(msgspec.json.decode(row.record_key), row)) for row in rows if row.record
+        )
     return types
 
 
@@ -92,7 +93,7 @@ def earlier_ids(batch: WriteBatch) -> dict[bytes, bytes]:
         key = msgspec.json.decode(row.record_key)
         for old in key_types.possible_spellings(key, key_types.types_of(key, row)):
             if old != key:
-                found[keys.record_id(row.job, row.dataset, old)] = id_
+                found[keys.record_id(row.job, row.origin.dataset, old)] = id_
     return found
 
 

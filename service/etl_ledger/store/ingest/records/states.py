@@ -1,22 +1,24 @@
-"""Keep the states of bad records in line with the checks. The caller holds the lock of each dataset.
+"""Keep the states of bad records in line with the checks. The caller holds the lock of each dataset alone.
 
-A check may change more records than one transaction should. What is left over waits in the table pending_checks.
+The work waits in the table pending_checks, since a check may change more records than one transaction should.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
-from etl_ledger.rules.record_state import RecordState, state_of
+from etl_ledger.rules.record_state import RecordState, earliest_time, state_of
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
+from etl_ledger.store.db.row_locks import read_as, select_as
+from etl_ledger.store.ingest.records.datasets import Dataset
 from etl_ledger.store.ingest.records.record import Record
-from etl_ledger.store.rows import DatasetRow
-from etl_ledger.store.tables import bad_records, dataset_checks, job_control, key_spellings, pending_checks, rejects
+from etl_ledger.store.rows import DatasetRow, RunRow
+from etl_ledger.store.tables import dataset_checks, datasets, job_control, pending_checks, record_rows, reject_origins
 
 _SCOPES_A_TRANSACTION = 200
 
@@ -32,8 +34,7 @@ class Scope(NamedTuple):
 
     kind: Kind
     name: str = ""  # the part or the run id
-    after_time: datetime | None = None  # with after_event_id, the last of the run's rejects that has been read
-    after_event_id: str | None = None
+    after_time: datetime | None = None  # when the last of the run's records that has been dealt with was seen
 
 
 def latest_check(conn: Connection, totals: DatasetRow, part: str | None) -> datetime | None:
@@ -49,9 +50,9 @@ def checked_through(conn: Connection, totals: DatasetRow, part: str | None) -> d
     return max(filter(None, [own, totals.checked_through]), default=None)
 
 
-def assign(conn: Connection, records: Iterable[Record], datasets: Iterable[DatasetRow]) -> None:
-    """Give each record its state, and add it to its dataset's totals."""
-    by_id = {totals.id: totals for totals in datasets}
+def assign(conn: Connection, records: Iterable[Record], locked: Iterable[DatasetRow]) -> None:
+    """Give each record its state."""
+    by_id = {totals.id: totals for totals in locked}
     parts: dict[tuple[int, str], datetime | None] = {}
     for record in records:
         totals = by_id[record.dataset_id]
@@ -62,24 +63,36 @@ def assign(conn: Connection, records: Iterable[Record], datasets: Iterable[Datas
             through = parts[name]
         if record.state != "ignored":
             record.state = state_of(record.last_seen_at, record.resolved_at, through)
-        totals.count(record.state, 1)
 
 
 def refresh(conn: Connection, totals: DatasetRow, scopes: Collection[Scope], most: int) -> int:
     """Deal with up to `most` records and say how many. Each scope that may have more is left in pending_checks."""
     room, unfinished = most, []
+    if any(scope.kind == Kind.DATASET for scope in scopes):
+        totals.checked_through = latest_check(conn, totals, None)
     for scope in sorted(scopes, key=lambda one: (one.kind != Kind.RUN, one.name)):  # checks go by the records' parts
         rest = scope
         if room and scope.kind == Kind.RUN:
-            ids, read, rest = _rejected_by(conn, totals, scope, room)
-            _copy_part(conn, totals, scope.name, ids)
+            read, rest = _copy_part(conn, totals, scope, room)
             room -= read
         elif room:
             room -= _apply_check(conn, totals, scope.name or None, room)
         if not room:
-            unfinished.append(rest._asdict() | {"dataset_id": totals.id, "kind": scope.kind.value})
-    sql.upsert(conn, pending_checks, unfinished, replace=["after_time", "after_event_id"])
+            unfinished.append(_pending_row(totals.id, rest))
+    sql.upsert(conn, pending_checks, unfinished)  # unless a writer has meanwhile asked for it from the start
     return most - room
+
+
+def _pending_row(dataset_id: int, scope: Scope) -> dict[str, object]:
+    return scope._asdict() | {"dataset_id": dataset_id, "kind": scope.kind.value}
+
+
+def leave_pending(conn: Connection, outdated: Mapping[Dataset, Collection[Scope]]) -> None:
+    """For a writer, which does not hold these datasets' locks alone."""
+    ids = {keys.dataset_id(*name): name for name in outdated}
+    sql.upsert(conn, datasets, ({"id": id_, "job": job, "dataset": name} for id_, (job, name) in ids.items()))
+    rows = (_pending_row(id_, scope) for id_, name in ids.items() for scope in outdated[name])
+    sql.upsert(conn, pending_checks, rows, replace=["after_time"])
 
 
 def take_pending(conn: Connection, totals: DatasetRow) -> list[Scope]:
@@ -88,7 +101,7 @@ def take_pending(conn: Connection, totals: DatasetRow) -> list[Scope]:
     own = c.dataset_id == totals.id
     names = conn.scalars(select(c.name).where(own).limit(_SCOPES_A_TRANSACTION)).all()
     taken = pending_checks.delete().where(own, sql.one_of(conn, c.name, names))
-    rows = conn.execute(taken.returning(c.kind, c.name, c.after_time, c.after_event_id))
+    rows = conn.execute(taken.returning(c.kind, c.name, c.after_time))
     return [Scope(Kind(kind), *rest) for kind, *rest in rows]
 
 
@@ -97,7 +110,7 @@ def _apply_check(conn: Connection, totals: DatasetRow, part: str | None, most: i
 
     This is `record_state.state_of` in SQL, since a check may cover millions of records.
     """
-    c, through = bad_records.c, checked_through(conn, totals, part)
+    c, through = record_rows.c, checked_through(conn, totals, part)
     reopened: ColumnElement[bool] = c.resolved_at.is_(None) | (c.resolved_at <= c.last_seen_at)
     if through:
         reopened &= c.last_seen_at >= through
@@ -112,44 +125,34 @@ def _apply_check(conn: Connection, totals: DatasetRow, part: str | None, most: i
     for old, new, wrong in moves:
         ids = conn.scalars(covered.where(c.state == old, wrong).limit(most - moved)).all()
         if ids:
-            conn.execute(bad_records.update().where(sql.one_of(conn, c.id, ids)).values(state=new))
+            conn.execute(record_rows.update().where(sql.one_of(conn, c.id, ids)).values(state=new))
         totals.count(old, -len(ids))
         totals.count(new, len(ids))
         moved += len(ids)
     return moved
 
 
-def _rejected_by(conn: Connection, totals: DatasetRow, run: Scope, most: int) -> tuple[list[bytes], int, Scope]:
-    """The record ids of the run's next rejects, how many rejects that was, and where to go on from.
+def _copy_part(conn: Connection, totals: DatasetRow, scope: Scope, most: int) -> tuple[int, Scope]:
+    """Give the next records that the run last rejected its part, and the state that follows from it.
 
-    An index on bad_records.last_run_id would be simpler, but every job's rejects would pay for it.
+    Gives their number, and where to go on from. They are found by their times: every reject would pay for an index
+    on their origins.
     """
-    r, s = rejects.c, key_spellings.c
-    query = select(r.occurred_at, r.event_id, r.record_key).filter_by(job=totals.job, run_id=run.name)
-    query = query.filter_by(dataset=totals.dataset).order_by(r.occurred_at, r.event_id).limit(most)
-    if run.after_time:
-        query = query.where(tuple_(r.occurred_at, r.event_id) > (run.after_time, run.after_event_id))
-    ids, rest = [], run
-    for moment, event_id, key in conn.execute(query, execution_options={"yield_per": 500}):
-        ids.append(keys.record_id(totals.job, totals.dataset, key))
-        rest = Scope(run.kind, run.name, moment, event_id)
-    # A respelt record has its new id before all of its stored rejects have the new key.
-    respelt = conn.scalars(select(s.number_key).where(s.moving, sql.one_of(conn, s.id, ids)))
-    return [*ids, *(keys.record_id(totals.job, totals.dataset, key) for key in respelt)], len(ids), rest
-
-
-def _copy_part(conn: Connection, totals: DatasetRow, run_id: str, ids: Sequence[bytes]) -> None:
-    """Give those of the records that the run last rejected its part, and the state that follows from it."""
-    c = bad_records.c
-    part = conn.scalar(select(job_control.c.part).filter_by(job=totals.job, run_id=run_id))
-    through = checked_through(conn, totals, part)
-    query = select(c.id, c.state, c.last_seen_at, c.resolved_at).where(sql.one_of(conn, c.id, ids))
-    query = query.where(c.last_run_id == run_id, c.part.is_distinct_from(part))
+    c = record_rows.c
+    (run,) = read_as(RunRow, conn, select_as(RunRow, job_control).filter_by(job=totals.job, run_id=scope.name))
+    since = scope.after_time or earliest_time(run.first_event_at, run.seconds_ahead)
+    origins = select(reject_origins.c.id).filter_by(job=totals.job, run_id=scope.name)
+    query = select(c.last_seen_at, c.id, c.state, c.resolved_at).where(c.dataset_id == totals.id)
+    query = query.where(c.last_seen_at.between(since, run.last_event_at), c.part.is_distinct_from(run.part))
+    query = query.where(c.origin_id.in_(origins).is_(True)).order_by(c.last_seen_at).limit(most)
+    found = sorted(row for state in RecordState for row in conn.execute(query.where(c.state == state)))[:most]
+    through = checked_through(conn, totals, run.part)
     by_state = defaultdict(list)
-    for id_, old, last_seen_at, resolved_at in conn.execute(query):
+    for last_seen_at, id_, old, resolved_at in found:
         new = old if old == RecordState.IGNORED else state_of(last_seen_at, resolved_at, through)
         totals.count(old, -1)
         totals.count(new, 1)
         by_state[new].append(id_)
     for state, own in by_state.items():
-        conn.execute(bad_records.update().where(sql.one_of(conn, c.id, own)).values(part=part, state=state))
+        conn.execute(record_rows.update().where(sql.one_of(conn, c.id, own)).values(part=run.part, state=state))
+    return len(found), scope._replace(after_time=found[-1].last_seen_at) if found else scope

@@ -23,7 +23,8 @@ from etl_ledger.store.ingest.counts import Tally
 from etl_ledger.store.ingest.event_log import END_TEXTS, between, of_run, texts_of
 from etl_ledger.store.ingest.runs import checked_datasets, contributions, heartbeats, step_checks, steps
 from etl_ledger.store.rows import RunRow
-from etl_ledger.store.tables import job_control, job_events, job_steps, rejects
+from etl_ledger.store.tables import job_control, job_events, job_steps
+from etl_ledger.store.views import rejects
 
 _DECLARED_COLUMNS = ("batch_id", "owner", "parent_job", "parent_run_id", "part", "run_kind")
 _LIMITS = ("silence_limit_seconds", "max_duration_seconds", "min_rows")

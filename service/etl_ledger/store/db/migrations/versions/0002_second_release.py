@@ -13,7 +13,7 @@ from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db.column_types import Json, JsonText, Name, Serial, Time
-from etl_ledger.store.db.migrations import incidents_0002
+from etl_ledger.store.db.migrations import incidents_0002, narrow_0002
 from etl_ledger.store.ingest.records import key_types
 
 revision = "0002"
@@ -28,6 +28,10 @@ def upgrade() -> None:
     incidents_0002.add_tables(schema)
     _list_key_spellings(schema)
     _fill_outbox(schema, incidents_0002.fill(schema))
+    narrow_0002.add_tables(schema)
+    for table in ("rejects", "bad_records"):
+        op.rename_table(table, f"{table}_0001", schema=schema)
+    narrow_0002.add_views(op.get_bind())
 
 
 def _shorten_sources(schema: str | None) -> None:
@@ -67,7 +71,7 @@ def _add_tables(schema: str | None) -> None:
     op.add_column("purges", _flag("pending"), schema=schema)
     op.add_column("dead_letters", sa.Column("sent_at", Time), schema=schema)
     scope = {"dataset_id": sa.BigInteger, "kind": Name, "name": Name}
-    create("pending_checks", list(scope), sa.Column("after_time", Time), sa.Column("after_event_id", Name), **scope)
+    create("pending_checks", list(scope), sa.Column("after_time", Time), **scope)
     create("dead_letter_marks", ["digest"], digest=digest)
     create("erased_runs", ["run", "erasure_id"], run=digest, erasure_id=digest)
     create("purged_runs", ["id"], id=digest, first_at=Time, last_at=Time)
