@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from etl_ledger.cli import dbt, demo, flush, import_, incidents, inspect, operate, publish, serve
+from etl_ledger.cli import dbt, demo, flush, import_, incidents, inspect, migrate, operate, publish, serve
 from etl_ledger.errors import LedgerError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, and so rows and passwords
 )
-for module in (demo, serve, publish, dbt, import_, flush, incidents, inspect, operate):
+for module in (demo, serve, migrate, publish, dbt, import_, flush, incidents, inspect, operate):
     app.add_typer(module.app)
 
 

@@ -1,4 +1,4 @@
-"""serve, migrate and doctor."""
+"""serve and doctor."""
 
 import typer
 
@@ -18,17 +18,6 @@ def serve() -> None:
     service = Service(settings)
     service.start()
     service.wait()
-
-
-@app.command(rich_help_panel=_PANEL)
-def migrate() -> None:
-    """Bring the database's tables up to date. `serve` does this too."""
-    from etl_ledger.settings import Settings
-    from etl_ledger.store.db import schema
-    from etl_ledger.store.db.database import Database
-
-    db = Database(Settings.load())
-    print(f"Migrated {db}." if schema.migrate(db) else f"{db} is up to date.")
 
 
 @app.command(rich_help_panel=_PANEL)
