@@ -5,7 +5,7 @@ records holds it alone. Take it before any run's or job's.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from sqlalchemy import Connection
 
@@ -29,6 +29,11 @@ def lock_datasets(
     names = {keys.dataset_id(*name): name for name in exclusive}
     shared_first = sorted(names, key=lambda id_: exclusive[names[id_]])
     sql.lock_each(conn, "dataset", {id_ % _LOCKS: exclusive[names[id_]] for id_ in shared_first})
+    return rows_of(conn, names)
+
+
+def rows_of(conn: Connection, names: Mapping[int, Dataset]) -> dict[Dataset, DatasetRow]:
+    """Only the missing ones are inserted, since even a skipped insert waits for whoever has changed that row."""
     found = _read(conn, names)
     if missing := names.keys() - {row.id for row in found}:
         sql.upsert(conn, datasets, ({"id": id_, "job": names[id_][0], "dataset": names[id_][1]} for id_ in missing))

@@ -15,10 +15,10 @@ from etl_ledger.rules.record_state import RecordState, earliest_time, state_of
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as, select_as
-from etl_ledger.store.ingest.records.datasets import Dataset
+from etl_ledger.store.ingest.records.datasets import Dataset, rows_of
 from etl_ledger.store.ingest.records.record import Record
 from etl_ledger.store.rows import DatasetRow, RunRow
-from etl_ledger.store.tables import dataset_checks, datasets, job_control, pending_checks, record_rows, reject_origins
+from etl_ledger.store.tables import dataset_checks, job_control, pending_checks, record_rows, reject_origins
 
 _SCOPES_A_TRANSACTION = 200
 
@@ -90,7 +90,7 @@ def _pending_row(dataset_id: int, scope: Scope) -> dict[str, object]:
 def leave_pending(conn: Connection, outdated: Mapping[Dataset, Collection[Scope]]) -> None:
     """For a writer, which does not hold these datasets' locks alone."""
     ids = {keys.dataset_id(*name): name for name in outdated}
-    sql.upsert(conn, datasets, ({"id": id_, "job": job, "dataset": name} for id_, (job, name) in ids.items()))
+    rows_of(conn, ids)
     rows = (_pending_row(id_, scope) for id_, name in ids.items() for scope in outdated[name])
     sql.upsert(conn, pending_checks, rows, replace=["after_time"])
 
