@@ -5,7 +5,7 @@ from contextlib import closing
 from sqlalchemy import event, make_url
 
 from etl_ledger.settings import Settings
-from etl_ledger.store import tables
+from etl_ledger.store import tables, views
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
@@ -41,7 +41,7 @@ def test_each_documented_column_exists():
     for table, text in sections:
         named = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", text, re.MULTILINE))))
         assert named, table
-        assert named <= set(tables.metadata.tables[table].c.keys()), table
+        assert named <= set({**tables.metadata.tables, **views.metadata.tables}[table].c.keys()), table
 
 
 def test_the_kettle_view_has_the_old_layout(db):

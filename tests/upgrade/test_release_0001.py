@@ -3,8 +3,6 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, select
 
 from etl_ledger.events.model import JobStatus, Reject
@@ -16,25 +14,13 @@ from etl_ledger.store.ingest.write import write
 from etl_ledger.store.queries import find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import decoded, reject, rows, store
-from tests.upgrade.dumps import FOLDER, loaded
+from tests.upgrade.dumps import FOLDER, differences_from_declared
 
 EVENTS = [
     decoded(line, JobStatus if b'"status"' in line else Reject, datetime.now(UTC))[0][0]
     for line in (FOLDER / "events.jsonl").read_bytes().splitlines()
 ]
 LETTERS = [DeadLetter("etl.rejects", 0, n, 1000, None, b"garbage %d" % n, [], "undecodable", "no") for n in range(2)]
-
-
-@pytest.fixture
-def released(database_url):
-    with loaded(database_url, lambda dialect: (FOLDER / f"{dialect}.sql").read_text(encoding="utf-8")) as db:
-        yield db
-
-
-@pytest.fixture
-def upgraded(released):
-    assert schema.migrate(released)
-    return released
 
 
 def test_it_migrates_whole_to_the_declared_tables_and_a_long_source_is_still_found(released):
@@ -50,6 +36,8 @@ def test_it_migrates_whole_to_the_declared_tables_and_a_long_source_is_still_fou
         row["source"] = keys.short_source(row["source"])
     for row in before["jobs"]:
         del row["last_started_at"]  # job_attempts has each start
+    for row in before["bad_records"]:
+        del row["last_event_id"]  # record_rows has its hash
     for name, after in content(before).items():
         assert len(after) == len(before[name])
         assert all(any(old.items() <= new.items() for new in after) for old in before[name]), name
@@ -57,8 +45,7 @@ def test_it_migrates_whole_to_the_declared_tables_and_a_long_source_is_still_fou
     (source,) = {event.source for event in EVENTS if isinstance(event, Reject) and event.source}
     store(released, reject(key={"id": "8"}, dataset="long", source=source))
     with released.read() as conn:
-        context = MigrationContext.configure(conn, opts={"version_table": schema.VERSION_TABLE})
-        assert compare_metadata(context, tables.metadata) == []
+        assert differences_from_declared(conn) == []
         found = find_rejects.page(conn, find_rejects.RejectFilter(source=source)).items
         resolved = find_records.page(conn, find_records.RecordFilter(source=source, state="resolved")).items
     assert len(source) > 500

@@ -95,7 +95,7 @@ def _database(settings: Settings) -> Iterator[Finding]:
             raise LedgerError(f"{db.file} cannot be created")
         yield "warn", f"{db.file} does not exist yet; `serve` creates it"
         return
-    with db.read() as conn:
+    with db.read(any_revision=True) as conn:
         yield "ok", f"{db} answers"
         if db.postgres and conn.exec_driver_sql("SHOW server_encoding").scalar() not in ("UTF8", "SQL_ASCII"):
             yield "FAIL", "its encoding is not UTF8, so it would refuse rows; create it with ENCODING 'UTF8'"

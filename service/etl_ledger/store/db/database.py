@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import psycopg
@@ -17,6 +17,7 @@ from sqlalchemy import URL, Connection, create_engine, event, exc
 from etl_ledger import database_url
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.settings import Settings
+from etl_ledger.store.db import revisions
 
 
 class Refused(LedgerError):
@@ -71,6 +72,8 @@ _LIMITS = (
 # A write only looks rows up by key. For thousands of keys the planner would rather scan the table,
 # which makes each batch slower than the last.
 _BY_INDEX = ", set_config('enable_seqscan', 'off', true)"
+_FOR_WRITING = f"{_BY_INDEX}, set_config('{revisions.POSTGRES_SETTING}', '{revisions.CURRENT}', true)"
+_NO_SUCH_TABLE = ("42P01", "3F000")
 
 # SQLSTATEs, or their starts, that waiting may mend: the connection, signing in, resources, a shutdown, the disk,
 # a standby or a lock. Likewise SQLite's codes.
@@ -121,33 +124,40 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def read(self, timeout: float | None = None) -> Iterator[Connection]:
+    def read(self, timeout: float | None = None, *, any_revision: bool = False) -> Iterator[Connection]:
         """A transaction for reading. `timeout=0` is for a stream that lasts as long as its reader does."""
-        with self._transaction("BEGIN", "", timeout) as conn:
+        with self._transaction("BEGIN", "", timeout, any_revision) as conn:
             yield conn
 
     @contextmanager
-    def write(self, timeout: float | None = None) -> Iterator[Connection]:
+    def write(self, timeout: float | None = None, *, any_revision: bool = False) -> Iterator[Connection]:
         """A transaction that commits when its block ends. On SQLite it excludes every other writer."""
-        with self._transaction("BEGIN IMMEDIATE", _BY_INDEX, timeout) as conn:
+        with self._transaction("BEGIN IMMEDIATE", _FOR_WRITING, timeout, any_revision) as conn:
             yield conn
 
     @contextmanager
-    def _transaction(self, begin: str, planner: str, timeout: float | None) -> Iterator[Connection]:
+    def _transaction(self, begin: str, more: str, timeout: float | None, any_revision: bool) -> Iterator[Connection]:
+        """Unless `any_revision`, it raises DatabaseUnavailable if the tables are newer, or are only partly filled."""
         seconds = self.timeout if timeout is None else timeout
         began = time.monotonic()
-        opening = _LIMITS.format(int(seconds * 1000)) + planner if self.postgres else begin
+        opening = _LIMITS.format(int(seconds * 1000)) + more if self.postgres else begin
+        may_be_stale, look = True, not any_revision
         try:
-            for may_be_stale in (True, False):
+            while True:
                 with self.engine.connect() as conn, _deadline(conn, seconds if self.postgres else 0), conn.begin():
                     try:
-                        conn.exec_driver_sql(opening)
+                        revision = self._open(conn, opening, look)
                     except exc.DBAPIError as error:
+                        if look and getattr(error.orig, "sqlstate", None) in _NO_SUCH_TABLE:  # not yet migrated
+                            look = False
                         # A server or a proxy may have closed it for being idle, which is no outage.
-                        if may_be_stale and error.connection_invalidated and time.monotonic() - began < 1:
-                            conn.rollback()
-                            continue
-                        raise
+                        elif may_be_stale and error.connection_invalidated and time.monotonic() - began < 1:
+                            may_be_stale = False
+                        else:
+                            raise
+                        conn.rollback()
+                        continue
+                    _refuse_other_tables(revision)
                     yield conn
                     return
         except exc.TimeoutError:
@@ -155,6 +165,23 @@ class Database:
         except (exc.DBAPIError, psycopg.Error, sqlite3.Error) as error:
             late = 0 < seconds <= time.monotonic() - began
             raise self._translate(getattr(error, "orig", error), late) from None
+
+    def _open(self, conn: Connection, opening: str, look: bool) -> str | None:
+        """Gives the revision, if asked to look. A migration locks that table, so it cannot change until we end."""
+        table = f'"{self.schema}".{revisions.VERSION_TABLE}' if self.schema else revisions.VERSION_TABLE
+        query = f"SELECT version_num FROM {table}"
+        if not look:
+            conn.exec_driver_sql(opening)
+            return None
+        if self.postgres:
+            return cast("str | None", conn.exec_driver_sql(f"{opening}, ({query})").one()[-1])
+        conn.exec_driver_sql(opening)
+        try:
+            return conn.exec_driver_sql(query).scalar()
+        except exc.OperationalError as error:
+            if "no such table" in str(error.orig):
+                return None
+            raise
 
     def _translate(self, error: Any, late: bool) -> LedgerError:
         state = getattr(error, "sqlstate", None) or ""
@@ -178,6 +205,13 @@ class Database:
         return QueryFailed(code, said, f"the database at {self} cannot run a statement ({cause})")
 
 
+def _refuse_other_tables(revision: str | None) -> None:
+    if revision == revisions.MOVING:
+        raise DatabaseUnavailable("the database's upgrade is not finished; `serve` or `etl-ledger migrate` finishes it")
+    if revisions.is_newer(revision):
+        raise DatabaseUnavailable(revisions.newer_message(revision))
+
+
 def _url(settings: Settings) -> URL:
     try:
         url = database_url.parse(settings.database_url.get_secret_value())
@@ -197,6 +231,7 @@ def _url(settings: Settings) -> URL:
 def _set_up_sqlite(driver: sqlite3.Connection, _: Any) -> None:
     driver.execute("PRAGMA journal_mode = WAL")
     driver.execute("PRAGMA secure_delete = ON")
+    driver.create_function(revisions.SQLITE_FUNCTION, 0, lambda: None)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.owner import as_owner
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ def ensure_view(db: Database) -> None:
             present = _present(db, conn)
             if present is not None and _MARK not in present:
                 raise LedgerError("another table or view has that name; set ETL_LEDGER_KETTLE_VIEW to a free one")
-            _replace(db, conn, names, query, mark, exists=present is not None)
+            with as_owner(conn):
+                _replace(db, conn, names, query, mark, exists=present is not None)
     except LedgerError as error:
         log.warning("the view %s was not made or updated: %s", name, error)
 

@@ -1,66 +1,112 @@
 """Bring the database's schema up to date, or check that it is."""
 
 import logging
-from functools import cache
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, exc, inspect
 from sqlalchemy.schema import CreateSchema
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.settings import Settings
-from etl_ledger.store.db import kettle, sql
+from etl_ledger.store import tables
+from etl_ledger.store.admin import removal_lock
+from etl_ledger.store.db import kettle, migrations, revisions, sql
 from etl_ledger.store.db.database import Database, create_private_file
+from etl_ledger.store.db.migrations.move import VIEWS, obstacles, steps
+from etl_ledger.store.db.owner import as_owner
+from etl_ledger.store.db.revisions import VERSION_TABLE
 
-log = logging.getLogger(__name__)
+log = logging.getLogger(migrations.__name__)
 
-# Not Alembic's own name: the user's application may keep its versions in the same schema.
-VERSION_TABLE = "etl_ledger_version"
-_FOLDER = str(Path(__file__).with_name("migrations"))
+FOLDER = str(Path(migrations.__file__).parent)
+# Whoever asks for a table after us waits as long as we do, so we give way to a long query, and try again.
+LOCK_SECONDS = 3.0
+_LOST_A_LOCK = ("55P03", "40P01")
 
 
-@cache
-def _revisions() -> list[str]:
-    """Newest first."""
-    return [script.revision for script in ScriptDirectory(_FOLDER).walk_revisions()]
+def _revision(db: Database, conn: Connection) -> str | None:
+    options = {"version_table": VERSION_TABLE, "version_table_schema": db.schema}
+    revision = MigrationContext.configure(conn, opts=options).get_current_revision()
+    if revisions.is_newer(revision):
+        raise LedgerError(revisions.newer_message(revision))
+    return revision
 
 
 def is_current(db: Database, conn: Connection) -> bool:
-    options = {"version_table": VERSION_TABLE, "version_table_schema": db.schema}
-    revision = MigrationContext.configure(conn, opts=options).get_current_revision()
-    if revision and revision not in _revisions():
-        raise LedgerError(f"a newer etl-ledger has migrated the database (to {revision}); upgrade this one")
-    return revision == _revisions()[0]
+    return _revision(db, conn) == revisions.CURRENT
 
 
 def migrate(db: Database) -> bool:
-    """Apply what is missing, under a lock, so that replicas may start together. True if anything was."""
+    """Apply what is missing, in steps under a lock, so that replicas may start together. True if anything was."""
     if db.file:
         create_private_file(db.file)
-    changed = _upgrade(db)
+    with db.read(any_revision=True) as conn:
+        is_behind = not is_current(db, conn)
+    changed, step = False, partial(_step, db, steps.Mover())
+    while is_behind and _with_patience(db, step):
+        changed = True
+    if changed:
+        logging.getLogger(__name__).info("migrated the database to revision %s", revisions.CURRENT)
     kettle.ensure_view(db)
     return changed
 
 
-def _upgrade(db: Database) -> bool:
-    with db.read() as conn:
-        if is_current(db, conn):
-            return False
-    with db.write(timeout=0) as conn:
-        sql.lock(conn, "migrate")
-        if is_current(db, conn):
-            return False
-        if db.schema and not inspect(conn).has_schema(db.schema):
-            conn.execute(CreateSchema(db.schema))
-        config = Config(attributes={"connection": conn, "schema": db.schema})
-        config.set_main_option("script_location", _FOLDER.replace("%", "%%"))
+def _with_patience(db: Database, step: Callable[[Connection], bool]) -> bool:
+    while True:
+        with db.write(timeout=0, any_revision=True) as conn:
+            sql.lock(conn, "migrate")
+            try:
+                return step(conn)
+            except exc.DBAPIError as error:
+                if getattr(error.orig, "sqlstate", None) not in _LOST_A_LOCK:
+                    raise
+                conn.rollback()
+        log.warning("upgrade: waiting for a long query on the ledger's tables to end; pg_stat_activity shows it")
+        time.sleep(LOCK_SECONDS)
+
+
+def _step(db: Database, mover: steps.Mover, conn: Connection) -> bool:
+    """False if nothing was left to do."""
+    revision = _revision(db, conn)
+    if revision == revisions.CURRENT:
+        return False
+    if revision == revisions.MOVING:
+        _limit_lock_waits(conn)
+        mover.step(conn)
+        return True
+    if revision:
+        obstacles.check(conn)
+        _stop_writers(db, conn)
+        log.info("upgrade: adding tables and columns")
+    elif db.schema and not inspect(conn).has_schema(db.schema):
+        conn.execute(CreateSchema(db.schema))
+    config = Config(attributes={"connection": conn, "schema": db.schema})
+    config.set_main_option("script_location", FOLDER.replace("%", "%%"))
+    with as_owner(conn):
         command.upgrade(config, "head")
-    log.info("migrated the database to revision %s", _revisions()[0])
+    steps.begin(conn, is_new=revision is None)
     return True
+
+
+def _limit_lock_waits(conn: Connection) -> None:
+    if sql.is_postgres(conn):
+        conn.exec_driver_sql(f"SET LOCAL lock_timeout = {int(LOCK_SECONDS * 1000)}")
+
+
+def _stop_writers(db: Database, conn: Connection) -> None:
+    """Until this transaction ends, so that all it derives is derived from everything that an older replica stored."""
+    if db.postgres:
+        removal_lock.wait_for_writers(conn)  # they queue here, and so do not deadlock with the locks below
+        _limit_lock_waits(conn)
+        ours = {*tables.metadata.tables, *VIEWS} & set(inspect(conn).get_table_names(db.schema))
+        names = [sql.qualified(conn, name) for name in (VERSION_TABLE, *sorted(ours))]
+        conn.exec_driver_sql(f"LOCK TABLE {', '.join(names)}")
 
 
 def open_database(settings: Settings) -> Database:
@@ -68,7 +114,7 @@ def open_database(settings: Settings) -> Database:
     db = Database(settings)
     if db.file and not db.file.exists():
         raise LedgerError(f"there is no ledger at {db.file}; set ETL_LEDGER_DATABASE_URL to the service's")
-    with db.read() as conn:
+    with db.read(any_revision=True) as conn:
         if not is_current(db, conn):
             raise LedgerError(f"the tables at {db} are missing or out of date; run `etl-ledger migrate`")
     return db

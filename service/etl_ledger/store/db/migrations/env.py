@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from etl_ledger.store.db.schema import VERSION_TABLE
+from etl_ledger.store.db.revisions import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],

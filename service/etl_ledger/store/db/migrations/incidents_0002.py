@@ -70,7 +70,6 @@ def add_tables(schema: str | None) -> None:
     index("job_control", "finished", "job", "finished_at")
     add("jobs", *_limits(), *_optional(Time, "schedule_since", "review_at"), *_zero("changes", "reviewed"))
     op.drop_column("jobs", "last_started_at", schema=schema)
-    add("bad_records", *_optional(Time, "last_occurred_at"))
     add("audit_log", *_optional(sa.BigInteger, "incident_id"))
     index("audit_log", "incident", "incident_id")
     index("audit_log", "run", "job", "run_id")

@@ -1,4 +1,4 @@
-"""All that has changed in the tables since the first release."""
+"""All that has changed in the tables since the first release. ../move/ then fills the narrow ones."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -13,8 +13,7 @@ from etl_ledger.events.validity import EARLIEST
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db.column_types import Json, JsonText, Name, Serial, Time
-from etl_ledger.store.db.migrations import incidents_0002, narrow_0002
-from etl_ledger.store.ingest.records import key_types
+from etl_ledger.store.db.migrations import incidents_0002, narrow_0002, retention_0002
 
 revision = "0002"
 down_revision = "0001"
@@ -26,12 +25,9 @@ def upgrade() -> None:
     _add_tables(schema)
     _add_parts(schema)
     incidents_0002.add_tables(schema)
-    _list_key_spellings(schema)
     _fill_outbox(schema, incidents_0002.fill(schema))
     narrow_0002.add_tables(schema)
-    for table in ("rejects", "bad_records"):
-        op.rename_table(table, f"{table}_0001", schema=schema)
-    narrow_0002.add_views(op.get_bind())
+    retention_0002.add(schema)
 
 
 def _shorten_sources(schema: str | None) -> None:
@@ -90,13 +86,8 @@ def _add_tables(schema: str | None) -> None:
 
 
 def _add_parts(schema: str | None) -> None:
-    for table in ("dataset_checks", "bad_records"):
-        op.add_column(table, sa.Column("part", Name), schema=schema)
+    op.add_column("dataset_checks", sa.Column("part", Name), schema=schema)
     op.create_index("dataset_checks_time", "dataset_checks", ["job", "dataset", "part", "checked_from"], schema=schema)
-    columns, where = ["dataset_id", "part", "state", "last_seen_at"], sa.text("part IS NOT NULL")
-    op.create_index(
-        "bad_records_part", "bad_records", columns, schema=schema, postgresql_where=where, sqlite_where=where
-    )
 
 
 def _table(schema: str | None, name: str, *plain: str, **typed: Any) -> sa.Table:
@@ -119,30 +110,9 @@ def _insert(table: sa.Table, rows: Iterable[dict[str, Any]]) -> None:
         op.get_bind().execute(table.insert(), chunk)
 
 
-def _list_key_spellings(schema: str | None) -> None:
-    """The keys that may be a number in an old spelling, such as "42.00". Each joins its number when that arrives."""
-
-    def listed() -> Iterator[dict[str, Any]]:
-        tables = [_table(schema, name, "job", "dataset", record_key=Json) for name in ("bad_records", "resolutions")]
-        seen = set()
-        for table in tables:
-            text = sa.cast(table.c.record_key, sa.Text)
-            likely = sa.or_(*(text.like(pattern) for pattern in ('%.%0"%', '%"-0"%', '%:"%e%', '%:"%E%')))
-            for job, dataset, key in _rows(sa.select(table).where(likely)):
-                if (numbers := key_types.as_numbers(key)) != key and (
-                    id_ := keys.record_id(job, dataset, key)
-                ) not in seen:
-                    seen.add(id_)
-                    row = {"id": id_, "job": job, "dataset": dataset or None, "record_key": key}
-                    yield row | {"number_hash": keys.value_hash(numbers.values())}
-
-    typed = {"id": sa.LargeBinary, "record_key": Json, "number_hash": sa.BigInteger}
-    _insert(_table(schema, "key_spellings", "job", "dataset", **typed), listed())
-
-
 def _fill_outbox(schema: str | None, acknowledged: Iterable[outbox.Decision]) -> None:
     """All that has been removed or decided so far, for the service to send to Kafka."""
-    kinds = (_erasures, _purges, _removed_letters, _retirements, _verdicts)
+    kinds = (_erasures, _purges, _removed_letters, _retirements)
     messages = map(outbox.encode, itertools.chain(*(kind(schema) for kind in kinds), acknowledged))
     table = _table(schema, "outbox", digest=sa.LargeBinary, message=sa.LargeBinary)
     for message in messages:
@@ -190,7 +160,7 @@ def _removed_letters(schema: str | None) -> Iterator[outbox.Decision]:
 
 
 def _audit_log(schema: str | None) -> sa.Table:
-    return _table(schema, "audit_log", "actor", "action", "job", id=sa.BigInteger, at=Time, record_id=sa.LargeBinary)
+    return _table(schema, "audit_log", "actor", "action", "job", id=sa.BigInteger)
 
 
 def _retirements(schema: str | None) -> Iterator[outbox.Decision]:
@@ -199,15 +169,3 @@ def _retirements(schema: str | None) -> Iterator[outbox.Decision]:
     query = sa.select(jobs.c.retired_at, sa.func.coalesce(actor.scalar_subquery(), ""), jobs.c.job)
     for row in _rows(query.where(jobs.c.retired_at.is_not(None))):
         yield outbox.Retired(*row)
-
-
-def _verdicts(schema: str | None) -> Iterator[outbox.Decision]:
-    """The entries of one command differ by microseconds, and go in one message under the last one's time."""
-    records, log = _table(schema, "bad_records", id=sa.LargeBinary, resolved_at=Time), _audit_log(schema).c
-    listed = sa.exists().where(_table(schema, "key_spellings", id=sa.LargeBinary).c.id == records.c.id)
-    query = sa.select(log.at, log.actor, log.action, records.c.id, records.c.resolved_at, listed.label("listed"))
-    entries = _rows(query.join(records, records.c.id == log.record_id).order_by(log.id))
-    for (actor, verdict, _), alike in itertools.groupby(entries, lambda e: (e.actor, e.action, int(e.at.timestamp()))):
-        for chunk in _parts(alike):
-            judged = [(entry.id, entry.resolved_at) for entry in chunk]
-            yield outbox.RecordsDecided(chunk[-1].at, actor, verdict, judged, any(entry.listed for entry in chunk))
