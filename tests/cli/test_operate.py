@@ -13,6 +13,7 @@ from etl_ledger import LedgerError
 from etl_ledger.settings import Settings
 from etl_ledger.store import tables
 from etl_ledger.store.admin import purge
+from etl_ledger.store.admin.retention import scope
 from etl_ledger.store.db import schema
 from etl_ledger.store.db.database import Database
 from tests.support import at, cli, publish, reject, rows, status, store
@@ -31,13 +32,23 @@ def test_purge_is_a_dry_run_unless_told_and_keeps_runs_and_counts(db):
 
     store(db, status("STARTED", 10), status("SKIPPED", 11))
     (run,) = rows(db, "job_control", run_id="r1")
-    assert (run.status, run.message, run.started_at, run.attempts) == ("FAILED", "why", at(-9000), 2)
+    assert (run.status, run.message, run.started_at, run.attempts) == ("FAILED", "[purged]", at(-9000), 2)
 
 
 def test_purge_goes_in_small_transactions_and_spares_a_run_that_still_reports(db, monkeypatch):
-    monkeypatch.setattr(purge, "ROWS_A_TRANSACTION", 3)
+    monkeypatch.setattr(scope, "ROWS_A_TRANSACTION", 3)
     store(db, status("STARTED", 0), *(reject(number // 4) for number in range(10)), status("RUNNING", 500))
-    assert purge.purge(db, at(100)) == {"rejects": 10, "resolutions": 0, "job_events": 0, "dead_letters": 0}
+    deleted = purge.purge(db, at(100))
+    assert (deleted["rejects"], deleted["job_events"], rows(db, "rejects")) == (10, 0, [])
+
+
+def test_purge_takes_an_owner_and_counts_the_records_that_it_keeps(db):
+    store(db, status("STARTED", owner="sales"), reject(key={"id": "1"}), reject(job="stock", key={"id": "2"}))
+    command = ("purge", "--older-than", "10m", "--owner")
+    assert "Would keep 1 open and 0 ignored bad records" in cli(*command, "sales").stdout
+    assert "no job has the owner ''" in cli(*command, "", "--yes", code=1).stderr
+    assert "Kept 1 open and 0 ignored bad records" in cli(*command, "sales", "--yes").stdout
+    assert [row.job for row in rows(db, "rejects")] == ["stock"]
 
 
 def test_replay_refills_what_is_missing_and_counts_nothing_twice(real_kafka, service):

@@ -158,7 +158,7 @@ def test_a_restore_and_a_refill_bring_back_nothing_erased_and_page_nobody(start_
             "CREATE TABLE seen (row text); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS"
             " 'BEGIN INSERT INTO seen VALUES (NEW::text); RETURN NEW; END'"
         )
-        for table in ("rejects", "job_events", "dead_letters"):
+        for table in ("reject_rows", "job_events", "dead_letters"):
             conn.execute(f"CREATE TRIGGER note AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION note()")
         start_service().wait_until_caught_up()
         assert as_decided()

@@ -84,7 +84,7 @@ def test_a_restored_database_that_holds_it_removes_it_by_its_digests(db):
 
 def test_a_plain_value_goes_from_the_runs_that_rejected_it_and_stays_elsewhere(db):
     def night(run_id, second, key):
-        return reject(second, key={"id": key}, run_id=run_id, source=f"in/{key}.csv"), end(run_id, second + 1)
+        return reject(second, key={"id": key}, run_id=run_id, source=f"in/{key}.csv"), end(run_id, second + 15)
 
     def end(run_id, second):
         return status("FAILED", second, run_id=run_id, message="42 is not 420")

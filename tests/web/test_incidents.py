@@ -67,15 +67,15 @@ def test_each_attempt_keeps_its_own_error_on_every_page(db, web, api, command):
     assert api("/report", since="30m")["retried"] == []
 
 
-def test_a_purged_attempt_says_so_and_the_last_keeps_its_error(db, web, api):
+def test_a_purged_attempt_says_so(db, web, api):
     store(db, *attempt(0, message="first"), *attempt(200, message="second"))
     judge(db)
     purge(db, at(1000))
     assert [(a["message"], a["purged"]) for a in api("/incident", id=1)["attempts"]] == [
-        ("second", False),
+        (None, True),
         (None, True),
     ]
-    assert "Its events have been purged" in words(web.get("/incident?id=1"))
+    assert "Its error has been purged" in words(web.get("/incident?id=1"))
 
 
 def test_another_runs_retry_and_success_are_in_the_story_and_another_parts_are_not(db, api):

@@ -47,18 +47,27 @@ def replay(
 @app.command(rich_help_panel=_PANEL)
 def purge(
     older_than: Annotated[str, Option(help="An age such as 90d, or a date.")],
+    job: Annotated[str | None, Option(help="Only this job.")] = None,
+    owner: Annotated[str | None, Option(help="Only the jobs that this owner has now.")] = None,
+    runs: Annotated[
+        bool, Option("--runs", help="Delete the runs too, with their counts and closed incidents.")
+    ] = False,
     yes: Yes = False,
 ) -> None:
-    """Delete rejects, events and dead letters by age. Runs and counts stay."""
+    """Delete rejects, events, resolved records and dead letters by age. Runs and counts stay, without their texts."""
     from etl_ledger.store.admin import purge as retention
 
     before = parse_time(older_than)
-    when = f"from before {before.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     with ledger() as db:
-        if yes:
-            print(f"Deleted {_said(retention.purge(db, before))} {when}.")
-        else:
-            print(f"Would delete {_said(retention.count_old(db, before))} {when}. Add --yes to do it.")
+        counts = (retention.purge if yes else retention.count_old)(db, before, job=job, owner=owner, with_runs=runs)
+    texts, still_open, ignored = (counts.pop(name) for name in ("run_texts", "open_records", "ignored_records"))
+    when = f"from before {before.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    print(f"{'Deleted' if yes else 'Would delete'} {_said(counts)} {when}, and the texts of {texts:,} runs.")
+    if still_open or ignored:
+        kept = f"{still_open:,} open and {ignored:,} ignored bad records from before then"
+        print(f"{'Kept' if yes else 'Would keep'} {kept}, with their keys and errors, until they are resolved.")
+    if not yes:
+        print("Add --yes to do it.")
 
 
 @app.command(rich_help_panel=_PANEL)

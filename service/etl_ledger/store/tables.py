@@ -456,9 +456,19 @@ purges = Table(
     metadata,
     *_key(Time, "cut_off"),
     Column("pending", Boolean, nullable=False, server_default=false()),  # read from Kafka, and not yet carried out
+    Column("with_runs", Boolean, nullable=False, server_default=false()),
 )
 
-# The times between which a run's rejects, or its statuses, have been purged. The id is keys.purged_id.
+# The last cut-off of each job that was purged by its name or its owner's.
+job_purges = Table(
+    "job_purges",
+    metadata,
+    *_key(Name, "job"),
+    *_required(Time, "cut_off"),
+    Column("pending", Boolean, nullable=False, server_default=false()),
+)
+
+# The times between which a run's rejects, its statuses or their texts have been purged. See retention/marks.py.
 purged_runs = Table("purged_runs", metadata, *_key(LargeBinary, "id"), *_required(Time, "first_at", "last_at"))
 
 # Each message of the decisions topic, and each that is still to be sent there. See outbox.py.

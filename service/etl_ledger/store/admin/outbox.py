@@ -48,6 +48,13 @@ class Purged(_Decision, tag="purge"):
     """`at` is the cut-off."""
 
     runs: Items[tuple[Digest, Moment, Moment]] = []  # rows of purged_runs
+    with_runs: bool = False  # the runs themselves were deleted too
+
+
+class JobsPurged(Purged, tag="purge-jobs", kw_only=True):
+    """The cut-off holds for these jobs alone."""
+
+    jobs: Items[Name]
 
 
 class Acknowledged(_Decision, tag="acknowledge"):
@@ -96,7 +103,16 @@ class RecordsJoined(_Decision, tag="respell"):
 
 
 Decision = (
-    Erased | Purged | Acknowledged | Paused | Resumed | Retired | RecordsDecided | DeadLettersRemoved | RecordsJoined
+    Erased
+    | Purged
+    | JobsPurged
+    | Acknowledged
+    | Paused
+    | Resumed
+    | Retired
+    | RecordsDecided
+    | DeadLettersRemoved
+    | RecordsJoined
 )
 
 encode = msgspec.json.Encoder().encode

@@ -30,6 +30,7 @@ from etl_ledger.store.admin.outbox import (
     Resumed,
     Retired,
 )
+from etl_ledger.store.admin.retention import marks
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.incidents import acknowledgements, review
@@ -71,7 +72,7 @@ def _carry_out(conn: Connection, decision: Decision) -> None:
             erased_keys.mark(conn, decision, pending=True)
             _stop_waiting(conn, decision.records)  # a record of the same key that is made later starts afresh
         case Purged():
-            purge.mark(conn, decision, pending=True)
+            marks.apply(conn, decision, pending=True)
         case DeadLettersRemoved():
             discard.restore_removal(conn, decision)
         case Acknowledged():

@@ -37,7 +37,7 @@ _IS_SHOWN = (_a.since == _c.attempt_since) | (_c.attempt_since.is_(None) & (_a.s
 class RunAttempt(Struct, frozen=True):
     """One start of a run, and what came of it. Its events are those from `since` to `until`; null is unbounded.
 
-    `purged` says that its own error has been deleted with its events.
+    `purged` says that its own error has been removed by a purge.
     """
 
     job: str
@@ -106,6 +106,8 @@ def get(conn: Connection, keys: Collection[AttemptKey]) -> dict[AttemptKey, RunA
 def _attempt(conn: Connection, row: AnyRow) -> RunAttempt:
     own = [of_run(job_events, (row.job, row.run_id)), *between(job_events, row.since, row.until)]
     said: dict[str, Any] = {"purged": False} if row.is_shown else _error(conn, row, own)
+    if said.get("message", row.message) == cut_offs.PURGED:
+        said |= {"purged": True, "message": None, "stack_trace": None}
     if row.number > 1 or row.until:
         latest = select(cut_for_list(_e.log_url)).where(*own, _e.log_url.is_not(None)).order_by(_e.occurred_at.desc())
         said["log_url"] = conn.scalar(latest.limit(1)) or (row.log_url if row.is_shown else None)
@@ -136,7 +138,7 @@ def _error(conn: Connection, row: AnyRow, own: Sequence[ColumnElement[bool]]) ->
     ran = steps.where(_e.status != "SKIPPED")
     step = failed_step or conn.execute(ran.order_by(_e.occurred_at.desc(), _e.step)).first()
     teller = end or (failed_step if row.status in REPORTED_FAILURES else None)  # a failed step fails a success
-    cut_off = None if end or step else cut_offs.last_cut_off(conn)
+    cut_off = None if end or step else cut_offs.last_cut_off(conn, row.job)
     return {
         **{name: teller and getattr(teller, name) for name in ("message", "sql_state", "stack_trace")},
         "step": step and step.step,

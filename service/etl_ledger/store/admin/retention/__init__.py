@@ -1,0 +1,1 @@
+"""The steps of a purge. purge.py has their order."""
