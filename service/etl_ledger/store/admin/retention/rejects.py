@@ -63,7 +63,7 @@ def purge(db: Database, scope: Scope, last: int) -> int:
     return deleted + (_delete(db, rest) if _add_spans(db, scope, rest) else 0)
 
 
-def _by_run(these: Conditions) -> Select[Any]:
+def _by_run(these: Conditions) -> Select[*tuple[Any, ...]]:
     figures = (func.min(_r.occurred_at).label("first_at"), func.max(_r.occurred_at).label("last_at"))
     each = select(_r.origin_id, *figures, func.count().label("rejects")).where(*these).group_by(_r.origin_id).subquery()
     query = select(_o.job, _o.run_id, func.min(each.c.first_at), func.max(each.c.last_at), func.sum(each.c.rejects))
