@@ -16,7 +16,7 @@ from etl_ledger.store.admin.retention import origins, rejects
 from etl_ledger.store.incidents import review
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
-from etl_ledger.store.queries import cut_offs, find_attempts, run_totals
+from etl_ledger.store.queries import cut_offs, find_attempts, find_rejects, run_totals
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import at, reject, rows, status, store
 
@@ -229,6 +229,8 @@ def test_a_purge_of_some_jobs_leaves_the_others_alone_also_after_a_restore(db, w
             with ledger.read() as conn:
                 assert (cut_offs.last_cut_off(conn, "stock"), cut_offs.oldest_reject_time(conn)) == (None, None)
                 attempts = [find_attempts.of_one_run(conn, job, "r1", 2) for job in ("orders", "stock")]
+                totals = [find_rejects.total(conn, find_rejects.RejectFilter(job=job)) for job in ("orders", "stock")]
+            assert totals == [None, 1]
             assert [[one.purged for one in own] for own in attempts] == [[True, True], [False, False]]
 
 

@@ -81,3 +81,13 @@ def test_a_role_that_does_not_own_the_partitions_deletes_their_rows(ledger, post
     with closing(Database(settings)) as limited:
         assert purge(limited, NOON)["rejects"] == 1
     assert (rows(ledger, "rejects"), days(ledger)) == ([], [-1])
+
+
+def test_a_late_reject_is_stored_though_a_purge_drops_the_partition_that_was_made_for_it(ledger, monkeypatch):
+    def ensure_then_drop(conn, times, ensure=partitions.ensure):
+        ensure(conn, times)
+        assert partitions.drop(conn, partitions.oldest(conn))
+        monkeypatch.setattr(partitions, "ensure", ensure)
+
+    monkeypatch.setattr(partitions, "ensure", ensure_then_drop)
+    assert store(ledger, reject(occurred_at=NOON)) == {"stored": 1}

@@ -39,16 +39,16 @@ def write(db: Database, batch: WriteBatch, *, expect_repeats: bool = False) -> O
 
 
 def _commit(db: Database, batch: WriteBatch, all_new: bool) -> tuple[Outcomes, list[Dataset]]:
-    tries, has_partitions = _TRIES, False
+    tries = partition_tries = _TRIES
     while True:
         try:
             with db.write() as conn:
                 return _store(db, conn, batch, all_new)
         except Refused as refused:
-            if refused.code == _NO_PARTITION and not has_partitions:
+            # More than once, since a purge may drop the partition that was just made.
+            if refused.code == _NO_PARTITION and (partition_tries := partition_tries - 1):
                 with db.write() as conn:
                     partitions.ensure(conn, (row.occurred_at for row, _ in batch.rejects))
-                has_partitions = True
                 continue
             if not (all_new and refused.code == _UNIQUE_VIOLATION):
                 raise

@@ -235,7 +235,7 @@ def total(conn: Connection, wanted: RejectFilter) -> int | None:
     g = reject_causes.c
     groups = select(g.group_id, g.rejects, g.first_at).where(*_groups(conn, wanted)).distinct().subquery()
     count, first = conn.execute(select(func.sum(groups.c.rejects), func.min(groups.c.first_at))).one()
-    cut_off = cut_offs.last_cut_off(conn)
+    cut_off = cut_offs.last_cut_off(conn, wanted.job)
     return None if first and cut_off and first < cut_off else int(count or 0)
 
 
