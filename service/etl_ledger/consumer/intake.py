@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
+from msgspec import msgpack
 from msgspec.structs import astuple
 
 from etl_ledger.adapters import kafka_connect
@@ -27,13 +28,16 @@ from etl_ledger.store.ingest.write import Outcomes, write
 
 log = logging.getLogger(__name__)
 
-# A write batch is full at either limit. At most three are in memory: one being written, and one filling in each lane.
+# A write batch is full at either limit. In memory there is one for each writer, and one filling in each lane.
 MAX_ROWS = 5000
 MAX_BYTES = 6 * 2**20
 STATUS_ROWS = 10  # a status may cost several statements
 _BYTES_PER_ENTRY = 250  # Python's overhead for one error, attribute, header or key column
 _LONG_BYTES = 10_000
+_FIELD_NAMES_BYTES = 400
 _NO_UNIQUE_INDEX = "42P10"  # someone has dropped one that ON CONFLICT needs
+
+_pack = msgpack.Encoder().encode
 
 
 @dataclass
@@ -57,7 +61,7 @@ class Intake:
 
     @property
     def full(self) -> bool:
-        return self.rows >= self.max_rows or self._bytes >= MAX_BYTES
+        return self._rows + self.batch.cause_rows >= self.max_rows or self._bytes >= MAX_BYTES
 
     @property
     def oversized(self) -> bool:
@@ -75,7 +79,8 @@ class Intake:
             batch.received_at = now
         self._bytes += _message_bytes(message, value)
         # A short, uncompressed Avro message decodes to about its own size, so the usual event need not be measured.
-        measure = len(value) > _LONG_BYTES or not value.startswith(SINGLE_OBJECT)
+        short = len(value) <= _LONG_BYTES
+        own_size = short and value.startswith(SINGLE_OBJECT)
         for item in items:
             empty = False
             if isinstance(item, InvalidEvent):
@@ -86,8 +91,17 @@ class Intake:
             batch.add(item)
             self.events.append(item)
             self.messages.append(message)
-            self._rows += STATUS_ROWS if isinstance(item, JobStatus) else 1
-            self._bytes += _event_bytes(item, measure)
+            if isinstance(item, JobStatus):
+                self._rows += STATUS_ROWS
+                self._bytes += _BYTES_PER_ENTRY * len(item.attributes)
+            else:
+                self._rows += 1
+                self._bytes += _BYTES_PER_ENTRY * (len(item.attributes) + len(item.key) + len(item.errors))
+            if own_size:
+                continue
+            # Another writer's schema can make much of a few bytes. Packing the event shows that quickly.
+            if not (short and value[:1] == b"\0" and len(_pack(item)) <= len(value) + _FIELD_NAMES_BYTES):
+                self._bytes += _text_bytes(item)
             if value.startswith(CONTAINER) and self.full:
                 return False
         if empty and not value.startswith(CONTAINER):
@@ -169,15 +183,12 @@ def _message_bytes(message: Any, value: bytes) -> int:
     return size
 
 
-def _event_bytes(event: Event, measure: bool) -> int:
-    """An estimate of the decoded event's memory. With `measure`, it includes the size of every text in it."""
+def _text_bytes(event: Event) -> int:
+    """By getsizeof, since one emoji makes Python hold a whole text at four bytes a character."""
     key, errors = ({}, []) if isinstance(event, JobStatus) else (event.key, event.errors)
-    size = _BYTES_PER_ENTRY * (len(event.attributes) + len(key) + len(errors))
-    if measure:  # by getsizeof, since one emoji makes Python hold a whole text at four bytes a character
-        fields = [field for field in astuple(event) if type(field) in (str, bytes)]
-        texts = chain(fields, *event.attributes.items(), *key.items(), *(error.values() for error in errors))
-        size += sum(map(sys.getsizeof, filter(None, texts)))
-    return size
+    fields = [field for field in astuple(event) if type(field) in (str, bytes)]
+    texts = chain(fields, *event.attributes.items(), *key.items(), *(error.values() for error in errors))
+    return sum(map(sys.getsizeof, filter(None, texts)))
 
 
 def _dead_letter(message: Any, fault: InvalidEvent) -> DeadLetter:

@@ -40,7 +40,7 @@ def _clean_escape(match: re.Match[str]) -> str:
     return "\\u2400" if match["nul"] else "\\ufffd" if match["half"] else match[0]
 
 
-def _is_json_object(text: str) -> bool:
+def is_json_object(text: str) -> bool:
     try:
         _json_syntax(text)
     except (ValueError, RecursionError):
@@ -62,7 +62,7 @@ def make_storable(event: Event, sent: bytes) -> Event:
         _drop_impossible_counts(event, sent)
         _read_words(event, sent)
         event.part = event.part or None
-    elif event.record is not None and (suspect or not _is_json_object(event.record)):
+    elif event.record is not None and (suspect or not is_json_object(event.record)):
         _mend_record(event, event.record, sent)
     if suspect:
         for name, value in asdict(event).items():
@@ -75,7 +75,7 @@ def make_storable(event: Event, sent: bytes) -> Event:
 
 def _mend_record(event: Reject, record: str, sent: bytes) -> None:
     mended = _ESCAPE.sub(_clean_escape, clean_text(record))
-    if _is_json_object(mended):
+    if is_json_object(mended):
         event.record = mended
         if mended != record:
             event.original = sent

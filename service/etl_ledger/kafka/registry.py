@@ -149,21 +149,25 @@ class Schemas:
         self._registry, self._wait_seconds = registry, wait_seconds
         self._asker = ThreadPoolExecutor(1, thread_name_prefix="registry")
         self._asked: dict[SchemaId, tuple[Future[list[str]], float]] = {}
+        self._answered: dict[SchemaId, list[str]] = {}  # a Future takes a lock each time that it is asked
         self._warned_at = -60.0
 
     def texts(self, schema_id: SchemaId) -> list[str]:
         """As Registry.schema_texts. It also raises Unavailable until the answer has come."""
+        if texts := self._answered.get(schema_id):
+            return texts
         now = time.monotonic()
         if schema_id not in self._asked:
             if len(self._asked) >= _MOST_REMEMBERED:
                 self._asked.clear()
+                self._answered.clear()
             self._asked[schema_id] = self._asker.submit(self._registry.schema_texts, schema_id), now
             wait([self._asked[schema_id][0]], self._wait_seconds)
         answer, asked_at = self._asked[schema_id]
         if not answer.done():
             raise Unavailable("the schema registry has not answered yet")
         if (fault := answer.exception()) is None:
-            return answer.result()
+            return self._answered.setdefault(schema_id, answer.result())
         refused = isinstance(fault, InvalidEvent)
         if not refused or now - asked_at > _REFUSAL_SECONDS:
             del self._asked[schema_id]

@@ -9,14 +9,19 @@ import msgspec
 Key = Mapping[str, str | None]
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
+_SHORT, _LONG = blake2b(digest_size=8), blake2b(digest_size=16)  # a copy is quicker to make than a new one
 
 
 def digest(*parts: Any) -> bytes:
-    return blake2b(_canonical(parts), digest_size=16).digest()
+    hashing = _LONG.copy()
+    hashing.update(_canonical(parts))
+    return hashing.digest()
 
 
 def _number(parts: Any) -> int:
-    return int.from_bytes(blake2b(_canonical(parts), digest_size=8).digest(), signed=True)
+    hashing = _SHORT.copy()
+    hashing.update(_canonical(parts))
+    return int.from_bytes(hashing.digest(), signed=True)
 
 
 def value_hash(values: Iterable[str | None]) -> int | None:

@@ -85,7 +85,6 @@ VERSIONS = {
     for kind, schema in (*SCHEMAS.items(), (JobStatus, _FIRST_STATUS))
 }
 _GUARDED = {kind: VERSIONS[header].guarded for kind, header in HEADERS.items()}
-_rejects_reader = reject_parts.Reader(_GUARDED[Reject])
 
 
 def read_datum(source: BytesIO, schema: Any) -> tuple[Any, bool]:
@@ -136,11 +135,6 @@ def in_newest_version(value: bytes) -> bytes:
 
 def decode(kind: Kind, value: bytes, start: int, guarded: Any = None) -> Event:
     """Read a record from byte `start` on. It was written with our newest schema, unless `guarded` is a `Version`'s."""
-    if kind is Reject and len(value) <= MAX_SMALL_BYTES:
-        try:
-            return _rejects_reader.read(value, start)
-        except Exception:  # the plain way below mends it, or says what is wrong
-            pass
     fields, replaced = read_whole(value, start, guarded or _GUARDED[kind])
     if not (fields.get("disposition") or fields.get("status")):
         raise InvalidEvent("undecodable", "an enum index is negative")

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from etl_ledger.errors import InvalidEvent
-from etl_ledger.events.codec import avro, avro_json, container, from_mapping, json_form, registered, unpack
+from etl_ledger.events.codec import avro, avro_json, container, from_mapping, json_form, registered, unpack, usual
 from etl_ledger.events.codec.registered import Frame, Headers, SchemaById
 from etl_ledger.events.model import Event, Kind, Reject
 from etl_ledger.events.sanitize import make_storable
@@ -15,6 +15,8 @@ from etl_ledger.events.validity import check
 
 MAX_ERRORS = 10_000
 _GLUE = (b"\3\0", b"\3\5")  # a version, and whether the data is compressed
+_REJECT = avro.HEADERS[Reject]
+_usual = usual.Reader()
 
 
 def decode(
@@ -27,6 +29,9 @@ def decode(
     try:
         if not value:
             raise InvalidEvent("empty", "the value is empty" if value == b"" else "the value is null")
+        if (start := _start_of_our_reject(value, registry, headers)) and (reject := _usual.read(value, start, now)):
+            yield reject
+            return
         if own := avro.VERSIONS.get(value[: avro.HEADER_SIZE]):
             event = avro.decode(own.kind, value, avro.HEADER_SIZE, own.guarded)
         elif value.startswith(container.CONTAINER):
@@ -41,6 +46,17 @@ def decode(
         yield fault.with_traceback(None)
     else:
         yield make_storable(_with_fewer_errors(event, value), value)
+
+
+def _start_of_our_reject(value: bytes, registry: SchemaById | None, headers: Headers) -> int | None:
+    """Where its Avro begins, if the value's prefix names our own Reject schema."""
+    if value.startswith(_REJECT):
+        return avro.HEADER_SIZE
+    frame = registered.in_prefix(value)
+    if frame and frame.schema_id and not (headers and any(name == registered.VALUE_HEADER for name, _ in headers)):
+        ours = registered.schema_of(frame, registry).ours
+        return frame.start if ours and ours.kind is Reject else None
+    return None
 
 
 def _with_fewer_errors(event: Event, sent: bytes) -> Event:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +20,9 @@ MAX_CAUSE_LENGTH = 200
 Causes = tuple[tuple[str | None, str | None], ...]  # code and field of each error
 
 _json = msgspec.json.Encoder().encode
+_shared_of = attrgetter("job", "run_id", "disposition", "batch_id", "step", "transformation", "dataset", "source")
+# Errors that quote the row are seldom met twice, so only so many are remembered.
+_MOST_ALIKE = _LONGEST_ALIKE = 1000
 
 
 class Group(NamedTuple):
@@ -126,6 +130,7 @@ class WriteBatch:
     cause_rows: int = 0  # what its groups add to reject_causes
     _last_status: dict[str, datetime] = field(default_factory=dict)
     _origins: dict[tuple[object, ...], tuple[Origin, bytes]] = field(default_factory=dict)
+    _alike: dict[tuple[object, ...], tuple[Origin, bytes, str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "WriteBatch":
@@ -144,7 +149,7 @@ class WriteBatch:
         run, arrived_at = (event.job, event.run_id), event.arrived_at or self.received_at
         if arrived_at >= self.arrivals.get(run, arrived_at):
             self.arrivals[run] = arrived_at
-        if clocks.is_ahead(event.occurred_at, arrived_at):
+        if event.occurred_at > arrived_at and clocks.is_ahead(event.occurred_at, arrived_at):
             self.ahead[run] = max(event.occurred_at - arrived_at, self.ahead.get(run, timedelta(0)))
         if isinstance(event, JobStatus):
             self._add_status(event, arrived_at)
@@ -161,34 +166,43 @@ class WriteBatch:
         self.statuses.append(msgspec.structs.replace(event, arrived_at=self._last_status[event.job]))
 
     def _add_reject(self, event: Reject) -> None:
-        job, dataset, key, errors = event.job, event.dataset or None, event.key, event.errors
-        causes = tuple({(error["code"], error["field"]): None for error in errors})
-        shared = (job, event.run_id, event.disposition, event.batch_id, event.step, event.transformation, dataset)
-        alike = (shared, event.source, causes)
-        origin, run_prefix = self._origins.get(alike) or self._origins.setdefault(alike, self._origin(*alike))
-        errors_text = _json(errors).decode()
-        if not errors_text.startswith(origin.errors_start):
-            origin = origin.changed(errors_start="")
+        key, shared = event.key, (_shared_of(event), _json(event.errors))
+        origin, run_prefix, errors_rest = self._alike.get(shared) or self._first_of_its_kind(event, shared)
         key_hash = keys.value_hash(key.values())
-        row = RejectRow(
+        columns = (
             event.occurred_at,
             self.received_at,
             origin.id,
             keys.event_hash(run_prefix, event.event_id),
             key_hash,
-            len(errors) if event.error_count is None else event.error_count,
+            len(event.errors) if event.error_count is None else event.error_count,
             event.truncated,
             event.event_id,
             event.source_position,
             _json(key).decode(),
-            errors_text[len(origin.errors_start) :],
+            errors_rest,
             event.record,
             _json(event.attributes).decode() if event.attributes else None,
             event.raw,
             event.original,
             origin,
         )
-        self.rejects.append((row, None if key_hash is None else keys.record_id(job, dataset, key)))
+        record_id = None if key_hash is None else keys.record_id(event.job, event.dataset, key)
+        self.rejects.append((tuple.__new__(RejectRow, columns), record_id))
+
+    def _first_of_its_kind(self, event: Reject, shared: tuple[tuple[Any, ...], bytes]) -> tuple[Origin, bytes, str]:
+        """Its origin, its run's prefix, and the rest of its errors."""
+        (*names, dataset, source), errors = shared
+        causes = tuple({(error["code"], error["field"]): None for error in event.errors})
+        alike = ((*names, dataset or None), source, causes)
+        origin, run_prefix = self._origins.get(alike) or self._origins.setdefault(alike, self._origin(*alike))
+        errors_text = errors.decode()
+        if not errors_text.startswith(origin.errors_start):
+            origin = origin.changed(errors_start="")
+        found = origin, run_prefix, errors_text[len(origin.errors_start) :]
+        if len(errors) <= _LONGEST_ALIKE and len(self._alike) < _MOST_ALIKE:
+            self._alike[shared] = found
+        return found
 
     def _origin(self, shared: tuple[Any, ...], source: str | None, causes: Causes) -> tuple[Origin, bytes]:
         job, run_id, disposition, _, step, _, dataset = shared
