@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from etl_ledger.consumer import intake as intake_module
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake
-from etl_ledger.events.codec import avro, wire
+from etl_ledger.events.codec import avro, usual, wire
 from etl_ledger.events.model import JobStatus
 from etl_ledger.store.db.database import QueryFailed
 from tests.support import container, reject, rows, status
@@ -64,8 +64,8 @@ def test_a_trigger_that_fails_for_one_event_makes_one_dead_letter(db):
 
 def test_a_missing_column_is_named_and_blamed_on_no_event(db):
     with db.write() as conn:
-        conn.exec_driver_sql("ALTER TABLE reject_origins RENAME COLUMN transformation TO other")
-    with pytest.raises(QueryFailed, match=r"transformation.*not as etl-ledger made them"):
+        conn.exec_driver_sql("ALTER TABLE reject_origins RENAME COLUMN errors_start TO other")
+    with pytest.raises(QueryFailed, match=r"errors_start.*not as etl-ledger made them"):
         take(db, reject())
     assert rows(db, "dead_letters") == []
 
@@ -83,6 +83,7 @@ def test_a_bug_that_one_event_brings_out_stops_no_other(db, monkeypatch, caplog)
 
     real = intake_module.write
     monkeypatch.setattr(wire, "make_storable", storable)
+    monkeypatch.setattr(usual, "make_storable", storable)
     monkeypatch.setattr(intake_module, "write", write)
     assert take(db, reject(source="decoding"), reject(), reject(source="storing")) == {"stored": 1, "dead_letter": 2}
     assert [letter.reason for letter in rows(db, "dead_letters")] == ["undecodable", "refused"]

@@ -180,7 +180,7 @@ def test_a_failure_does_not_wait_for_the_search_among_refused_rejects(loop, db, 
             body = "WHEN NEW.job = 'bad' BEGIN SELECT RAISE(ABORT, 'no'); END"
             conn.exec_driver_sql(f"CREATE TRIGGER t BEFORE INSERT ON reject_origins {body}")
     publish(*(reject(job="bad") for _ in range(40)), reject())
-    loop.until(lambda: loop._writing and loop._writing[2].events)
+    loop.until(lambda: loop._lanes[1].writing and loop._lanes[1].writing[1].events)
     publish(status("FAILED"))
     loop.until(lambda: rows(db, "job_events"))
     assert stored_offset(db) < 41

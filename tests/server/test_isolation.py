@@ -64,7 +64,7 @@ def test_a_missing_column_stops_the_service_with_its_name_and_loses_nothing(post
         conn.exec_driver_sql("ALTER TABLE reject_origins RENAME COLUMN transformation TO other")
     publish(reject())
     assert service.process.wait(120) == 1
-    assert "rejects.transformation does not exist" in service.log.read_text().splitlines()[-1]
+    assert "reject_origins.transformation does not exist" in service.log.read_text().splitlines()[-1]
     with service.db.write() as conn:
         conn.exec_driver_sql("ALTER TABLE reject_origins RENAME COLUMN other TO transformation")
     start_service().wait_for_rows("rejects")

@@ -93,7 +93,7 @@ def test_one_reject_with_a_long_source_and_ten_thousand_errors(capped):
     source = "s" * 100_000
     publish(reject(source=source, errors=errors(map(str, range(10_000))), key={"id": "1"}))
     service = capped()
-    wait_for_count(service, "rejects", 1)
+    wait_for_count(service, "reject_rows", 1)
     (found,) = service.http.get("/api/v1/rejects", params={"field": "9999"}).json()["items"]
     assert (found["source"], len(found["errors"])) == (source, 10_000)
 
@@ -101,7 +101,7 @@ def test_one_reject_with_a_long_source_and_ten_thousand_errors(capped):
 def test_rows_that_each_have_their_own_bad_columns(capped, topics):
     chance, columns = random.Random(1), [f"column_{number}" for number in range(200)]
     backlog(topics, (reject(errors=errors(chance.sample(columns, 80))) for _ in range(6000)))
-    wait_for_count(capped(), "rejects", 6000)
+    wait_for_count(capped(), "reject_rows", 6000)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_rows_that_each_have_their_own_bad_columns(capped, topics):
 def test_a_compressed_backlog_of_padded_rows(capped, topics, codec, number, size):
     record = json.dumps({"name": " " * size})
     backlog(topics, (reject(record=record) for _ in range(number)), **{"compression.type": codec})
-    wait_for_count(capped(), "rejects", number)
+    wait_for_count(capped(), "reject_rows", number)
 
 
 def test_messages_that_are_small_until_they_are_decoded(capped, topics):
@@ -124,7 +124,7 @@ def test_messages_that_are_small_until_they_are_decoded(capped, topics):
     too_large = [as_json.encode(), reject(errors=nameless * 2_000_000)]
     backlog(topics, [*stored, *too_large], **{"compression.type": "zstd", "message.max.bytes": 10**7})
     service = capped()
-    wait_for_count(service, "rejects", 152)
+    wait_for_count(service, "reject_rows", 152)
     wait_for_count(service, "dead_letters", 2)
     assert {letter.reason for letter in rows(service.db, "dead_letters")} == {"too_large"}
     (newest,) = service.http.get("/api/v1/rejects?limit=1").json()["items"]
@@ -136,7 +136,7 @@ def test_rows_and_dead_letters_of_many_megabytes(capped, topics):
     events = [reject(record=json.dumps(record, ensure_ascii=False)) for record in records]
     backlog(topics, [*events, b"x" * 9_000_000], **{"compression.type": "zstd", "message.max.bytes": 10**7})
     service = capped()
-    wait_for_count(service, "rejects", 6)
+    wait_for_count(service, "reject_rows", 6)
     wait_for_count(service, "dead_letters", 1)
     for path in ("/api/v1/rejects", "/api/v1/dead-letter?id=1", *(f"/reject?id={n}" for n in range(1, 7))):
         with ThreadPoolExecutor(4) as pool:
@@ -149,7 +149,7 @@ def test_small_rejects_of_keys_whose_last_errors_were_large(capped):
     for start in range(0, 500, 50):
         store(service.db, *(reject(key={"id": str(n)}, errors=large) for n in range(start, start + 50)))
     publish(*(reject(seconds=2 * (n % 2), key={"id": str(n)}) for n in range(500)), partition=0)
-    wait_for_count(service, "rejects", 1000)
+    wait_for_count(service, "reject_rows", 1000)
     with service.db.read() as conn:
         assert conn.execute(select(func.sum(tables.record_rows.c.times_seen))).scalar() == 1000
 
@@ -186,7 +186,7 @@ def test_eight_large_uploads_at_once(capped):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(post, range(8))) == [{"accepted": 500, "skipped": 0}] * 8
-    wait_for_count(service, "rejects", 4000)
+    wait_for_count(service, "reject_rows", 4000)
     assert service.http.get("/api/v1/rejects?limit=1").json()["items"][0]["record"]["text"][-2:] == "x😀"
     for size, answer in ((2_900_000, 200), (9_000_000, 413)):
         one = json.dumps(RUN | {"record": {"text": "x" * size + "😀"}}, ensure_ascii=False)
@@ -205,5 +205,5 @@ def test_exports_and_pages_whose_readers_have_stalled(capped):
             assert set(answers) == {b"200", b"503"}
         assert service.metrics().value("etl_rejects_total") == 200
         assert service.http.post("/api/v1/rejects", json=RUN).status_code == 200
-        wait_for_count(service, "rejects", 201)
+        wait_for_count(service, "reject_rows", 201)
     wait_for(lambda: service.http.get("/api/v1/rejects/export?job=j").status_code == 200)

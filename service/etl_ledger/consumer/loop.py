@@ -1,14 +1,14 @@
-"""The consumer's loop: decode one write batch while the last is written, and commit to Kafka only after that."""
+"""The consumer's loop: decode write batches while the last are written, and commit to Kafka only after that."""
 
 import logging
 import time
-from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
 
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import MAX_ROWS, Intake
+from etl_ledger.consumer.lane import IDLE_CHECK_SECONDS, Lane
 from etl_ledger.consumer.member import GroupMember
 from etl_ledger.consumer.reader import Reader
 from etl_ledger.consumer.start_offsets import Start, find_starts
@@ -24,11 +24,10 @@ from etl_ledger.store.ingest.offsets import DatabaseBehindKafka
 
 log = logging.getLogger(__name__)
 
+# While one write waits for the interpreter's lock, PostgreSQL works on the other. SQLite takes one at a time.
+POSTGRES_WRITERS = 2
 POLL_SECONDS = 0.02
-# Under a light load, collect events for this long: a transaction costs much the same for one event as for a hundred.
-LINGER_SECONDS = 0.05
-IDLE_CHECK_SECONDS = 2.0
-TURN_SECONDS = 0.3  # how long one lane may bisect a refused write batch before the other lane gets to write
+TURN_SECONDS = 0.3  # how long one lane may bisect a refused write batch before another lane gets to write
 FIND_AGAIN_SECONDS = 0.5
 REGISTRY_WAIT_SECONDS = 0.2
 MAX_BACKOFF_SECONDS = 5.0
@@ -37,27 +36,6 @@ MAX_BACKOFF_SECONDS = 5.0
 MAX_FAILURES = 7
 
 _PROBLEMS = (Unavailable, DatabaseBehindKafka, Refused, QueryFailed)
-
-
-@dataclass
-class Lane:
-    """Statuses and rejects each have a lane, so that a job's failure never waits behind a backlog of rejects."""
-
-    topics: Collection[str]
-    reader: Reader
-    intake: Intake = field(default_factory=Intake)
-    unfinished: Intake | None = None  # one that is being searched for the events that the database refuses
-    max_rows: int = MAX_ROWS  # less for a while, after a write has hit the database's timeout
-    repeats: bool = False  # whether its last write batch had duplicates
-    written_at: float = 0.0
-
-    def is_due(self) -> bool:
-        waited = time.monotonic() - self.written_at
-        if self.unfinished:
-            return True
-        if self.intake.rows or self.reader.has_moved:
-            return self.intake.full or waited >= LINGER_SECONDS
-        return bool(self.reader.progress) and waited >= IDLE_CHECK_SECONDS
 
 
 class Loop:
@@ -69,10 +47,11 @@ class Loop:
         self._cluster = Cluster(db.settings)
         self.watcher = Watcher(db, self._cluster, metrics, wait_for_decisions)
         self._decoder = Decoder(db.settings, REGISTRY_WAIT_SECONDS)
+        self._most_writers = POSTGRES_WRITERS if db.postgres else 1
         self._connect()
-        self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
+        self._writers = ThreadPoolExecutor(self._most_writers, thread_name_prefix="writer")
         self._offset_finder = ThreadPoolExecutor(1, thread_name_prefix="offset-finder")
-        self._writing: tuple[Future[bool], Lane, Intake] | None = None
+        self._abandoned: list[Future[bool]] = []  # writes that were in progress when another failed
         self._finding: Future[dict[Partition, Start]] | None = None
         self._migrated = False
         self._failures = 0
@@ -85,9 +64,10 @@ class Loop:
         settings = self._db.settings
         self._member = GroupMember(settings)
         self._topic_ids: dict[str, str | None] = {}
+        rejects = [settings.rejects_topic, *settings.connect_dlq_topics]
         self._lanes = [
             Lane(topics, Reader(partial(Fetcher, settings), self._decoder.read))
-            for topics in (settings.status_topics, [settings.rejects_topic, *settings.connect_dlq_topics])
+            for topics in (settings.status_topics, *[rejects] * self._most_writers)
         ]
 
     @property
@@ -99,38 +79,43 @@ class Loop:
         self.turned_at = time.monotonic()
         try:
             # 1. If a write has finished, commit its offsets to Kafka.
-            self._finish_write()
+            self._finish_writes()
             # 2. Read the partitions that the group gives us, from where the database has got to.
             self._follow_group()
             self._start_partitions()
-            # 3. Decode, while the last write batch is still being written.
+            # 3. Decode, while the last write batches are still being written.
             waiting = self._fill()
-            # 4. Start the next write, from the lane that has waited longer.
-            self._finish_write(POLL_SECONDS if waiting else 0)
-            if not self._writing and (due := [lane for lane in self._lanes if lane.is_due()]):
-                self._start_write(min(due, key=lambda lane: lane.written_at))
+            # 4. Start the next writes, from the lanes that have waited longest.
+            self._finish_writes(POLL_SECONDS if waiting else 0)
+            self._start_writes()
         except _PROBLEMS as problem:
             self._start_over(problem)
         self._metrics.partitions.set(len(self._member.owned))
 
     def _fill(self) -> bool:
-        """True if some lane can take no more until the write has ended."""
-        # To bound memory, a lane does not fill its next write batch while an oversized one is being written.
-        oversized = self._writing[1] if self._writing and self._writing[2].oversized else None
-        open_ = [lane for lane in self._lanes if lane is not oversized and not lane.intake.full]
-        waiting = len(open_) < len(self._lanes)
+        """True if there is nothing to do until a write has ended."""
+        # To bound memory, no other write batch of the same topics is filled while there is an oversized one.
+        oversized = [lane.topics for lane in self._lanes if lane.has_oversized]
+        open_ = [lane for lane in self._lanes if lane.topics not in oversized and not lane.intake.full]
+        waiting, busy = len(open_) < len(self._lanes), False
         for lane in open_:
-            lane.reader.fill(lane.intake, 0 if waiting or lane is not open_[-1] else POLL_SECONDS)
-        return waiting
+            lane.reader.fill(lane.intake, 0 if waiting or busy or lane is not open_[-1] else POLL_SECONDS)
+            busy |= lane.reader.has_backlog
+            if lane.intake.oversized and lane is not self._lanes[0]:
+                break
+        return waiting and not busy
+
+    def _start_writes(self) -> None:
+        for lane in sorted(self._lanes, key=lambda lane: lane.written_at):
+            writing = [other for other in self._lanes if other.writing]
+            # A light load takes one writer, whose write batches grow with it. Two would only make more transactions.
+            must_wait = not lane.intake.full and any(other.topics == lane.topics for other in writing)
+            if len(writing) < self._most_writers and lane.is_due() and not must_wait:
+                self._start_write(lane)
 
     def _start_write(self, lane: Lane) -> None:
-        if lane.unfinished:
-            intake, lane.unfinished = lane.unfinished, None
-        else:
-            intake, lane.intake = lane.intake, Intake(lane.max_rows)
-            intake.batch.ranges = lane.reader.take_ranges()
-        self._writing = self._writer.submit(self._write, lane, intake), lane, intake
-        lane.written_at = time.monotonic()
+        intake = lane.take()
+        lane.writing = self._writers.submit(self._write, lane, intake), intake
 
     def _write(self, lane: Lane, intake: Intake) -> bool:
         """False if it is still bisecting a refused write batch after TURN_SECONDS."""
@@ -152,12 +137,19 @@ class Loop:
             self._metrics.events.labels(outcome).inc(count)
         return True
 
-    def _finish_write(self, timeout: float | None = 0) -> None:
-        if self._writing and wait([self._writing[0]], timeout).done:
-            (future, lane, intake), self._writing = self._writing, None
+    def _writes(self) -> list[Future[bool]]:
+        return [lane.writing[0] for lane in self._lanes if lane.writing]
+
+    def _finish_writes(self, timeout: float | None = 0) -> None:
+        """`timeout` is how long to wait for the first of them to end."""
+        done = wait(self._writes(), timeout, FIRST_COMPLETED).done
+        for lane in self._lanes:
+            if not lane.writing or lane.writing[0] not in done:
+                continue
+            (future, intake), lane.writing = lane.writing, None
             if not future.result():
                 lane.unfinished = intake
-                return
+                continue
             self._member.commit({partition: read.end for partition, read in intake.batch.ranges.items()})
             # An empty write does not show recovery at once: the events that failed may not have been read again yet.
             if intake.rows or time.monotonic() > self._failed_at + self._backoff + IDLE_CHECK_SECONDS:
@@ -180,6 +172,7 @@ class Loop:
             try:
                 self._drain()
             finally:
+                self._abandoned += self._writes()
                 self._disconnect()
                 self._connect()
 
@@ -187,6 +180,9 @@ class Loop:
         return self._member.owned.difference(*(lane.reader.progress for lane in self._lanes))
 
     def _start_partitions(self) -> None:
+        self._abandoned = [write for write in self._abandoned if not write.done()]
+        if self._abandoned:  # they still hold their writers and their memory
+            return
         if self._finding and self._finding.done():
             finding, self._finding = self._finding, None
             starts = finding.result()
@@ -194,8 +190,9 @@ class Loop:
             ids = {topic: start.topic_id for (topic, _), start in starts.items()}
             self._rejoin_if_recreated(ids)
             self._topic_ids |= ids
-            for partition in starts.keys() & self._not_started():
-                lane = next(lane for lane in self._lanes if partition[0] in lane.topics)
+            for partition in sorted(starts.keys() & self._not_started()):
+                lanes = [lane for lane in self._lanes if partition[0] in lane.topics]
+                lane = min(lanes, key=lambda lane: len(lane.reader.progress))
                 lane.reader.start(partition, *starts[partition])
             if not self._member.owned:  # a replica with no partition never writes, so this is its recovery
                 self._recovered()
@@ -232,12 +229,11 @@ class Loop:
         self._failures += isinstance(problem, Refused | QueryFailed)
         if self._failures >= MAX_FAILURES:
             raise LedgerError(f"{problem}. Mend that and start again; events wait in Kafka meanwhile")
-        if self._writing:
-            wait([self._writing[0]])
-        self._writing = self._finding = None
+        self._abandoned += self._writes()
+        self._finding = None
         for lane in self._lanes:
             lane.reader.stop(list(lane.reader.progress))
-            lane.intake, lane.unfinished = Intake(lane.max_rows), None
+            lane.intake, lane.unfinished, lane.writing = Intake(lane.max_rows), None, None
         self._migrated = False  # it may be a new database
         now = self._failed_at = time.monotonic()
         self._backoff = min(self._backoff * 2 or 0.1, MAX_BACKOFF_SECONDS)
@@ -250,11 +246,12 @@ class Loop:
         self._metrics.writes_failing = isinstance(problem, DatabaseUnavailable | Refused | QueryFailed)
 
     def _drain(self) -> None:
-        self._finish_write(None)
+        while self._writes():
+            self._finish_writes(None)
         for lane in self._lanes:
             if not lane.unfinished and (lane.intake.rows or lane.reader.has_moved):  # or it will be read again
                 self._start_write(lane)
-                self._finish_write(None)
+                self._finish_writes(None)
 
     def _disconnect(self) -> None:
         self._member.close()
@@ -268,5 +265,5 @@ class Loop:
         except _PROBLEMS as problem:
             log.warning("%s; the last messages will be read again", problem)
         self._disconnect()
-        self._writer.shutdown()
+        self._writers.shutdown()
         self._offset_finder.shutdown()

@@ -22,7 +22,7 @@ from etl_ledger.store.ingest.batch import OffsetRange
 
 log = logging.getLogger(__name__)
 
-FILL_SECONDS = 0.1
+FILL_SECONDS = 0.03
 REGISTRY_RETRY_SECONDS = 1.0
 
 Decode = Callable[[Any], Iterator[Any]]  # from a message to the items in it
@@ -59,6 +59,7 @@ class Reader:
         # A container may hold more events than one write batch takes.
         self._unfinished: tuple[Partition, Any, Iterator[Any]] | None = None
         self.progress: dict[Partition, Progress] = {}
+        self.has_backlog = False  # whether the last fill stopped before it had run out of messages
 
     def start(self, partition: Partition, offset: int, topic_id: str | None) -> None:
         self.stop([partition])
@@ -86,10 +87,12 @@ class Reader:
         self._retry_waiting()
         self._check_gaps()
         deadline = time.monotonic() + FILL_SECONDS
+        self.has_backlog = True
         while not sink.full and time.monotonic() < deadline:
             if self._unfinished:
                 (partition, message, items), self._unfinished = self._unfinished, None
             elif not (fetched := self._fetcher.next(wait)):
+                self.has_backlog = False
                 break
             else:
                 (partition, message), wait = fetched, 0
