@@ -69,7 +69,7 @@ extraVolumeMounts: []
 
 migration:  # a hook before each install and upgrade
   enabled: true
-  deadlineSeconds: 1800
+  deadlineSeconds: 86400  # no event is stored until a large ledger has been moved, so do not cut that short
 
 purge:  # deletes old events for good
   enabled: false

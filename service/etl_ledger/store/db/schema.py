@@ -15,10 +15,9 @@ from sqlalchemy.schema import CreateSchema
 from etl_ledger.errors import LedgerError
 from etl_ledger.settings import Settings
 from etl_ledger.store import tables
-from etl_ledger.store.admin import removal_lock
 from etl_ledger.store.db import kettle, migrations, revisions, sql
 from etl_ledger.store.db.database import Database, create_private_file
-from etl_ledger.store.db.migrations.move import VIEWS, obstacles, steps
+from etl_ledger.store.db.migrations.move import VIEWS, fence, obstacles, steps
 from etl_ledger.store.db.owner import as_owner
 from etl_ledger.store.db.revisions import VERSION_TABLE
 
@@ -77,7 +76,7 @@ def _step(db: Database, mover: steps.Mover, conn: Connection) -> bool:
     if revision == revisions.CURRENT:
         return False
     if revision == revisions.MOVING:
-        _limit_lock_waits(conn)
+        _limit_waits(conn)
         mover.step(conn)
         return True
     if revision:
@@ -94,16 +93,18 @@ def _step(db: Database, mover: steps.Mover, conn: Connection) -> bool:
     return True
 
 
-def _limit_lock_waits(conn: Connection) -> None:
+def _limit_waits(conn: Connection) -> None:
     if sql.is_postgres(conn):
         conn.exec_driver_sql(f"SET LOCAL lock_timeout = {int(LOCK_SECONDS * 1000)}")
+        # Or a host that vanished in mid-step would keep the others from going on.
+        conn.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10min'")
 
 
 def _stop_writers(db: Database, conn: Connection) -> None:
     """Until this transaction ends, so that all it derives is derived from everything that an older replica stored."""
     if db.postgres:
-        removal_lock.wait_for_writers(conn)  # they queue here, and so do not deadlock with the locks below
-        _limit_lock_waits(conn)
+        fence.wait_for_writers(conn)
+        _limit_waits(conn)
         ours = {*tables.metadata.tables, *VIEWS} & set(inspect(conn).get_table_names(db.schema))
         names = [sql.qualified(conn, name) for name in (VERSION_TABLE, *sorted(ours))]
         conn.exec_driver_sql(f"LOCK TABLE {', '.join(names)}")

@@ -21,6 +21,11 @@ _IS_FIRST_RELEASE = (
 _CHANGES = ("INSERT", "UPDATE", "DELETE")
 
 
+def wait_for_writers(conn: Connection) -> None:
+    """Its write batches begin by sharing this lock. They queue here, and so do not deadlock with the migration."""
+    sql.lock(conn, "removal")
+
+
 def put_up(conn: Connection) -> None:
     run = conn.exec_driver_sql
     if not sql.is_postgres(conn):
