@@ -32,7 +32,7 @@ public class SparkPeer {
                 .config("spark.log.level", "ERROR").getOrCreate();
         Dataset<Row> rejects = spark.readStream().format("kafka").option("kafka.bootstrap.servers", given[0])
                 .option("subscribe", given[1]).option("startingOffsets", "earliest")
-                .option("maxOffsetsPerTrigger", 100_000).option("kafka.max.poll.records", 5000).load()
+                .option("maxOffsetsPerTrigger", given[5]).option("kafka.max.poll.records", 5000).load()
                 .select(from_avro(expr("substring(value, 11)"), Files.readString(Path.of(given[3]))).as("e"))
                 .select("e.*")
                 .selectExpr("event_id", "job", "run_id", "batch_id", "step", "occurred_at",

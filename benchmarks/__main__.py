@@ -1,4 +1,7 @@
-"""`make bench`, or `make bench ARGS="drain latency"` for some. Run it on a machine that is otherwise idle."""
+"""`make bench`, or `make bench ARGS="drain latency"` for some. Run it on a machine that is otherwise idle.
+
+BENCH_SCALE=0.1 takes a tenth of each night's rejects, and BENCH_REPEATS=1 one run in place of the median of three.
+"""
 
 import os
 import sys
@@ -7,13 +10,14 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks import drain, incidents, loads, producer, serving, spark_frame
+from benchmarks import drain, figures, incidents, loads, nights, producer, serving, spark_frame
 from tests.servers.kafka import LocalKafka
 from tests.servers.postgres import LocalPostgres, fresh_database
 
 POSTGRES = {"shared_buffers": "2GB", "max_wal_size": "16GB", "checkpoint_timeout": "15min"}
 BENCHMARKS = {
-    "drain": drain.against_the_peer_and_copy,
+    "drain": drain.against_spark,
+    "same-keys": nights.same_keys,
     "large-rows": drain.large_rows,
     "latency": serving.latency,
     "backlog": serving.behind_a_backlog,
@@ -21,7 +25,8 @@ BENCHMARKS = {
     "producer": producer.run,
     "spark-frame": spark_frame.run,
     "loads": lambda folder: loads.run(os.environ["ETL_LEDGER_DATABASE_URL"]),
-    "ten-million": serving.ten_million,
+    "ten-million": nights.ten_million,
+    "export": nights.export,
 }
 
 
@@ -33,6 +38,8 @@ def main(names):
     with closing(LocalKafka()) as kafka, closing(LocalPostgres(POSTGRES)) as postgres:
         kafka.start()
         postgres.start()
+        postmaster = (postgres.folder / "data/postmaster.pid").read_text().split()[0]
+        figures.SERVERS.update(PostgreSQL=int(postmaster), Kafka=kafka.process.pid)
         for name in names or BENCHMARKS:
             with fresh_database(postgres.url) as url, tempfile.TemporaryDirectory() as folder:
                 own = uuid.uuid4().hex[:8]
@@ -41,7 +48,7 @@ def main(names):
                 os.environ.update({f"ETL_LEDGER_{setting}": value for setting, value in settings.items()})
                 print(f"\n{name}", flush=True)
                 for figure, value in BENCHMARKS[name](Path(folder)).items():
-                    print(f"  {figure:<72}{value:>12,.{2 if value < 100 else 0}f}", flush=True)
+                    print(f"  {figure:<76}{value:>12,.{2 if value < 100 else 0}f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ import time
 
 from sqlalchemy import select
 
-from etl_ledger.store.tables import rejects
+from etl_ledger.store.views import rejects
 from etl_ledger.web.render import link
 from tests.support import COMMAND, environment
 
 JOB = "job00"  # a big one
 REPEATS = 5
-EXPORT_ROWS = (10_000, 1_000_000)
 FORMATS = ("csv", "jsonl", "xlsx")
 
 # A child starts with its parent's peak, so a small process stands between this one and the export.
@@ -22,11 +21,6 @@ _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
     " print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
-
-
-def run(service) -> dict[str, float]:
-    """Each name ends in its unit."""
-    return times(service) | export_memory(service)
 
 
 def _addresses(http):
@@ -87,7 +81,7 @@ def times(service) -> dict[str, float]:
     return figures
 
 
-def export_memory(service, sizes=EXPORT_ROWS) -> dict[str, float]:
+def export_memory(service, sizes) -> dict[str, float]:
     """The peak of the whole `rejects export` process, which streams as the service does."""
     settings = service.db.settings
     env = environment(database_url=settings.database_url.get_secret_value(), database_schema=service.db.schema or "")

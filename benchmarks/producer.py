@@ -14,7 +14,7 @@ import fastavro
 import msgspec
 from confluent_kafka import Producer
 
-from benchmarks import workload
+from benchmarks import figures, workload
 from etl_ledger import Ledger
 from etl_ledger.events.codec import avro
 from etl_ledger.events.model import Reject
@@ -88,4 +88,4 @@ def run(folder):
 if __name__ == "__main__":
     working = time.thread_time()
     taken = _library(_rows(int(sys.argv[1])))
-    print(taken, taken - (time.thread_time() - working), workload.peak_megabytes(os.getpid()))
+    print(taken, taken - (time.thread_time() - working), figures.peak_megabytes(os.getpid()))

@@ -1,12 +1,13 @@
 """The events that the benchmarks send: about 500 bytes each, ten columns, every key different."""
 
-import json
+import os
 import random
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
+import msgspec
 from confluent_kafka import Producer
 
+from benchmarks.figures import SCALE
 from etl_ledger.events.codec.avro import encode
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.kafka.cluster import Cluster
@@ -14,7 +15,8 @@ from etl_ledger.producer.run import new_run_id
 from etl_ledger.settings import Settings
 
 JOBS = [f"job{number:02}" for number in range(20)]
-REJECTS_A_RUN = 50_000
+REJECTS_A_RUN = round(50_000 * SCALE)
+REJECTS_A_NIGHT = REJECTS_A_RUN * len(JOBS)
 CAUSES = [
     ("validate", "NEGATIVE_AMOUNT", "amount", "must be above zero"),
     ("validate", "BAD_EMAIL", "email", "is not an email address"),
@@ -38,30 +40,38 @@ def row(number, chance):
     }
 
 
+def night(number, days_ago):
+    """A million rejects: one run of each of twenty jobs, all running at once. Each `number` has its own keys."""
+    chance, began = random.Random(number + 1), datetime.now(UTC) - timedelta(days=days_ago, hours=1)
+    runs = [{"job": job, "run_id": new_run_id(), "batch_id": f"{began:%Y-%m-%d}"} for job in JOBS]
+    yield from (JobStatus(event_id="start", occurred_at=began, status="STARTED", **run) for run in runs)
+    for index in range(REJECTS_A_NIGHT):
+        step, code, field, message = chance.choice(CAUSES)
+        order_id = number * REJECTS_A_NIGHT + index + 1
+        yield Reject(
+            event_id=f"a1b2c3d4e5f6-{index:06x}",
+            occurred_at=began + timedelta(milliseconds=index),
+            step=step,
+            dataset="ods.orders",
+            source="orders.csv",
+            source_position=str(index),
+            key={"order_id": str(order_id)},
+            record=msgspec.json.encode(row(order_id, chance)).decode(),
+            errors=[{"code": code, "field": field, "message": message}],
+            **runs[index % len(JOBS)],
+        )
+    end = {"occurred_at": began + timedelta(minutes=20), "rows_read": 10**7, "rows_rejected": REJECTS_A_RUN}
+    yield from (JobStatus(event_id="end", status="SUCCEEDED", **end, **run) for run in runs)
+
+
 def nights(count):
-    """A million rejects a night: one run of each of twenty jobs, all running at once."""
-    chance, number = random.Random(1), 0
-    for night in range(count):
-        began = datetime.now(UTC) - timedelta(days=count - night - 1, hours=1)
-        runs = [{"job": job, "run_id": new_run_id(), "batch_id": f"{began:%Y-%m-%d}"} for job in JOBS]
-        yield from (JobStatus(event_id="start", occurred_at=began, status="STARTED", **run) for run in runs)
-        for index in range(REJECTS_A_RUN * len(JOBS)):
-            step, code, field, message = chance.choice(CAUSES)
-            number += 1
-            yield Reject(
-                event_id=f"a1b2c3d4e5f6-{index:06x}",
-                occurred_at=began + timedelta(milliseconds=index),
-                step=step,
-                dataset="ods.orders",
-                source="orders.csv",
-                source_position=str(index),
-                key={"order_id": str(number)},
-                record=json.dumps(row(number, chance), separators=(",", ":")),
-                errors=[{"code": code, "field": field, "message": message}],
-                **runs[index % len(JOBS)],
-            )
-        end = {"occurred_at": began + timedelta(minutes=20), "rows_read": 10**7, "rows_rejected": REJECTS_A_RUN}
-        yield from (JobStatus(event_id="end", status="SUCCEEDED", **end, **run) for run in runs)
+    for number in range(count):
+        yield from night(number, days_ago=count - number - 1)
+
+
+def topics():
+    """By the variables that name them."""
+    return {name: os.environ[name] for name in ("ETL_LEDGER_REJECTS_TOPIC", "ETL_LEDGER_STATUS_TOPIC")}
 
 
 def backlog(events):
@@ -81,8 +91,3 @@ def backlog(events):
                 producer.poll(0.05)
     assert producer.flush(120) == 0
     return count, size / count
-
-
-def peak_megabytes(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 10**6
