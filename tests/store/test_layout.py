@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin import decisions
@@ -173,3 +173,13 @@ def test_a_check_is_not_lost_if_the_service_stops_after_storing_it(db, monkeypat
     assert records(db)["1"] == ("open", 1)
     assert bad_records.continue_check(db)
     assert records(db) == {"1": ("resolved", 1), "2": ("ignored", 1)}
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_new_partition_is_closed_to_those_who_may_not_read_the_rest(db):
+    with db.write() as conn:
+        conn.exec_driver_sql("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO pg_monitor")
+    store(db, reject(1))
+    with db.read() as conn:
+        (partition,) = partitions.listed(conn)
+        assert not conn.scalar(select(func.has_table_privilege("pg_monitor", partition.name, "SELECT")))

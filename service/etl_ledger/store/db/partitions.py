@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, exc, text
 
-from etl_ledger.store.db import sql
+from etl_ledger.store.db import privileges, sql
 
 PARENT = "reject_rows"
 BY_DAY_FOR = timedelta(days=400)
@@ -76,6 +76,7 @@ def _create(conn: Connection, partition: Partition) -> None:
     bounds = f"FROM ('{partition.start.isoformat()}') TO ('{partition.end.isoformat()}')"
     conn.exec_driver_sql(f"CREATE TABLE {own} (LIKE {parent} INCLUDING CONSTRAINTS, PRIMARY KEY (id))")
     conn.exec_driver_sql(f"ALTER TABLE {parent} ATTACH PARTITION {own} FOR VALUES {bounds}")
+    privileges.revoke_defaults(conn, own, but_for_readers_of=parent)
 
 
 def may_drop(conn: Connection, partition: Partition) -> bool:

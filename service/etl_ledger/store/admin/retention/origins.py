@@ -7,14 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, exists, select
 
-from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys
 from etl_ledger.store.admin import removal_lock
 from etl_ledger.store.admin.retention.scope import Scope, in_chunks
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest.records.datasets import lock_datasets
-from etl_ledger.store.queries import cut_offs
 from etl_ledger.store.queries.cut_offs import PURGED
 from etl_ledger.store.tables import datasets, job_control, record_rows, reject_causes, reject_origins, reject_rows
 
@@ -76,9 +74,9 @@ def _of_rejects(conn: Connection, ids: Sequence[int], first: datetime, last: dat
 
 
 def _of_records(conn: Connection, job: str, dataset: str | None) -> set[int]:
-    """The origins of the dataset's records whose latest rejects may have been purged."""
-    query = select(_b.origin_id).where(_b.dataset_id == keys.dataset_id(job, dataset), _b.state.in_(list(RecordState)))
-    return set(conn.scalars(query.where(_b.last_seen_at < cut_offs.last_cut_off(conn, job)).distinct()))
+    """Of all of the dataset's records, since someone may have deleted a recent one's reject by hand."""
+    query = select(_b.origin_id).where(_b.dataset_id == keys.dataset_id(job, dataset))
+    return set(conn.scalars(query.distinct()))
 
 
 def _merge_groups(conn: Connection, ids: Collection[bytes]) -> None:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from etl_ledger.store.db import partitions, revisions, sql
+from etl_ledger.store.db import partitions, privileges, revisions, sql
 from etl_ledger.store.db.migrations import narrow_0002
-from etl_ledger.store.db.migrations.move import VIEWS, copy_rows, fence, records, set_aside, swap, users_views
+from etl_ledger.store.db.migrations.move import VIEWS, copy_rows, fence, records, set_aside, swap
 from etl_ledger.store.db.owner import as_owner
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def _make_partitions(conn: sa.Connection, _: int | None, __: int) -> Done:
 
 def _keep_private(conn: sa.Connection) -> None:
     for new, old in (("reject_rows", "rejects"), ("reject_origins", "rejects"), ("record_rows", "bad_records")):
-        users_views.revoke_defaults(conn, sql.qualified(conn, new), but_for_readers_of=sql.qualified(conn, old))
+        privileges.revoke_defaults(conn, sql.qualified(conn, new), but_for_readers_of=sql.qualified(conn, old))
 
 
 def _copy_rejects(conn: sa.Connection, last_id: int | None, size: int) -> Done:

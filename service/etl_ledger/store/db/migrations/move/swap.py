@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, exc, text
 
-from etl_ledger.store.db import sql
+from etl_ledger.store.db import privileges, sql
 from etl_ledger.store.db.migrations import narrow_0002
 from etl_ledger.store.db.migrations.move import VIEWS, obstacles, set_aside, users_views
 from etl_ledger.store.db.migrations.move.users_views import View, run
@@ -81,7 +81,7 @@ def _on_postgres(conn: Connection) -> list[View]:
         run(conn, f"DROP TABLE {', '.join(sql.qualified(conn, set_aside(table)) for table in VIEWS)}")
     obstacles.refuse(failures)
     for name, statements in extras.items():
-        users_views.revoke_defaults(conn, name)
+        privileges.revoke_defaults(conn, name)
         run(conn, *statements)
     return [view for view in remade if view.populated]
 

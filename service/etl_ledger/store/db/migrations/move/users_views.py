@@ -6,6 +6,7 @@ from sqlalchemy import Connection, text
 
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.migrations.move import VIEWS
+from etl_ledger.store.db.privileges import GRANTEE
 
 # Views can be made to read each other in a circle, so the depth has a limit.
 _FIND = """
@@ -31,7 +32,6 @@ _FIND = """
     JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
     WHERE depth > 0 ORDER BY depth, 2"""
 
-_GRANTEE = "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
 _GRANTS_AND_COMMENTS = f"""
     WITH own AS (
         SELECT c.*, format('%I.%I', nspname, relname) AS name
@@ -42,7 +42,7 @@ _GRANTS_AND_COMMENTS = f"""
         SELECT quote_ident(attname), attacl, col_description(attrelid, attnum) FROM own
         JOIN pg_attribute ON attrelid = own.oid AND attnum > 0 AND NOT attisdropped
     )
-    SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || attname || ')', name, {_GRANTEE},
+    SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || attname || ')', name, {GRANTEE},
         CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
     FROM own, parts, aclexplode(acl) WHERE grantee <> relowner
     UNION ALL
@@ -56,12 +56,6 @@ _INDEXES = """
         (2, format('COMMENT ON INDEX %s IS %L', indexrelid::regclass, obj_description(indexrelid, 'pg_class')))
     ) AS each_index (position, statement)
     WHERE indrelid = to_regclass(:name) ORDER BY position"""
-_REVOKES = f"""
-    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', c.oid::regclass, {_GRANTEE}) FROM pg_class c, aclexplode(relacl)
-    WHERE c.oid IN (SELECT to_regclass(:name) UNION SELECT relid FROM pg_partition_tree(to_regclass(:name)))
-        AND grantee <> relowner AND grantee NOT IN (
-            SELECT readers.grantee FROM pg_class, aclexplode(relacl) readers
-            WHERE oid = to_regclass(:readers_of) AND readers.privilege_type = 'SELECT')"""
 
 
 class View(NamedTuple):
@@ -90,11 +84,6 @@ def grants_and_comments(conn: Connection, name: str) -> list[str]:
 
 def indexes(conn: Connection, name: str) -> list[str]:
     return list(conn.scalars(text(_INDEXES), {"name": name}))
-
-
-def revoke_defaults(conn: Connection, name: str, *, but_for_readers_of: str | None = None) -> None:
-    """Default privileges would open a new table, and its partitions, to roles that had been kept from the old one."""
-    run(conn, *conn.scalars(text(_REVOKES), {"name": name, "readers_of": but_for_readers_of}))
 
 
 def run(conn: Connection, *statements: str) -> None:
