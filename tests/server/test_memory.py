@@ -138,7 +138,8 @@ def test_rows_and_dead_letters_of_many_megabytes(capped, topics):
     service = capped()
     wait_for_count(service, "reject_rows", 6)
     wait_for_count(service, "dead_letters", 1)
-    for path in ("/api/v1/rejects", "/api/v1/dead-letter?id=1", *(f"/reject?id={n}" for n in range(1, 7))):
+    pages = [f"/reject?id={row.id}" for row in rows(service.db, "reject_rows")]
+    for path in ("/api/v1/rejects", "/api/v1/dead-letter?id=1", *pages):
         with ThreadPoolExecutor(4) as pool:
             answers = {answer.status_code for answer in pool.map(service.http.get, [path] * 4)}
         assert {200} <= answers <= {200, 503}
