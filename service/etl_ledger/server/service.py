@@ -44,7 +44,7 @@ def _listen(settings: Settings) -> socket.socket:
 class Service:
     def __init__(self, settings: Settings, *, banner: str | None = None) -> None:
         # A pool each, so that neither storing nor a scrape ever waits for a connection that a page holds.
-        self.db = Database(settings, connections=4)
+        self.db = Database(settings, connections=5)
         scrapes, web = Database(settings, connections=2), Database(settings, connections=9)
         self._pools = (self.db, scrapes, web)
         self._socket = _listen(settings)
