@@ -122,9 +122,24 @@ def test_a_run_that_is_marked_while_it_runs_takes_its_failed_task_with_it(night)
     assert (night.wait(3 * DAY).pages, night.firing) == (["failed"], [])
 
 
-def test_a_run_that_is_marked_as_failed_only_warns(night):
-    tell(night, dag("stopped"))
-    assert (night.wait(2 * DAY).pages, night.warnings) == ([], ["interrupted"])
+@pytest.mark.parametrize("name", ["stopped", "task_stopped"])
+def test_what_is_marked_as_failed_only_warns(night, name):
+    tell(night, dag(name))
+    assert (night.wait(2 * DAY).pages, set(night.warnings)) == ([], {"interrupted"})
+    assert statuses(night, name) == ["ABORTED"]
+
+
+def test_an_index_that_is_gone_after_clearing_pages_no_longer(night):
+    failure, cleared = through(dag("shrinks"), "shrinks", "FAIL")
+    tell(night, failure)
+    tell(night, cleared, HOUR)
+    assert (night.wait(2 * HOUR).pages, night.firing) == (["failed"], [])
+
+
+def test_a_run_that_is_cleared_while_it_runs_leaves_nothing_running(night):
+    tell(night, tagged(dag("cleared_midway"), "max_duration_seconds:3600"))
+    assert night.wait(2 * DAY).alerts(ever=True) == []
+    assert {run.status for run in rows(night.db, "job_control")} <= {"SKIPPED", "SUCCEEDED"}
 
 
 def test_a_failure_that_the_library_reports_stands_though_the_task_goes_on(night):

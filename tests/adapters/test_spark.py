@@ -8,6 +8,7 @@ import pytest
 
 from etl_ledger.adapters import openlineage, spark_submit
 from etl_ledger.adapters.openlineage.spark import tag_variables
+from etl_ledger.events.hiding import without_secrets
 from tests.adapters.replay import events_of, tell
 from tests.incidents.conftest import night  # noqa: F401
 from tests.incidents.night import DAY, HOUR, MINUTE
@@ -29,6 +30,32 @@ def test_a_failed_action_pages_the_applications_owner_once_and_a_good_run_mends_
 def test_it_pages_while_the_application_goes_on(night):
     tell(night, events_of("spark/action.jsonl.gz")[:-1])
     assert night.wait(5 * MINUTE).pages == ["failed"]
+
+
+@pytest.mark.parametrize(
+    ("why", "pages"), [("Query [id = 1] was stopped", []), ("because SparkContext was shut down", ["failed"])]
+)
+def test_an_action_that_the_job_cancels_is_no_failure(night, why, pages):
+    events = events_of("spark/action.jsonl.gz")
+    error = {"exception": {"message": f"[SPARK_JOB_CANCELLED] Job 1 cancelled {why} SQLSTATE: XXKDA"}}
+    next(event for event in events if event["eventType"] == "FAIL")["run"]["facets"]["spark.exception"] = error
+    tell(night, events)
+    assert night.wait(HOUR).pages == pages
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[MALFORMED_RECORD_IN_PARSING] Malformed records are detected in record parsing: [2,s3cret,null].",
+        'Caused by: java.lang.NumberFormatException: For input string: "s3cret"',
+        "[CANNOT_PARSE_TIMESTAMP] Text 's3cret' could not be parsed at index 0.",
+        "JsonParseException: Unrecognized token 's3cret': was expecting 'null'",
+    ],
+)
+def test_the_rows_that_sparks_errors_quote_are_hidden(line):
+    frame = "\n\tat Load.main(Load.scala:3)"
+    hidden = without_secrets(line + frame)
+    assert ("s3cret" in hidden, hidden.endswith(frame), hidden.startswith(line[:20])) == (False, True, True)
 
 
 def test_a_later_action_of_the_same_name_hides_no_failure(night):

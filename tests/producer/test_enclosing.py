@@ -4,6 +4,7 @@ import pytest
 
 from etl_ledger import Ledger
 from etl_ledger.errors import LedgerError
+from tests.support import cli, published
 
 TASK = ("airflow://prod/orders.load", "0190a0a0-0000-7000-8000-000000000000")
 
@@ -29,3 +30,20 @@ def test_another_runs_id_is_left_alone_and_the_inner_run_comes_before_the_task(i
 def test_join_says_when_there_is_no_run():
     with pytest.raises(LedgerError, match="there is no run to join"):
         Ledger().join()
+
+
+def test_a_task_that_skips_itself_has_not_failed(topics):
+    class AirflowSkipException(Exception):
+        pass
+
+    with pytest.raises(AirflowSkipException), Ledger().run("load") as run, run.step("look"):
+        raise AirflowSkipException("no file today")
+    assert [event.status for event in published()] == ["STARTED", "STARTED", "SKIPPED", "SKIPPED"]
+
+
+@pytest.mark.parametrize(("task", "status"), [("fetch", "SKIPPED"), (None, "FAILED")])
+def test_nor_has_its_command(topics, monkeypatch, task, status):
+    if task:
+        monkeypatch.setenv("AIRFLOW_CTX_TASK_ID", task)
+    cli("run", "--job", "fetch", "--", "sh", "-c", "exit 99", code=99)
+    assert published()[-1].status == status

@@ -94,8 +94,8 @@ class Airflow:
     def mark_task(self, run, task, state):
         self._call("PATCH", f"{run}/taskInstances/{task}", new_state=state)
 
-    def clear_failed(self, run):
-        self._call("POST", f"{run}/clear", dry_run=False, only_failed=True)
+    def clear(self, run, only_failed=False):
+        self._call("POST", f"{run}/clear", dry_run=False, only_failed=only_failed)
 
     def close(self):
         for process in self.processes:

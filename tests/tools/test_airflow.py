@@ -13,6 +13,7 @@ from tests.tools.tap import Tap
 
 TOKEN = "only-for-this-test-" * 2
 ONCE = ("run_marked", "task_marked", "retried", "cleaned_up", "branches", "killed", "bad_rows", "waits", "gives_up")
+ONCE += ("shrinks", "skips_inside")
 
 
 def test_airflow(start_service, tmp_path):
@@ -23,7 +24,7 @@ def test_airflow(start_service, tmp_path):
     (tmp_path / "rejects.csv").write_text("order_id,errorCode\n7,NO_CUSTOMER\n")
 
     def alerting():
-        found = rows(service.db, "incidents", state="open")
+        found = rows(service.db, "incidents", state="open", severity="critical")
         return sorted((one.job.removeprefix("default/"), one.kind) for one in found if one.alerted_at)
 
     with closing(Tap(service.url)) as tap:
@@ -34,14 +35,19 @@ def test_airflow(start_service, tmp_path):
             airflow.ended(twentieth := airflow.trigger("regions", "2026-12-20"))
             for run in (airflow.trigger("regions", "2026-12-21"), *runs.values()):
                 airflow.ended(run)
-            for dag, state in (("stopped", "failed"), ("marked_midway", "success")):
+
+            def running(dag):
                 run = airflow.trigger(dag)
                 service.wait_for_rows("job_control", job=f"default/{dag}.slow")
-                airflow.mark_run(run, state)
+                return run
+
+            airflow.mark_run(running("stopped"), "failed")
+            airflow.mark_run(running("marked_midway"), "success")
+            airflow.mark_task(running("task_stopped"), "slow", "failed")
+            airflow.clear(running("cleared_midway"))
 
             lasting = [("cleaned_up.load", "failed"), ("gives_up", "failed"), ("killed", "failed")]
-            lasting += [("stopped", "interrupted")]
-            mendable = [("regions", "failed"), ("run_marked", "failed"), ("task_marked", "failed")]
+            mendable = [(dag, "failed") for dag in ("regions", "run_marked", "shrinks", "task_marked")]
             wait_for(lambda: len(alerting()) >= len(lasting + mendable), 300, alerting, pause=1)
             assert alerting() == sorted(lasting + mendable)
             said = cli("explain", "default/regions").stdout
@@ -50,14 +56,17 @@ def test_airflow(start_service, tmp_path):
             airflow.mark_run(runs["run_marked"], "success")
             airflow.mark_task(runs["task_marked"], "load", "success")
             (dags / "mended").touch()
-            airflow.clear_failed(twentieth)
+            airflow.clear(twentieth, only_failed=True)
+            airflow.clear(runs["shrinks"])
             try:
                 wait_for(lambda: alerting() == lasting, 300, pause=1)
                 wait_for(lambda: not rows(service.db, "job_control", status="RUNNING"))
             finally:
                 record("airflow/events.jsonl.gz", tap.as_lines())
 
-    assert len([one for one in rows(service.db, "incidents") if one.alerted_at]) == len(lasting + mendable)
+    assert len([one for one in rows(service.db, "incidents", severity="critical") if one.alerted_at]) == len(
+        lasting + mendable
+    )
     tasks = {run.job: run for run in rows(service.db, "job_control", parent_job="default/bad_rows")}
     stored = rows(service.db, "rejects")
     assert {(one.job, one.record_key["order_id"]) for one in stored} == {

@@ -15,6 +15,14 @@ _ONE_LINE = (
     r"Original Line: ",  # DuckDB
     r"Bad \w{1,20} value: ",  # BigQuery
     r"invalid string value: ",  # Oracle
+    r"detected in record parsing: ",  # Spark, and the JVM's parsers
+    r"Malformed CSV record: ",
+    r"For input string: ",
+    r"Unparseable (?:date|number): ",
+    r"\[Source: \(",
+    r"Unrecognized token ",
+    r"Text (?='[^\n]{0,500}' could not be parsed)",
+    r"Fail to parse (?=')",
 )
 # PostgreSQL's details of a deadlock, an overflow and a refused DROP.
 _NO_VALUES = r"Process \d+ waits for |A field with precision \d|(?:view|constraint) [\w .]{1,200} depends on "

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from etl_ledger.events.sql_values import HIDDEN, without_sql_values
 
 _WITH_VALUES = ("message_detail", "message_primary")
+# By these an Airflow task says that it has nothing to do, or not yet. By name, since a job need not have Airflow.
+_SIGNALS = {"AirflowSkipException", "AirflowRescheduleException", "TaskDeferred", "DownstreamTasksSkipped"}
 
 
 class Failure(NamedTuple):
@@ -26,6 +28,10 @@ def chain(error: BaseException) -> Iterator[BaseException]:
             yield link
             members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
             waiting += [getattr(link, "orig", None), link.__cause__, link.__context__, *members]
+
+
+def is_schedulers_signal(error: BaseException) -> bool:
+    return any(kind.__name__ in _SIGNALS for kind in type(error).__mro__)
 
 
 def _own_sql_state(error: BaseException) -> str | None:

@@ -169,6 +169,9 @@ class Scope:
             return State("ABORTED", "stopped by SIGTERM", 143)
         if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
             return self._end
+        if failure.is_schedulers_signal(error):
+            self.contribution.incomplete = True
+            return _raised(error)._replace(status="SKIPPED", stack_trace=None)
         if signals.is_ctrl_c(error):
             return _raised(error)._replace(status="ABORTED", status_code=CTRL_C)
         exit_code = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else None

@@ -33,7 +33,8 @@ def load():
 
 @task
 def slow():
-    time.sleep(300)
+    while broken():
+        time.sleep(1)
 
 
 with DAG("regions", **SALES):
@@ -114,6 +115,36 @@ with DAG("bad_rows", **SALES):
 with DAG("waits", **SALES):
     TimeDeltaSensor(task_id="deferred", delta=timedelta(seconds=60), deferrable=True)
     TimeDeltaSensor(task_id="rescheduled", delta=timedelta(seconds=60), mode="reschedule", poke_interval=15)
+
+with DAG("shrinks", **SALES):
+
+    @task
+    def files():
+        return ["good", "corrupt"] if broken() else ["good"]
+
+    @task
+    def load_file(name):
+        if name == "corrupt":
+            raise ValueError("the file is corrupt")
+
+    load_file.expand(name=files())
+
+with DAG("skips_inside", **SALES):
+
+    @task
+    def look(job):
+        from etl_ledger import Ledger
+
+        with Ledger().run(job):
+            raise AirflowSkipException("no file today")
+
+    look.expand(job=[None, "default/own_job"])
+    in_task = "export OPENLINEAGE_PARENT_ID={{ macros.OpenLineageProviderPlugin.lineage_parent_id(ti) }}; "
+    BashOperator(task_id="fetch", bash_command=in_task + "etl-ledger run --job default/fetch -- sh -c 'exit 99'")
+
+for name in ("task_stopped", "cleared_midway"):
+    with DAG(name, **SALES):
+        slow()
 
 with DAG("gives_up", **SALES):
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from etl_ledger.events.hints import SPARK_ACTION
 from etl_ledger.events.model import COUNTS, RunKey
 
 _TAG = "enclosing_run"
+# By the job itself, as when it stops a stream. Those that a shutdown cancels were cut short from outside.
+_CANCELLED = re.compile(r"(\S+: )?(\[SPARK_JOB_CANCELLED\] )?Job \d+ cancelled(?!.*shut ?down)")
 _OF_A_STEP = ("event_id", "occurred_at", "status", "message", "stack_trace", "attributes", *COUNTS)
 
 
@@ -53,6 +56,8 @@ def steps(event: Any, fields: Fields) -> tuple[list[Fields], Fields | None]:
     # Many actions have one name, and the second must not look like a retry of the first.
     action = step_name(job.removeprefix(f"{parent}."))
     step = {name: fields.get(name) for name in _OF_A_STEP} | {"step": f"{SPARK_ACTION}{action} {fields['run_id'][-6:]}"}
+    if step["status"] == "FAILED" and _CANCELLED.match(step["message"] or ""):
+        step["status"] = "SKIPPED"
     if enclosing:  # the driver's exit code says whether it has got over a failure, so that must not fail the run
         status = "ABORTED" if step["status"] == "FAILED" else step["status"]
         return [step | {"job": enclosing[0], "run_id": enclosing[1], "status": status}], None

@@ -18,6 +18,7 @@ from etl_ledger.producer.run import Run
 
 # It is no setting, so its name is outside theirs. It tells a command in the run which files are older than the run.
 RUN_STARTED = "_ETL_LEDGER_RUN_STARTED"
+_AIRFLOWS_SKIP = 99
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
@@ -35,6 +36,8 @@ def run_command(run: Run, command: Sequence[str], success_codes: Collection[int]
             return report_not_started(run, command, error)
         if ended.code in success_codes:
             run.end_as("SUCCEEDED", status_code=ended.code)
+        elif ended.code == _AIRFLOWS_SKIP and "AIRFLOW_CTX_TASK_ID" in os.environ:
+            run.end_as("SKIPPED", f"{ended.how}, by which an Airflow task skips itself", status_code=ended.code)
         else:
             _report_failure(run, command, ended)
     return ended.code

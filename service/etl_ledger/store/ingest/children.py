@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select
 from etl_ledger.events import hints
 from etl_ledger.events.model import JobStatus
 from etl_ledger.rules import run_state
-from etl_ledger.rules.children import Child, Correction, Parent, corrections
+from etl_ledger.rules.children import UNENDED, Child, Correction, Parent, cleared, corrections
 from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.store import keys
 from etl_ledger.store.db.database import Database
@@ -80,28 +80,38 @@ def _ends(conn: Connection, run: RunRow, children: list[RunRow], arrived_at: dat
         return
     this = job_events.c.occurred_at == end.occurred_at, job_events.c.event_id == end.event_id
     attributes = conn.scalar(select(job_events.c.attributes).where(of_run(job_events, run.key), *this))
-    parent = Parent(RunStatus(end.status), run.owner, run.ended_at, run.overruled, hints.children_of(attributes or {}))
-    heard_at = {child.key: child.heard_at or arrived_at for child in children}
-    for correction in corrections(parent, (_child(conn, child, run) for child in children)):
-        child = correction.child
-        yield _event(correction, end, max(arrived_at, heard_at[child.job, child.run_id]) + _INSTANT)
+    said = hints.children_of(attributes or {})
+    parent = Parent(run.key, RunStatus(end.status), run.owner, run.ended_at, run.overruled, said)
+    found = list(corrections(parent, (_child(conn, child, run) for child in children)))
+    # A DAG run that is cleared while it is running goes on under a new id.
+    unended = _runs.filter_by(job=run.job, batch_id=run.batch_id, part=run.part).where(_c.status.in_(UNENDED))
+    unended = unended.where(_c.last_event_at < run.first_event_at)
+    earlier = read_as(RunRow, conn, unended) if said and run.batch_id else []
+    found += (cleared(one.key, one.last_event_at) for one in earlier)
+    heard_at = {one.key: one.heard_at or arrived_at for one in (run, *children, *earlier)}
+    for correction in found:
+        yield _event(correction, end, max(arrived_at, heard_at[correction.run]) + _INSTANT)
 
 
 def _child(conn: Connection, run: RunRow, parent: RunRow) -> Child:
     end = _attempt(conn, run).schedulers_end if run.status in FAILURES else None
-    times, earlier = (run.first_event_at, run.last_event_at), run.parent_run_id != parent.run_id
-    marked_at = run.ended_at if run.overruled and run.status is RunStatus.SUCCEEDED else None
-    return Child(*run.key, run.part, run.owner, run.status, end.status if end else None, marked_at, *times, earlier)
+    return Child(
+        **{name: getattr(run, name) for name in Child._fields if name in RunRow.__struct_fields__},
+        schedulers_status=end.status if end else None,
+        marked_at=run.ended_at if run.overruled and run.status is RunStatus.SUCCEEDED else None,
+        earlier=run.parent_run_id != parent.run_id,
+    )
 
 
 def _event(correction: Correction, cause: JobStatus, arrived_at: datetime) -> JobStatus:
     return JobStatus(
         event_id=keys.digest(cause.event_id, correction.status).hex(),
         occurred_at=correction.at,
-        job=correction.child.job,
-        run_id=correction.child.run_id,
+        job=correction.run[0],
+        run_id=correction.run[1],
         status=correction.status,
+        status_code=correction.status_code,
         message=correction.message,
-        attributes={hints.OVERRULES if correction.overrules else hints.SCHEDULERS_END: hints.YES},
+        attributes={correction.hint: hints.YES} if correction.hint else {},
         arrived_at=arrived_at,
     )
