@@ -446,3 +446,32 @@ def test_copies_of_a_runs_attribute_are_redacted_where_none_is_nested(topics):
     with Ledger().run("j", redact="ssn", attributes={"ssn": SSN}) as run:
         run.reject({"note": SSN})
     assert not any("78051120" in digits_of(event) for event in published())
+
+
+LONG_EMAIL = "marigold.thistlewood@example.org"
+
+
+@pytest.mark.parametrize(
+    ("field", "said", "sent"),
+    [
+        (None, "too large: Marigold.th... (max 11)", "too large: [redacted]... (max 11)"),
+        (None, "too large: marigold...", "too large: [redacted].."),
+        (None, "got 'marig…wood@example.org'", "got '[redacted]…[redacted]'"),
+        (None, "entry 'marigold.thistlewood@e' is there", "entry '[redacted]' is there"),
+        ("Email", "would be cut to marigo", "would be cut to [redacted]"),
+        (None, "email would be cut to marigo", "email would be cut to [redacted]"),
+        ("email", "marinade is no address...", "marinade is no address..."),
+        ("flower", "marigold is not sold", "marigold is not sold"),
+    ],
+)
+def test_a_value_that_an_error_has_cut_short_is_redacted(topics, field, said, sent):
+    with Ledger().run("j", redact="email") as run:
+        run.reject({"email": LONG_EMAIL}, field=field, message=said)
+    assert only(Reject, published())[0].errors[0]["message"] == sent
+
+
+def test_a_value_that_is_cut_short_is_redacted_in_another_column_and_in_the_runs_message(topics):
+    with Ledger().run("j", redact="email") as run:
+        run.reject({"email": LONG_EMAIL, "why": "too large: marigold.th..."})
+        run.fail("too large: marigold.this...")
+    assert "marigold" not in repr(published())

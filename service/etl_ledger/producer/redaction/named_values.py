@@ -136,6 +136,9 @@ class NamedValues:
 
         return self._in_text.sub(replace, text)
 
+    def is_subject_of(self, error: Mapping[str, str | None]) -> bool:
+        return self.is_named(error["field"] or "") or bool(self._mentioned.search(error["message"] or ""))
+
     def blamed_values(self, message: str) -> Iterator[str]:
         """What a line quotes while it blames a named column, as a failed cast in Polars does."""
         for line in filter(self._blamed.search, message.splitlines()):

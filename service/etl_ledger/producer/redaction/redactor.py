@@ -98,7 +98,8 @@ class Redactor:
                 fields["errors"] = _scrub_messages(fields["errors"], parts)
                 if columns is None:
                     fields |= {name: _scrub(fields.get(name), parts) for name in ("source_position", "attributes")}
-            fields = _scrub_fields(fields, found)
+            about_them = [self._named.is_subject_of(error) for error in fields["errors"]]
+            fields = _scrub_fields(fields, found, about_them)
             fields["record"] = None if columns is None else rows.plain_to_json(fields["record"])
             fields["key"] = self._key(key, found)
         except RecursionError:
@@ -201,21 +202,26 @@ def _fields(event: Event) -> dict[str, Any]:
     return {name: value for name, value in values if isinstance(value, str | dict | list)}
 
 
-def _scrub_fields(fields: Mapping[str, Any], found: SecretValues) -> dict[str, Any]:
-    def scrub(name: str, value: Any) -> Any:
+def _scrub_fields(fields: Mapping[str, Any], found: SecretValues, about_them: Sequence[bool] = ()) -> dict[str, Any]:
+    """`about_them` says of each error whether it is about a named column."""
+
+    def scrub(name: str, value: Any, about: bool = False) -> Any:
         if name == "errors":
-            return [_scrub_fields(error, found) for error in value]
+            errors = zip(value, about_them, strict=True)
+            return [{part: scrub(part, text, about) for part, text in error.items()} for error, about in errors]
         if name == "dataset" and _PLAIN_NAME.fullmatch(value):
             return value
-        if value and (name in _MESSAGES or name in _LABELS):
-            return found.scrub(value, 1) if name in _MESSAGES else found.scrub(value, whole_words=True)
+        if value and name in _MESSAGES:
+            return found.scrub_message(value, about_them=about)
+        if value and name in _LABELS:
+            return found.scrub(value, whole_words=True)
         return _scrub(value, found)
 
     return {name: scrub(name, value) for name, value in fields.items()}
 
 
 def _scrub_messages(errors: Iterable[dict[str, Any]], found: SecretValues) -> list[dict[str, Any]]:
-    return [error | {"message": error["message"] and found.scrub(error["message"], 1)} for error in errors]
+    return [error | {"message": error["message"] and found.scrub_message(error["message"])} for error in errors]
 
 
 def _scrub(value: Any, found: SecretValues) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from etl_ledger.events import rows
+from etl_ledger.producer.redaction import cut_values
 
 REDACTED = "[redacted]"
 # A shorter value is looked for only in messages, and only as a word of its own, or it would blot out half of every row.
@@ -75,7 +76,10 @@ class _Texts:
 
 
 class SecretValues:
-    """Copies are found in any letter case; those of a long number with any separators and leading zeros too."""
+    """Copies are found in any letter case; those of a long number with any separators and leading zeros too.
+
+    So is what is left of one that was cut short.
+    """
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self.texts: set[str] = set()
@@ -106,17 +110,22 @@ class SecretValues:
 
     def found_in(self, text: str) -> set[str]:
         """The copies as `text` spells them."""
-        return {text[start:end] for start, end in self._spans(text, 1, False)}
+        return {text[start:end] for start, end in [*self._spans(text, 1, False), *self._cut(text, cut_values.LONG)]}
 
-    def scrub(self, text: str, shortest: int = SHORT, *, whole_words: bool = False) -> str:
-        if not self.may_be_in(text):
-            return text
-        pieces, done = [], 0
-        for start, end in sorted(self._spans(text, shortest, whole_words)):
-            if start >= done:
-                pieces += [text[done:start], REDACTED]
-            done = max(done, end)
-        return "".join([*pieces, text[done:]]) if pieces else text
+    def scrub_message(self, text: str, *, about_them: bool = False) -> str:
+        """An error about a value may quote any beginning of it, with no sign of the cut."""
+        whole = self._spans(text, 1, False) if self.may_be_in(text) else ()
+        return _without(text, [*whole, *self._cut(text, cut_values.SHORTEST if about_them else cut_values.LONG)])
+
+    def scrub(self, text: str, *, whole_words: bool = False) -> str:
+        spans = list(self._spans(text, SHORT, whole_words)) if self.may_be_in(text) else []
+        if cut_values.has_ellipsis(text):
+            spans += self._cut(text, None)
+        return _without(text, spans) if spans else text
+
+    def _cut(self, text: str, unmarked: int | None) -> Iterator[tuple[int, int]]:
+        values = (value for group in self._lowered.by_length.values() for value in group)
+        return cut_values.spans(_lower(text), values, unmarked)
 
     def _spans(self, text: str, shortest: int, whole_words: bool) -> Iterator[tuple[int, int]]:
         for start, end in self._lowered.spans(_lower(text), shortest):
@@ -130,6 +139,15 @@ class SecretValues:
             for run in _DIGIT_RUN.finditer(text):
                 if any(self._numbers.spans(_NOT_DIGITS.sub("", run[0]), 1)):
                     yield run.span()
+
+
+def _without(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], REDACTED]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
 
 
 def _is_part_of_a_number(text: str, start: int, end: int) -> bool:
