@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 from etl_ledger import LedgerError
 from etl_ledger.adapters.files import delimited, layouts
+from etl_ledger.producer.files.input_file import InputFile
 
 TALEND = "sku;label;errorCode;errorMessage\n"
 HEADERLESS = ("--format", "talend", "--columns", "sku,label")
@@ -26,6 +29,7 @@ ROWS = {
     "line break in a value": [("1", "Nut", "8", "no"), ("2", "Elm Road\nLeeds", "23505", DUPLICATE)],
     "semicolons in a message": [("1", "Nut", "BAD_SKU", "first; second; third")],
 }
+ALSO_VALID_CSV = {"quotes", "message as wide as a row"}
 
 
 def expected(rows):
@@ -33,10 +37,16 @@ def expected(rows):
 
 
 @pytest.mark.parametrize("case", ROWS)
-def test_talends_rows_are_read_with_or_without_a_header_and_quotes(importer, case):
+def test_talends_rows_are_read_with_or_without_a_header_and_quotes(importer, caplog, case):
     rows, header = ROWS[case], TALEND.strip().split(";")
     bare = "".join(";".join(row) + "\n" for row in rows)
-    assert importer.read(TALEND + bare) == expected(rows)
+    if case in ALSO_VALID_CSV:
+        assert importer.read(TALEND + bare) != expected(rows)
+        assert "--format talend" in caplog.text
+    else:
+        assert importer.read(TALEND + bare) == expected(rows)
+        assert caplog.text == ""
+    assert importer.read(TALEND + bare, "--format", "talend") == expected(rows)
     assert importer.read(bare.replace("\n", "\r\n"), *HEADERLESS) == expected(rows)
     assert importer.read(TALEND + bare, *HEADERLESS) == expected(rows)
     for quoting in (csv.QUOTE_ALL, csv.QUOTE_MINIMAL):
@@ -60,6 +70,47 @@ def test_no_row_of_talends_layout_is_lost_whatever_its_values(values, quoted):
     assert len(lines) >= len(rows)
     if quoted:
         assert [tuple(line.columns.values()) for line in lines] == rows
+
+
+RAW = "Flat File Source Error Output Column"
+PIECES = ["a", "8", "E-1", "not found", " ", '"', ",", ";", "\n", "\n  ", "\n7,Bo,8,x", "\n7;Bo;8;x", " - Line: 3"]
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize(
+    "header",
+    [
+        ["id", "name", "error_code", "error_message"],
+        ["id", "name", "errorCode", "errorMessage"],
+        [RAW, "ErrorCode", "ErrorColumn", "ErrorDescription"],
+        ["ErrorCode", "ErrorColumn", RAW],
+        ["moment", "root_pid", "type", "origin", "message", "code"],
+    ],
+)
+def test_valid_csv_is_read_as_csv_whatever_its_columns_are_called(importer, header, delimiter):
+    for seed in range(60):
+        pick = random.Random(seed)
+        rows = [["".join(pick.choices(PIECES, k=pick.randrange(4))) for _ in header] for _ in range(pick.randint(1, 6))]
+        quoting = pick.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        text = io.StringIO(delimiter.join(header) + "\r\n")
+        text.seek(0, io.SEEK_END)
+        csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
+        with (
+            InputFile(importer.write(text.getvalue())).opened() as file,
+            file.table(layouts.HEADER_NAMES, lambda _: None) as table,
+        ):
+            found = [line.columns and list(line.columns.values()) for line in table.lines]
+        assert found == [row for row in rows if "".join(row).strip()], seed
+
+
+@pytest.mark.parametrize("footer", ["", "1 row\n"])
+@pytest.mark.parametrize("options", [(), ("--format", "talend")])
+def test_a_row_that_a_quoted_message_repeats_is_no_reject(importer, caplog, footer, options):
+    content = 'id,ssn,error_code,error_message\n7,078-05-1120,400,"COPY failed on line:\n078-05-1120,Bob,400,x"\n'
+    found = importer.rejects(importer.write(content + footer), "--key", "id", "--redact", "ssn", *options)
+    assert [one.key for one in found if one.key] == [{"id": "7"}]
+    assert "078-05" not in repr(found)
+    assert caplog.text == ""
 
 
 def test_talends_joined_errors_each_name_their_column(importer):
@@ -145,6 +196,38 @@ def test_ssis_keeps_the_bad_line_whatever_it_holds(importer):
     for end in ("", "\r\n"):
         found = importer.read(content + "".join(f"{line}{end},-1071607767,12\r\n" for line in lines))
         assert [(raw.strip(), errors) for raw, errors in found] == [(x, [("-1071607767", "12", None)]) for x in lines]
+
+
+@pytest.mark.parametrize("end", ["", ","])
+@pytest.mark.parametrize("kept", ["", "\r\n"])
+@pytest.mark.parametrize("described", [[], ["ErrorDescription"]])
+def test_ssis_columns_may_be_in_any_order_and_its_description_may_hold_commas(importer, end, kept, described):
+    lines = {"7,Nut,x": "Text was cut, or had no match", '"8","Bolt, 2",-9,4,,': "It failed.", "9,1": "a, 5, b"}
+    for names in itertools.permutations([RAW, "ErrorCode", "ErrorColumn", *described]):
+        fixed = {"ErrorCode": "-1071607767", "ErrorColumn": "74"}
+        written = [fixed | {RAW: line + kept, "ErrorDescription": said} for line, said in lines.items()]
+        rows = [names, *([row[name] for name in names] for row in written)]
+        found = importer.read("".join(",".join(row) + end + "\r\n" for row in rows))
+        assert [(raw.strip(), errors) for raw, errors in found] == [
+            (line, [("-1071607767", "74", said if described else None)]) for line, said in lines.items()
+        ], names
+
+
+def test_ssis_rows_of_another_component_or_with_a_delimiter_after_each(importer):
+    content = "sku,ErrorCode,ErrorColumn,ErrorDescription\n1,-1071607685,0,Cut, or odd\n2,3,-1071607685,0,Odd\n"
+    assert [errors[0][::2] for _, errors in importer.read(content)] == [
+        ("-1071607685", "Cut, or odd"),
+        ("UNPARSED_LINE", "the header has 4 fields, and it has 5"),
+    ]
+    for line in ("7,Nut,x,-1071607767,74,\n", "7,Nut,x\n,-1071607767,74\n"):
+        ((raw, errors),) = importer.read(f"{RAW},ErrorCode,ErrorColumn\n{line}")
+        assert (raw.strip(), errors) == ("7,Nut,x", [("-1071607767", "74", None)])
+
+
+def test_a_value_that_salesforce_has_cut_short_is_redacted(importer):
+    said = "STRING_TOO_LONG:Email: data value too large: averyverylo... (max length=11):Email --"
+    found = importer.read(f'"sf__Error",Email\n"{said}",averyverylong@example.org\n', "--redact", "email")
+    assert found[0][1] == [("STRING_TOO_LONG", "Email", "Email: data value too large: [redacted]... (max length=11)")]
 
 
 def test_salesforces_errors_give_codes_fields_and_messages(importer):

@@ -92,6 +92,61 @@ def _own_columns(head: Sequence[str], delimiter: str | None, wanted: Collection[
     return _Columns(table.header_names(split.rows, split.header_index), split.delimiter, split.header_line)
 
 
+class _Body(NamedTuple):
+    """What follows the header, to be read once: `as_csv`, or by `unquoted` from `lines`."""
+
+    header: list[str]
+    delimiter: str
+    written_width: int
+    lines: Iterator[str]
+    first_number: int
+    as_csv: Iterator[quoted.Record]
+    unquoted: Unquoted | None
+
+
+def _body(
+    lines: Iterable[str], wanted: Collection[str], delimiter: str | None, names: Sequence[str], talend: bool
+) -> _Body:
+    source = iter(lines)
+    head = _head(source)
+    if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):  # Excel's
+        delimiter, head[0] = delimiter or hint[1], "\n"
+    found = _named_columns(head, names, delimiter, wanted, talend) if names else _own_columns(head, delimiter, wanted)
+    if found is None:
+        return _Body([], ",", 0, iter(head), 1, quoted.records(head, ","), None)
+    header, delimiter, after = found
+    written = head[after - 1] if after else ""
+    # "a, b" as typed by hand. Spaces that the header does not have belong to the values.
+    spaced = len(header) > 1 and written.count(f"{delimiter} ") >= len(header) - 1
+    width, unquoted = written.count(delimiter) + 1 if after else len(header), None
+    if not spaced and '"' not in written:
+        unquoted = layouts.unquoted_reader(header, delimiter, width)
+        unquoted = unquoted or (Unquoted(delimiter, len(header), None) if talend else None)
+    records = (one for one in quoted.records(itertools.chain(head, source), delimiter, spaced) if one.number > after)
+    return _Body(header, delimiter, width, itertools.chain(head[after:], source), after + 1, records, unquoted)
+
+
+class Quoting(NamedTuple):
+    is_csv: bool
+    doubtful_line: int | None = None  # the first that would read otherwise if the file were Talend's
+
+
+def quoting(lines: Iterable[str], wanted: Collection[str], delimiter: str | None, names: Sequence[str]) -> Quoting:
+    """Any program may name its columns as Talend or SSIS do. So their files are those that are not valid CSV."""
+    body = _body(lines, wanted, delimiter, names, talend=False)
+    if body.unquoted is None:
+        return Quoting(is_csv=True)
+    doubtful, before = None, list[str]()
+    for record in body.as_csv:
+        cells = record.cells
+        if cells is None or len(cells) != body.written_width or (before and body.unquoted.continues(before, cells)):
+            return Quoting(is_csv=False)
+        if not doubtful and body.unquoted.reads_otherwise(record):
+            doubtful = record.number
+        before = cells
+    return Quoting(is_csv=True, doubtful_line=doubtful)
+
+
 def read(
     lines: Iterable[str],
     wanted: Collection[str],
@@ -99,29 +154,17 @@ def read(
     names: Sequence[str] = (),
     *,
     talend: bool = False,
+    is_csv: bool = False,
 ) -> Table:
-    """`wanted` holds folded names that mark the header, and `names` stands for one."""
-    source = iter(lines)
-    head = _head(source)
-    if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):  # Excel's
-        delimiter, head[0] = delimiter or hint[1], "\n"
-    found = _named_columns(head, names, delimiter, wanted, talend) if names else _own_columns(head, delimiter, wanted)
-    if found is None:
-        return Table([], (Line(n, None, text, fault) for n, _, text, fault in quoted.records(head, ",")))
-    header, delimiter, after = found
-    written = head[after - 1] if after else ""
-    # "a, b" as typed by hand. Spaces that the header does not have belong to the values.
-    spaced = len(header) > 1 and written.count(f"{delimiter} ") >= len(header) - 1
-    free = layouts.free_text(header)
-    records: Iterator[quoted.Record]
-    if (free or talend) and not spaced and '"' not in written:
-        records = Unquoted(delimiter, len(header), free).records(itertools.chain(head[after:], source), after + 1)
-    else:
-        records = (
-            one for one in quoted.records(itertools.chain(head, source), delimiter, spaced) if one.number > after
-        )
+    """`wanted` holds folded names that mark the header, and `names` stands for one. `quoting` gives `is_csv`."""
+    body = _body(lines, wanted, delimiter, names, talend)
+    header, records = body.header, body.as_csv
+    if not header:
+        return Table([], (Line(number, None, text, fault) for number, _, text, fault in records))
+    if body.unquoted and not is_csv:
+        header, records = header[: body.unquoted.width], body.unquoted.records(body.lines, body.first_number)
     columns = table.unique_names(header)
-    return Table(columns, _lines(records, header, columns, delimiter))
+    return Table(columns, _lines(records, header, columns, body.delimiter))
 
 
 def _lines(records: Iterable[quoted.Record], header: list[str], columns: list[str], delimiter: str) -> Iterator[Line]:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from etl_ledger.adapters.files import failure_log
-from etl_ledger.adapters.files.unquoted import FreeText
+from etl_ledger.adapters.files import failure_log, ssis
+from etl_ledger.adapters.files.table import without_blank_end
+from etl_ledger.adapters.files.unquoted import FreeText, Unquoted
 from etl_ledger.events.model import RowError
 from etl_ledger.events.rows import fold
 
@@ -59,9 +60,29 @@ def free_text(names: Sequence[str]) -> FreeText | None:
         return FreeText(text=len(names) - 1, code=len(names) - 2)
     if failure_log.is_log(names) and folded[-2:] == ["message", "code"]:
         return FreeText(text=len(names) - 2, code=len(names) - 1)
-    if folded[:2] == [*SSIS["raw"], "errorcode"]:
-        return FreeText(text=0, code=1)
+    if places := _ssis_places(names):
+        return FreeText(next(at for at in (places.raw, places.description) if at is not None), places.code)
     return None
+
+
+def _ssis_places(names: Sequence[str]) -> ssis.Places | None:
+    found = error_columns(names)
+    if fold(found.get("code", "")) != "errorcode":
+        return None
+    if not ("raw" in found or ("message" in found and fold(found.get("field", "")) in SSIS["field"])):
+        return None
+    raw, description = (names.index(found[role]) if role in found else None for role in ("raw", "message"))
+    return ssis.Places(names.index(found["code"]), raw, description)
+
+
+def unquoted_reader(header: Sequence[str], delimiter: str, written_width: int) -> Unquoted | None:
+    """`written_width` counts the blank names at the header's end too."""
+    names = without_blank_end(header)
+    if (free := free_text(names)) is None:
+        return None
+    if places := _ssis_places(names):
+        return ssis.Ssis(delimiter, len(names), free, places, written_width - len(names))
+    return Unquoted(delimiter, len(names), free)
 
 
 def with_talends_errors(names: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ from etl_ledger.adapters.files.table import MAX_LINE, without_blank_end
 
 _MOST_LINES = 200  # of one record whose line breaks are not in quotes
 _CODE = re.compile(r" *[A-Z0-9_.-]* *")
-_NUMBER = re.compile(r" *-?\d+(?:\.0+)? *")
+NUMBER = re.compile(r" *-?\d+(?:\.0+)? *")
 # Talend ends a database's message with the row's number.
 _MESSAGE_END = re.compile(r" - Line: \d+\W?\s*$")
 
@@ -30,7 +30,7 @@ class FreeText(NamedTuple):
     code: int
 
 
-class _Lookahead:
+class Lookahead:
     def __init__(self, lines: Iterable[str]) -> None:
         self._source, self._held = iter(lines), deque[str]()
 
@@ -53,9 +53,9 @@ class Unquoted:
 
     def records(self, lines: Iterable[str], first_number: int) -> Iterator[Record]:
         csv.field_size_limit(MAX_LINE)
-        ahead, number = _Lookahead(lines), first_number
+        ahead, number = Lookahead(lines), first_number
         while (line := ahead.get(0)) is not None:
-            cells, count = self._with_its_end(line, ahead) or self._in_quotes(line, ahead) or self._plain(line, ahead)
+            cells, count = self._joined(line, ahead) or self._in_quotes(line, ahead) or self._plain(line, ahead)
             text = ahead.take(count)
             if any(cell.strip() for cell in cells or line.split(self.delimiter)):
                 yield Record(number, cells, text, None if cells else self._fault(line))
@@ -75,7 +75,7 @@ class Unquoted:
         pieces = cells[at : at + spare + 1]
         cells[at : at + spare + 1] = [self.delimiter.join(pieces)]
         if code > at:
-            return cells if _NUMBER.fullmatch(cells[code]) else None
+            return cells if NUMBER.fullmatch(cells[code]) else None
         # A delimiter in one of the row's own values moves the code in among the pieces of the message.
         in_place = not spare or (_CODE.fullmatch(cells[code]) and not any(map(_CODE.fullmatch, pieces[:-1])))
         return cells if in_place else None
@@ -90,23 +90,42 @@ class Unquoted:
             return False
         return not line[:1].isspace() or self._has_code(self._fitted(line))
 
-    def _with_its_end(self, line: str, ahead: _Lookahead) -> tuple[list[str], int] | None:
-        """SSIS may keep the bad line's line break. Its code, which is negative, then follows on the next line."""
-        if not (self.free and self.free.text == 0 and (following := ahead.get(1) or "").startswith(self.delimiter)):
-            return None
-        own, both = self._fitted(line), self._fitted(f"{line}\n{following}")
-        return (both, 2) if both and not (own and own[self.free.code].startswith("-")) else None
+    def continues(self, before: list[str], cells: list[str]) -> bool:
+        """Whether a line that looks like a row is surely the rest of the one before."""
+        return False
 
-    def _in_quotes(self, first: str, ahead: _Lookahead) -> tuple[list[str], int] | None:
+    def _joined(self, line: str, ahead: Lookahead) -> tuple[list[str], int] | None:
+        """The record of a line that the next one `continues`."""
+        return None
+
+    def reads_otherwise(self, record: Record) -> bool:
+        """Whether a record of valid CSV is also whole rows with stray quotes, or the end of a message."""
+        if "\n" not in record.text:
+            return record.text[:1].isspace() and bool(_MESSAGE_END.search(record.text))
+        lines = record.text.split("\n")
+        return all(self._has_code(self._fitted(line)) for line in lines) and not self._opens_message(lines[0])
+
+    def _opens_message(self, line: str) -> bool:
+        """Whether a quote that it leaves open is the message's, which may well repeat a row."""
+        return len(next(csv.reader([line], delimiter=self.delimiter))) - 1 == self._message
+
+    @property
+    def _message(self) -> int | None:
+        return self.free.text if self.free else None
+
+    def _in_quotes(self, first: str, ahead: Lookahead) -> tuple[list[str], int] | None:
         if not (first.startswith('"') or f'{self.delimiter}"' in first):
             return None
         is_row = self._is_row(first)
+        rows_from = _MOST_LINES if self._opens_message(first) else 1
 
         def feed() -> Iterator[str]:
             yield first + "\n"
             index = 1
             # A quote that reaches from one whole row into another is a character of a value.
-            while (line := ahead.get(index)) is not None and not (is_row and self._has_code(self._fitted(line))):
+            while (line := ahead.get(index)) is not None:
+                if is_row and index >= rows_from and self._has_code(self._fitted(line)):
+                    return
                 yield line + "\n"
                 index += 1
 
@@ -117,7 +136,7 @@ class Unquoted:
             return None
         return (cells, reader.line_num) if len(cells) == self.width else None
 
-    def _plain(self, line: str, ahead: _Lookahead) -> tuple[list[str] | None, int]:
+    def _plain(self, line: str, ahead: Lookahead) -> tuple[list[str] | None, int]:
         cells, count = self._fitted(line), 1
         if not (self.free and line.strip()):
             return cells, count
@@ -130,7 +149,7 @@ class Unquoted:
             count += len(rest)
         return cells, count
 
-    def _broken(self, text: str, ahead: _Lookahead, code_is_after: bool) -> tuple[list[str] | None, int]:
+    def _broken(self, text: str, ahead: Lookahead, code_is_after: bool) -> tuple[list[str] | None, int]:
         """A record with a line break in a value before its code."""
         for index in range(1, _MOST_LINES):
             if (line := ahead.get(index)) is None or len(text) > MAX_LINE:
@@ -142,7 +161,7 @@ class Unquoted:
                 return cells, index + 1
         return None, 1
 
-    def _rest_of_message(self, ahead: _Lookahead, start: int) -> list[str]:
+    def _rest_of_message(self, ahead: Lookahead, start: int) -> list[str]:
         """The lines up to the message's end. With no such end, only indented ones: any other may be a damaged row."""
         lines: list[str] = []
         while len(lines) < _MOST_LINES and (line := ahead.get(start + len(lines))) is not None:

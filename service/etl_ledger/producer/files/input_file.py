@@ -4,7 +4,7 @@ import codecs
 import gzip
 import hashlib
 import io
-import itertools
+import logging
 import os
 import shutil
 import stat
@@ -27,6 +27,8 @@ from etl_ledger.producer.files import parquet
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
+
+log = logging.getLogger(__name__)
 
 Progress = Callable[[float], None]  # the share that has been read
 
@@ -62,6 +64,13 @@ class InputFile:
     @property
     def is_stdin(self) -> bool:
         return str(self.path) == "-"
+
+    @property
+    def is_missing(self) -> bool:
+        try:
+            return not (self.is_stdin or self.path.lstat())
+        except OSError as error:  # any other fault is raised when it is opened
+            return isinstance(error, FileNotFoundError)
 
     @property
     def name(self) -> str:
@@ -131,6 +140,7 @@ class OpenFile:
         self.given, self._raw, self.has_path = given, raw, has_path
         self.stat = os.fstat(raw.fileno())
         self._sheet: CalamineSheet | None = None
+        self._quoting: delimited.Quoting | None = None
         self.gzipped = self._rewound().read(len(_GZIP)) == _GZIP
         path = given.path.with_suffix("") if given.path.suffix.lower() in (".gz", ".gzip") else given.path
         self._kind = given.kind or _BY_FIRST_BYTES.get(self._content().read(4)) or _BY_SUFFIX.get(path.suffix.lower())
@@ -199,20 +209,29 @@ class OpenFile:
                 sheet = self._sheet = self._sheet or workbook.load_sheet(self._rewound(), given.sheet, wanted)
                 table = workbook.read(sheet, wanted, given.names)
                 yield table._replace(lines=_reporting(table.lines, sheet.total_height + 1, progress))
-            else:
+            elif self._is_json_lines():
                 with self.text(progress) as lines:
-                    yield self._text_table(lines, wanted)
+                    yield json_lines.read(lines)
+            else:
+                talend = given.from_talend
+                is_csv = not talend and self._is_csv(wanted)
+                with self.text(progress) as lines:
+                    yield delimited.read(lines, wanted, given.delimiter, given.names, talend=talend, is_csv=is_csv)
 
-    def _text_table(self, lines: Iterator[str], wanted: Collection[str]) -> Table:
-        head = []
-        for line in lines:
-            head.append(line)
-            if line.strip():
-                break
-        whole, given = itertools.chain(head, lines), self.given
-        if self._kind is Kind.JSON_LINES or (not self._kind and "".join(head).lstrip()[:2] == '{"'):
-            return json_lines.read(whole)
-        return delimited.read(whole, wanted, given.delimiter, given.names, talend=given.from_talend)
+    def _is_json_lines(self) -> bool:
+        if self._kind:
+            return self._kind is Kind.JSON_LINES
+        with self.text(lambda _: None) as lines:
+            return next(filter(None, map(str.lstrip, lines)), "").startswith('{"')
+
+    def _is_csv(self, wanted: Collection[str]) -> bool:
+        if self._quoting is None:
+            with self.text(lambda _: None) as lines:
+                self._quoting = delimited.quoting(lines, wanted, self.given.delimiter, self.given.names)
+            if line := self._quoting.doubtful_line:
+                said = "%s is read as CSV; if its writer quotes nothing, line %d is misread: give --format talend"
+                log.warning(said, self.given.name, line)
+        return self._quoting.is_csv
 
 
 def _lines(file: IO[str], report: Callable[[], None]) -> Iterator[str]:
