@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from etl_ledger import LedgerError
 from tests.recipes import recipe
 from tests.support import COMMAND, published, rows, store
 
@@ -57,6 +58,38 @@ def test_hop_keeps_its_exit_code_and_a_file_that_it_left_alone_adds_nothing(db, 
     tool(tmp_path / "hop-run.sh", "elsewhere", b"")
     shell(recipe("reject-files", "hop"))
     assert stored(db) == [("FAILED", ["1"]), ("SUCCEEDED", [])]
+
+
+@pytest.mark.parametrize("name", ["hop", "talend"])
+def test_a_tool_that_wrote_no_file_keeps_its_own_status(db, shell, tmp_path, name):
+    text = recipe("reject-files", "hop") if name == "hop" else recipe("reject-files", "talend")
+    for script, code in (("true", 0), ("echo no database >&2; exit 3", 3)):
+        for path in (tmp_path / "hop-run.sh", tmp_path / "load_orders_run.sh"):
+            path.write_text(f"#!/bin/sh\n{script}\n")
+            path.chmod(0o755)
+        shell(text, code=code)
+    assert stored(db) == [("SUCCEEDED", []), ("FAILED", [])]
+    assert rows(db, "job_control", status="FAILED")[0].message == "exit code 3: no database"
+
+
+def test_a_missing_file_resolves_no_key_and_an_empty_one_does(db, shell, tmp_path):
+    (tmp_path / "job.py").write_text("import etl_ledger\nwith etl_ledger.Ledger().run('j', checked_dataset='d'): pass")
+    command = "etl-ledger run --job j -- sh -c 'python job.py && etl-ledger import {} --key order_id --dataset d'"
+    (tmp_path / "bad.csv").write_text("order_id,errorCode\n1,ODD\n")
+    (tmp_path / "empty.csv").touch()
+    shell(f"{command.format('bad.csv')} && {command.format('misspelt.csv --rows-read 9')}")
+    assert stored(db) == [("SUCCEEDED", ["1"]), ("SUCCEEDED", [])]
+    assert {run.rows_read for run in rows(db, "job_control")} == {None, 9}
+    assert rows(db, "bad_records")[0].state == "open"
+    shell(command.format("empty.csv"))
+    store(db, *published())
+    assert rows(db, "bad_records")[0].state == "resolved"
+
+
+@pytest.mark.parametrize("options", [(), ("--run-id", "r1")])
+def test_a_missing_file_is_an_error_on_its_own(importer, tmp_path, options):
+    with pytest.raises(LedgerError, match="No such file"):
+        importer.events(tmp_path / "misspelt.csv", *options)
 
 
 def test_talends_defaults(db, shell, tmp_path):

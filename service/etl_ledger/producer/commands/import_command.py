@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 import msgspec
 
 from etl_ledger.adapters.files.bad_rows import RejectColumns
+from etl_ledger.events.contributions import Contribution
 from etl_ledger.producer.commands.import_dbt import import_dbt
 from etl_ledger.producer.commands.import_events import RejectImport, RejectLabels, TargetRun
 from etl_ledger.producer.commands.import_failures import FailureImport
@@ -74,6 +78,10 @@ def import_file(settings: ProducerSettings, request: ImportRequest, progress: Ca
         target = _target(settings, request, nesting, reports_a_load=True)
         return Imported(import_dbt(settings, request.file, target, dry_run=request.dry_run).summary)
 
+    enclosed = (nesting.job, nesting.joined_run_id) == (settings.job, settings.run_id)
+    if enclosed and request.file.is_missing:
+        return _import_no_file(settings, request, _target(settings, request, nesting, reports_a_load=False))
+
     redactor = redactor_for(settings, request.columns.redacted)
     layout = replace(request.columns, row_per_error=_HAS_ROW_PER_ERROR.get(request.format))
     source = request.labels.source or Path(request.file.name).name
@@ -81,7 +89,6 @@ def import_file(settings: ProducerSettings, request: ImportRequest, progress: Ca
     with given.opened() as file:
         rows = NewRows(settings, file, layout.wanted, nesting, source=source, appended=request.appended)
         target = _target(settings, request, nesting, reports_a_load=rows.is_failure_log)
-        enclosed = (target.job, target.joined_run_id) == (settings.job, settings.run_id)
         labels = request.labels._replace(source=source)
         work = (
             FailureImport(rows, target, redactor)
@@ -97,6 +104,19 @@ def import_file(settings: ProducerSettings, request: ImportRequest, progress: Ca
         if not request.dry_run:
             rows.remember()
     return Imported(_summary(work), work.unparsed if isinstance(work, RejectImport) else 0)
+
+
+def _import_no_file(settings: ProducerSettings, request: ImportRequest, target: TargetRun) -> Imported:
+    """A tool may write none when it has no rejects. The path may also be misspelt, so the run must resolve no key."""
+    path, run_id = request.file.path.absolute(), target.joined_run_id or ""
+    file_id = sha256(bytes(path)).hexdigest()[:16]
+    share = Contribution(file_id, rows_read=request.rows_read, rows_rejected=0, ended=True, incomplete=True)
+    if not request.dry_run:
+        Roster(settings, target.job, run_id).record(share)
+    said = {"attributes": share.as_attributes(), "rows_read": request.rows_read}
+    with sending(settings, dry_run=request.dry_run) as send:
+        send(target.status("RUNNING", uuid4().hex, datetime.now(UTC), run_id, **said))
+    return Imported(f"nothing: there is no file {path}, as after a run with no rejects")
 
 
 def _target(settings: ProducerSettings, request: ImportRequest, nesting: Nesting, *, reports_a_load: bool) -> TargetRun:
