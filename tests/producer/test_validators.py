@@ -12,8 +12,9 @@ import pytest
 from etl_ledger import Ledger, LedgerError, validators
 from etl_ledger.events.contributions import contribution_of
 from etl_ledger.events.model import JobStatus, Reject
+from tests.recipes import recipe
 from tests.recorded import recorded
-from tests.support import only, published
+from tests.support import only, published, rows, store
 from tests.tools.validators_jobs import FRAMES
 
 pytestmark = pytest.mark.usefixtures("topics")
@@ -123,6 +124,16 @@ def test_a_warning_whose_rows_were_not_asked_for_succeeds_and_resolves_no_key():
         validators.report_expectations(got.run, result, key="order_id")
     assert (got.end.status, got.is_whole) == ("SUCCEEDED", False)
     assert "has 1 unexpected row, of which 0 are reported" in got.end.message
+
+
+def test_a_clean_second_run_of_a_recipe_resolves_the_rows_of_the_first(db):
+    failed = expectations("table")
+    passed = {"results": [one | {"success": True, "result": {"unexpected_count": 0}} for one in failed["results"]]}
+    for result, state in ((failed, "open"), (passed, "resolved")):
+        batch = MagicMock(**{"validate.return_value": result})
+        exec(recipe("validators", "great-expectations"), {"batch": batch, "suite": None, "orders": None})
+        store(db, *published())
+        assert [record.state for record in rows(db, "bad_records")] == [state] * 3
 
 
 def test_postgresqls_notices_lead_to_the_files_rows(tmp_path):

@@ -48,6 +48,16 @@ def counts(run):
     return run.status, run.rows_read, run.rows_written, run.rows_rejected, run.rows_filtered
 
 
+def states(service, job):
+    return {int(one.record_key["order_id"]): one.state for one in rows(service.db, "bad_records", job=job)}
+
+
+def assert_only_the_mended_row_is_resolved(service):
+    """Of the runs of `_bad_then_mended`."""
+    assert states(service, "mended") == {2: "resolved", 3: "open"}
+    assert states(service, "clean") == {2: "resolved", 3: "resolved"}
+
+
 def test_pandera(run_jobs, service, tmp_path):
     run_jobs("pandera", recipe("validators", "pandera"))
     checked = {check.run_id for check in rows(service.db, "dataset_checks")}
@@ -76,6 +86,7 @@ def test_pandera(run_jobs, service, tmp_path):
     run, rejects = stored(service, "model", "lazy")
     assert codes(rejects) == {2: {"greater_than", "isin"}, 3: {"not_nullable"}, 4: {"coerce_dtype"}}
     assert json.loads(rejects[4].record)["quantity"] == "[redacted]"
+    assert_only_the_mended_row_is_resolved(service)
     record("pandera/failure-cases.json", (tmp_path / "recorded.json").read_text())
 
 
@@ -95,6 +106,7 @@ def test_great_expectations(run_jobs, service, tmp_path):
     run, rejects = stored(service, "check_orders", "many repeated")
     assert len(rejects) == 200
     assert "has 300 unexpected rows, of which 200 are reported" in run.message
+    assert_only_the_mended_row_is_resolved(service)
     record("great-expectations/results.json.gz", (tmp_path / "recorded.json").read_text())
 
 
@@ -110,6 +122,8 @@ def test_dlt(run_jobs, service):
     assert counts(runs["after"]) == ("SUCCEEDED", 2, 2, 0, 0)
     assert (runs["down"].status, runs["refused"].status) == ("FAILED", "FAILED")
     assert "it is down" in runs["down"].message
+    assert_only_the_mended_row_is_resolved(service)
+    assert states(service, "cursor") == {2: "open", 3: "open"}
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +151,14 @@ def test_copy(service, warehouse, postgres_18, ending):
     assert json.loads(rejects[3].record) == {"note": f'a "b",{ending}c', "order_id": "3", "Net Amount": "abc"}
     loaded = warehouse.execute("SELECT order_id, note FROM ods.orders ORDER BY 1").fetchall()
     assert loaded == [(id_, note and note.replace("\n", ending)) for id_, note in COPIED]
+
+
+def test_a_clean_second_copy_resolves_the_rows_of_the_first(service, warehouse, postgres_18):
+    for amount, state in (("abc", "open"), ("1", "resolved")):
+        Path("orders.csv").write_text(f"order_id,net_amount\n3,{amount}\n")
+        exec(recipe("validators", "copy"), {"database_url": postgres_18})
+        service.wait_until_caught_up()
+        assert states(service, "load_orders") == {3: state}
 
 
 def test_a_copy_that_breaks_a_constraint_fails_its_run(service, warehouse, postgres_18):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,15 @@ def run_recipe(batch_id, **variables):
     return variables
 
 
+def _bad_then_mended(variables, jobs=(("mended", [3]), ("clean", []))):
+    """The recipe twice for each job: with the orders 2 and 3 bad, and then with those that the job lists."""
+    for job, still_bad in jobs:
+        text = re.sub(r'run\("\w+"', f'run("{job}"', Path("recipe.py").read_text())
+        for bad in ([2, 3], still_bad):
+            orders = pandas.DataFrame({"order_id": [1, 2, 3], "quantity": 1, "low": 1, "high": 2})
+            exec(text, variables(orders.assign(amount=[-1.0 if id_ in bad else 1.0 for id_ in orders.order_id])))
+
+
 def _schema(kind, **more):
     if kind == "polars":
         import pandera.polars as pa
@@ -61,6 +71,7 @@ def _error_of(schema, frame, lazy=True):
 def pandera():
     from pandera.errors import SchemaErrors
 
+    _bad_then_mended(lambda orders: {"orders": orders, "schema": _schema("pandas")})
     cases = {}
     for kind, make in FRAMES.items():
         good = run_recipe(kind, orders=make(), schema=_schema(kind, quantity=_quantity))["good"]
@@ -138,6 +149,10 @@ def great_expectations():
     def of_frame(name, frame, expectations):
         return run_recipe(name, orders=frame, batch=in_memory.get_batch({"dataframe": frame}), suite=expectations)
 
+    def with_warnings(frame):
+        return {"orders": frame, "batch": in_memory.get_batch({"dataframe": frame}), "suite": suite(severity="warning")}
+
+    _bad_then_mended(with_warnings)
     many = pandas.DataFrame({"order_id": range(300), "amount": -1.0, "low": 1, "high": 2})
     query = expect.UnexpectedRowsExpectation(unexpected_rows_query="SELECT * FROM {batch} WHERE quantity = 'x'")
     of_frame("pandas", orders, suite())
@@ -187,6 +202,25 @@ def dlt():
         assert connection.sql("SELECT order_id FROM ods.orders ORDER BY 1").fetchall() == [(1,), (5,), (6,)]
     odd = [{"order_id": 7, "amount": 1.0, "quantity": "1", "new": 1}, {"order_id": 8, "amount": 1.0, "quantity": "1"}]
     load("contract", warehouse, dlt.resource(odd, name="orders", schema_contract={"columns": "discard_row"}))
+
+    other = dlt.pipeline("other", destination=dlt.destinations.duckdb("other.duckdb"), dataset_name="ods")
+
+    def whole(frame):
+        @dlt.resource
+        def every():
+            yield frame.to_dict("records")
+
+        return {"pipeline": other, "Order": Order, "orders": every}
+
+    def only_new(frame):
+        @dlt.resource
+        def new(cursor=dlt.sources.incremental("order_id", initial_value=0)):  # noqa: B008
+            yield [row for row in frame.to_dict("records") if not cursor.start_value]
+
+        return whole(frame) | {"orders": new}
+
+    _bad_then_mended(whole)
+    _bad_then_mended(only_new, [("cursor", [2, 3])])
 
     faults, taken = [OSError("it is down")], []
 

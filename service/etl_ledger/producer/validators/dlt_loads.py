@@ -31,6 +31,8 @@ def load_with_dlt(scope: Scope, pipeline: Any, resource: Any, check: Callable[[A
         passed += 1
         return True
 
+    if resource.incremental:  # a bad row from before its cursor is not seen again, and would look mended
+        scope.contribution.incomplete = True
     # With what a failed run has left, `run` would load only that, read nothing, and succeed.
     if pipeline.has_pending_data and (earlier := pipeline.run()):
         earlier.raise_on_failed_jobs()
