@@ -41,9 +41,12 @@ class Scene:
         report = Report(ProducerSettings.load(), *run.values(), None, own, described, redact, max_failing_rows)
         found = list(report.events(lambda queries: self.answers[: len(queries)]))
         end = self.outcome(redact=redact)
+        request = DbtRequest(["dbt"], self.command, redact, max_failing_rows)
+        covered = request.coverage(self.name, own, described, succeeded=not self.saved["code"]).as_attributes()
         return [
             JobStatus(event_id="start", occurred_at=own.started_at, status="STARTED", **run, **declared),
             *found,
+            JobStatus(event_id="covered", occurred_at=own.ended_at, status="RUNNING", attributes=covered, **run),
             JobStatus(event_id="end", occurred_at=own.ended_at, status=end.status, message=end.message, **run),
         ]
 

@@ -15,6 +15,7 @@ from etl_ledger.adapters.dbt.log import command_in
 from etl_ledger.cli.main import app
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.codec.json_form import to_json
+from etl_ledger.events.coverage import coverage_of
 from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.events.step_checks import check_of
 from etl_ledger.producer.commands.dbt.target import claimed
@@ -221,7 +222,9 @@ def test_a_microbatch_model_is_no_sign_of_an_interrupt(tmp_path):
 
 def test_a_file_that_is_stale_or_ran_nothing_is_refused(tmp_path, monkeypatch):
     for name in ("compile_error", "compile_error_json"):
-        path = Scene(name).leave_files(tmp_path)
+        scene = Scene(name)
+        scene.saved["log"] = scene.saved["log"].replace("` failed at", "")  # it was killed, or is still running
+        path = scene.leave_files(tmp_path)
         (copy := tmp_path / "target/copy.json").write_bytes(path.read_bytes())
         for one in (path, copy):
             with pytest.raises(LedgerError, match=r"it is stale: .* a later `dbt build` has left no results"):
@@ -284,7 +287,8 @@ def test_the_command_passes_dbt_through_and_believes_only_its_own_files(topics, 
     assert "could not be read: permission denied" in done.stderr
     assert len(only(Reject, published())) == 5 - len(Scene("failing").answers[0])
     cli(*playing(tmp_path, "compile_error"), code=2, cwd=tmp_path)
-    start, end = (event for event in published() if event.run_id == "compile_error")
+    start, *covered, end = (event for event in published() if event.run_id == "compile_error")
+    assert [(one.command, one.succeeded) for one in map(coverage_of, covered)] == [("build", False)] * 2
     assert (start.status, end.status, end.status_code) == ("STARTED", "FAILED", 2)
     assert "'nowhere' which was not found" in end.message
 
@@ -297,7 +301,7 @@ def test_a_signal_while_rows_are_read_leaves_dbts_own_verdict(topics, tmp_path):
         os.kill(job.pid, signal.SIGTERM)
         assert job.wait(60) == 1
     events = published()
-    assert [event.status for event in events if not event.step] == ["STARTED", "FAILED"]
+    assert [event.status for event in events if not event.step] == ["STARTED", "RUNNING", "RUNNING", "FAILED"]
     assert checked(events) == {"orders.order_id:unique", "orders.order_id:not_null"}
 
 

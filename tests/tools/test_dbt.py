@@ -167,8 +167,8 @@ def test_warnings_count_towards_the_limits_and_redaction_holds(shop):
     assert [key[:5] for _, key in shop.records()] == ["hmac:"] * 3
     assert "twice" not in repr([rows(shop.service.db, name) for name in ("rejects", "job_events", "bad_records")])
     shop.wait_for_incidents(("shop", "reject_ratio"))
-    assert "9.68% of a table's rows failed a test" in cli("explain", "shop").stdout  # 3 of the view's 31
-    shop.run("etl-ledger dbt --job other --max-rejects 2 --max-reject-ratio 0.5 test")
+    assert "19.35% of a table's rows failed a test" in cli("explain", "shop").stdout  # 6 of the view's 31
+    shop.run("etl-ledger dbt --job other --max-rejects 5 --max-reject-ratio 0.5 test")
     shop.wait_for_incidents(("shop", "reject_ratio"), ("other", "reject_count"))
 
 
@@ -180,8 +180,9 @@ def test_a_compile_error_is_never_last_nights_success(shop):
     assert (run.status, shop.steps(run)) == ("FAILED", {})
     assert "depends on a node named 'nowhere' which was not found" in run.message
     assert shop.run(f"{BUILD} --log-format json", 2, "compile_error_json").message == run.message
-    shop.run(IMPORT, 1)
-    assert "it is stale" in shop.output
+    for _ in range(2):
+        shop.run(IMPORT)
+        assert len(rows(shop.service.db, "job_control", status="FAILED")) == 3
     inside = f"etl-ledger run --job shop -- sh -c 'rm -r logs; dbt build --log-level-file none; {IMPORT}'"
     assert "before this run began" in shop.run(inside, 1).message
     shop.wait_for_incidents(("shop", "failed"))

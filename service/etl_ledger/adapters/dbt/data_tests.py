@@ -12,6 +12,8 @@ from etl_ledger.events.step_checks import StepCheck
 # The names under which dbt's own tests give the value of the column that they test.
 _ALIASES = ("unique_field", "value_field", "from_field")
 _COUNT = "n_records"
+_GROUPING = ("unique", "accepted_values")  # these give a row for each value, with its count
+DBTS_OWN = (*_GROUPING, "not_null", "relationships")
 _MOST_KEY_COLUMNS = 3  # of a row that is its own key
 
 Row = dict[str, Any]
@@ -30,9 +32,27 @@ def stores_failures(test: DataTest, node: Node, results: Results) -> bool:
     return bool(asked and node.relation)
 
 
+def is_clean(test: DataTest, node: Node) -> bool:
+    return node.word == "pass" and not node.failures and test.passes_only_clean
+
+
+def counts_groups(test: DataTest, node: Node) -> bool:
+    return bool(node.failures) and test.kind in _GROUPING and test.counts_rows
+
+
+def rows_in_groups(rows: Sequence[Row]) -> int:
+    return sum(int(next((value for name, value in row.items() if name.lower() == _COUNT), 1)) for row in rows)
+
+
+def rows_in_groups_sql(test: DataTest, node: Node, results: Results) -> str:
+    groups = node.relation if stores_failures(test, node, results) else f"(\n{test.sql.strip()}\n)"
+    return f"select sum({_COUNT}) as n from {groups} failures"
+
+
 def has_all_rows(test: DataTest, node: Node, rows: int) -> bool:
     """For a table that was read to its end. Another invocation may have replaced it since the test ran."""
-    return (test.limit is None or rows < test.limit) and (rows == node.failures or not test.counts_rows)
+    uncounted = not test.counts_rows or (node.word == "pass" and not node.failures)
+    return (test.limit is None or rows < test.limit) and (rows == node.failures or uncounted)
 
 
 def with_column_name(test: DataTest, row: Row) -> Row:
@@ -55,7 +75,10 @@ def key_columns(test: DataTest, row: Row) -> Sequence[str]:
 def checks(
     results: Results, manifest: Manifest | None, flagged: Mapping[str, Flagged], sizes: Mapping[str, int]
 ) -> dict[str, StepCheck]:
-    """By node, for each test that gave a verdict. `sizes` has the rows of tested models, where they were counted."""
+    """By node, for each test that gave a verdict.
+
+    `sizes` has the rows that were counted: all of a tested model's, and the failing ones of a test that groups them.
+    """
     tests = manifest.tests if manifest else {}
     judged = {node.id: node for node in results.nodes if node.failures is not None}
     sizes = {**built_sizes(results, manifest), **sizes}
@@ -64,11 +87,15 @@ def checks(
         tested = tests[id_].tested if id_ in tests else None
         rows = sizes.get(tested.id) if tested and node.failures else None
         found[id_] = StepCheck(node.failures or 0, rows, flagged[id_].rows if id_ in flagged else 0)
-    if results.arguments.get("empty") or results.arguments.get("sample"):  # the tests saw only some rows
+        if sizes.get(id_, 0) > found[id_].failures:
+            found[id_].groups, found[id_].failures = found[id_].failures, sizes[id_]
+    if results.is_trial:
         return found
 
     def is_whole(id_: str) -> bool:
-        return id_ in judged and (judged[id_].word == "pass" or (id_ in flagged and flagged[id_].whole))
+        if id_ not in judged or tests[id_].follows_clock:
+            return False
+        return is_clean(tests[id_], judged[id_]) or (id_ in flagged and flagged[id_].whole)
 
     sharing = defaultdict(list)  # two tests of a kind on one column have one dataset
     for id_, test in tests.items():

@@ -1,7 +1,9 @@
 """dbt's manifest.json: what each data test is a test of."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -12,6 +14,14 @@ from etl_ledger.events.validity import MAX_NAME_BYTES
 
 KEY = "etl_ledger_key"  # in the `meta` of a test, model or source
 
+_VARIABLE = re.compile(r"\b(?:(?:env_)?var\s*\(|run_started_at|modules\.datetime)")
+_CLOCK = re.compile(
+    r"\b(?:current_(?:date|time)\w*|localtimestamp|sys(?:utc)?(?:date|time)\w*|\w+_timestamp\s*\(\s*\)"
+    r"|(?:now|today|yesterday|curdate|get(?:utc)?date)\s*\()|'(?:now|today|yesterday)'",
+    re.IGNORECASE,
+)
+_ANY_FAILURE = ("!=0", "<>0", ">0", ">=1")
+
 
 # A manifest may have hundreds of megabytes, so only these fields are decoded.
 class _Config(Struct):
@@ -21,6 +31,10 @@ class _Config(Struct):
     store_failures: bool | None = None
     limit: int | None = None
     fail_calc: str = "count(*)"
+    where: str | None = None
+    severity: str = "error"
+    warn_if: str = "!= 0"
+    error_if: str = "!= 0"
     meta: dict[str, Any] | None = None
 
 
@@ -39,6 +53,8 @@ class _Node(Struct):
     version: Any = None
     relation_name: str | None = None
     compiled: bool = False
+    raw_code: str | None = None
+    compiled_code: str | None = None
     config: _Config = field(default_factory=_Config)
     meta: dict[str, Any] | None = None
     primary_key: list[str] = []
@@ -57,6 +73,8 @@ class _Document(Struct):
     metadata: _Metadata
     nodes: dict[str, _Node]
     sources: dict[str, _Node] = {}
+    unit_tests: dict[str, msgspec.Raw] = {}
+    functions: dict[str, msgspec.Raw] = {}
 
 
 @dataclass(frozen=True)
@@ -80,19 +98,26 @@ class DataTest:
     store_failures: bool | None
     limit: int | None
     counts_rows: bool  # whether its failures are its number of rows
+    passes_only_clean: bool  # with a threshold it passes though some rows fail, and dbt reports no failures
+    sql: str
+    choice: str  # the text that chooses which rows it looks at, if that may be only some
+    follows_clock: bool  # so that the same text looks at other rows each time
 
     @property
     def dataset(self) -> str:
         """Not the test's name, which changes with its arguments: adding an accepted value must resolve its rows."""
         subject = ".".join(filter(None, [self.tested.name if self.tested else None, self.column]))
         name = f"{subject}:{self.kind}" if subject else self.kind
-        return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
+        # A test of one day's rows says nothing of another day's. A digest, since the text may quote a value.
+        suffix = f"@{sha256(self.choice.encode(errors='replace')).hexdigest()[:8]}" if self.choice else ""
+        return name.encode(errors="replace")[: MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 
 
 @dataclass(frozen=True)
 class Manifest:
     tests: Mapping[str, DataTest]
     uncompiled: frozenset[str]
+    nodes: frozenset[str]
 
     def shows_the_end_of(self, results: Results) -> bool:
         """dbt writes a manifest before it runs anything, and again, with the compiled code, only if it finishes."""
@@ -111,7 +136,8 @@ def read(content: bytes, invocation_id: str) -> Manifest | None:
     nodes = document.nodes | document.sources
     tests = {id_: _test(node, nodes) for id_, node in nodes.items() if id_.startswith("test.")}
     uncompiled = (id_ for id_, node in nodes.items() if not node.compiled and _is_compiled_to_run(id_, node))
-    return Manifest(tests, frozenset(uncompiled if document.metadata.dbt_version.startswith("1.") else ()))
+    every = frozenset([*nodes, *document.unit_tests, *document.functions])
+    return Manifest(tests, frozenset(uncompiled if document.metadata.dbt_version.startswith("1.") else ()), every)
 
 
 def _is_compiled_to_run(id_: str, node: _Node) -> bool:
@@ -127,16 +153,26 @@ def _test(node: _Node, nodes: Mapping[str, _Node]) -> DataTest:
     declared = [((one.meta or {}) | (one.config.meta or {})).get(KEY) for one in (node, tested) if one]
     inferred = [tested.config.unique_key, tested.primary_key] if tested else []
     column = node.column_name or (generic.kwargs.get("column_name") if generic else None)
+    config, sql = node.config, node.compiled_code or ""
+    arguments = " ".join(str(value) for name, value in generic.kwargs.items() if name != "model") if generic else ""
+    condition = f"{config.where or ''} {generic.kwargs.get('row_condition') or '' if generic else ''}".strip()
+    varies = _VARIABLE.search(f"{arguments} {condition}" if generic else node.raw_code or "")
+    thresholds = [config.warn_if, *([config.error_if] if config.severity.lower() == "error" else [])]
+    counts_rows = config.fail_calc == "count(*)"
     return DataTest(
         name=node.name,
         kind=generic.name if generic else node.name,
         column=_unquoted(column) if column else None,
-        arguments=" ".join(str(value) for name, value in generic.kwargs.items() if name != "model") if generic else "",
+        arguments=arguments,
         tested=_tested(tested_id, tested) if tested else None,
         keys=[list(map(_unquoted, key if isinstance(key, list) else [key])) for key in (*declared, *inferred) if key],
         store_failures=node.config.store_failures,
         limit=node.config.limit,
-        counts_rows=node.config.fail_calc == "count(*)",
+        counts_rows=counts_rows,
+        passes_only_clean=counts_rows and any(one.replace(" ", "") in _ANY_FAILURE for one in thresholds),
+        sql=sql,
+        choice=sql if varies else condition,
+        follows_clock=bool(_CLOCK.search(condition if generic else sql)),
     )
 
 

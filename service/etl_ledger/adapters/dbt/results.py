@@ -61,6 +61,11 @@ class Results:
     def ended_at(self) -> datetime:
         return max([self.generated_at, *(node.ended_at for node in self.nodes)])
 
+    @property
+    def is_trial(self) -> bool:
+        """Its nodes saw only some rows, or none."""
+        return bool(self.arguments.get("empty") or self.arguments.get("sample"))
+
     def steps(self, job: str, run_id: str, checks: Mapping[str, StepCheck]) -> Iterator[JobStatus]:
         """Ids and times come from the file, so a repeat adds nothing. `checks` are by node."""
         for number, node in enumerate(self.nodes):
@@ -74,7 +79,7 @@ class Results:
                 status=node.status,
                 message=node.message,
                 rows_written=node.rows_written,
-                rows_rejected=node.failures,
+                rows_rejected=checks[node.id].failures if node.id in checks else node.failures,
                 attributes={"dbt_status": node.word} | (checks[node.id].as_attributes() if node.id in checks else {}),
                 **own,
             )

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 
+from etl_ledger.events.coverage import Coverage
 from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey
-from etl_ledger.rules.incidents.kinds import NOT_LOADED
+from etl_ledger.rules.incidents.kinds import NOT_LOADED, Kind
 from etl_ledger.rules.incidents.model import Finding, Job
 from etl_ledger.rules.incidents.usual import Usual
 from etl_ledger.rules.statuses import RunStatus
@@ -55,9 +56,38 @@ def mend(job: Job, usual: Usual, findings: Iterable[Finding], not_loaded: Collec
             menders = (attempt for attempt in by_line.get(line_of_work(job, finding), ()) if is_retry(attempt, finding))
         else:
             menders = (attempt for attempt in successes if _has_newer_figures(attempt, finding, usual))
-        if mender := next(menders, None):
+        if mender := next((attempt for attempt in menders if _completes(job, attempt, finding)), None):
             mended_at = mender.began_at + STREAM_RECOVERS_AFTER if streams else mender.ended_at
             finding.mended_at, finding.mended_by = max(mended_at, finding.at), mender.run_id
+
+
+def _completes(job: Job, success: Attempt, finding: Finding) -> bool:
+    """Where runs say what they have covered: whether, by this success, all that went wrong has been done again."""
+    own = job.coverages.get(finding.attempt, ())
+    if finding.kind in (Kind.REJECT_RATIO, Kind.REJECT_COUNT):
+        owed = [(one, one.warned) for one in own if one.warned]
+    else:
+        owed = [(one, one.failed) for one in own if not one.succeeded and finding.kind in NOT_LOADED]
+    if not owed or success.key not in job.coverages:
+        return True
+    # A retry that failed at one node may have done the others.
+    line = line_of_work(job, success)
+    between = (a for a in job.attempts if a.began_at <= success.began_at and line_of_work(job, a) == line)
+    since = [one for attempt in between if is_retry(attempt, finding) for one in job.coverages.get(attempt.key, ())]
+    return all(_is_done_again(first, nodes, since) for first, nodes in owed)
+
+
+def _is_done_again(first: Coverage, nodes: frozenset[str], since: Iterable[Coverage]) -> bool:
+    """Node by node where both name their nodes, and otherwise by the command."""
+    for later in since:
+        if later.trial and not first.trial:
+            continue
+        if nodes and later.left is not None:
+            if not (nodes := nodes & later.left):
+                return True
+        elif later.succeeded and (later.covers_all or first.command in (None, later.command)):
+            return True
+    return False
 
 
 def _has_newer_figures(attempt: Attempt, finding: Finding, usual: Usual) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from etl_ledger.events.coverage import Coverage
 from etl_ledger.events.model import RunKey
 from etl_ledger.events.step_checks import StepCheck
 from etl_ledger.events.validity import EARLIEST
@@ -132,6 +133,7 @@ class Job(Struct, kw_only=True):
     attempts: list[Attempt] = []  # by `began_at`
     changed: set[AttemptKey] = set()  # since it was last judged
     failed_checks: dict[AttemptKey, list[StepCheck]] = {}  # of the successes that are to be judged
+    coverages: dict[AttemptKey, list[Coverage]] = {}  # of attempts that may be mended, and of those since
     complete: bool = True  # False while more changed attempts are to come
 
     @property

@@ -22,7 +22,7 @@ from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.incidents import acknowledgements
-from etl_ledger.store.ingest.runs import step_checks
+from etl_ledger.store.ingest.runs import coverages, step_checks
 from etl_ledger.store.tables import findings, incidents, job_attempts, job_control, jobs, pauses
 
 CHANGES_AT_A_TIME = 500  # of one job
@@ -146,7 +146,19 @@ class SituationReader:
         successes = [attempt for attempt in judged if attempt.status is RunStatus.SUCCEEDED]
         for key, checks in step_checks.failed_in(self._conn, successes).items():
             self.situation.jobs[key[0]].failed_checks[key] = checks
+        self._read_coverages(some, found, judged)
         return judged
+
+    def _read_coverages(self, some: Sequence[Job], found: Iterable[Finding], judged: Iterable[Attempt]) -> None:
+        """Only where there is a success that might mend something, since a large project's are large."""
+        hopeful = {job.job: job for job in some if any(a.status is RunStatus.SUCCEEDED for a in job.attempts)}
+        keys = {finding.attempt for finding in found if finding.run_id}
+        keys |= {attempt.key for attempt in judged if attempt.status is not RunStatus.RUNNING}
+        known = coverages.of_attempts(self._conn, {key for key in keys if key[0] in hopeful})
+        owing = {job for (job, _, _), own in known.items() if any(one.warned or not one.succeeded for one in own)}
+        others = {attempt.key for job in owing for attempt in hopeful[job].attempts} - keys
+        for key, own in (known | coverages.of_attempts(self._conn, others)).items():
+            hopeful[key[0]].coverages[key] = own
 
     def _read_menders(self, job: Job, judged: Iterable[Attempt]) -> None:
         """For attempts from before the job's recent ones, as a spool, a replay or a long wait gives."""

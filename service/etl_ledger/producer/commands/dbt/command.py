@@ -2,17 +2,22 @@
 
 import os
 import sys
+import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
-from etl_ledger.adapters.dbt import log
+from etl_ledger.adapters.dbt import coverage, log
+from etl_ledger.adapters.dbt.manifest import Manifest
 from etl_ledger.adapters.dbt.results import FRESHNESS, NOTHING_SELECTED, STOPPED, WORKING_COMMANDS, Results
+from etl_ledger.events.coverage import Coverage
 from etl_ledger.events.hiding import without_secrets
+from etl_ledger.events.model import JobStatus
 from etl_ledger.events.truncate import encode_within
 from etl_ledger.producer.commands.dbt.report import Report
-from etl_ledger.producer.commands.dbt.target import Target, claimed
+from etl_ledger.producer.commands.dbt.target import claimed
 from etl_ledger.producer.commands.dbt.warehouse import Warehouse
 from etl_ledger.producer.commands.exported import exported
 from etl_ledger.producer.commands.run_command import report_not_started
@@ -45,6 +50,14 @@ class DbtRequest:
     def does_work(self) -> bool:
         return self.command in WORKING_COMMANDS and _ONLY_PRINT.isdisjoint(self.arguments)
 
+    def coverage(
+        self, id_: str, results: Results | None = None, manifest: Manifest | None = None, *, succeeded: bool = False
+    ) -> Coverage:
+        if results:
+            return coverage.of_results(id_, results, manifest, succeeded=succeeded)
+        trial = log.names_a_trial(self.arguments)
+        return coverage.of_command(id_, self.command if self.does_work else None, succeeded=succeeded, trial=trial)
+
 
 def run_dbt(
     settings: ProducerSettings, request: DbtRequest, job: str | None, run_id: str | None, options: dict[str, Any]
@@ -61,14 +74,18 @@ def run_dbt(
         target = folder.enter_context(claimed(request.arguments)) if request.does_work else None
         command = [*request.program, *(target.arguments if target else request.arguments)]
         environment = os.environ | exported(run) | (target.environment if target else {})
+        invocation = uuid.uuid4().hex
+        _send_coverage(settings, run, request.coverage(invocation), "start")  # which holds if we are killed
         try:
             ended = supervisor.run(command, environment, keep=["stdout", "stderr"])
         except OSError as error:
             return report_not_started(run, command, error)
         results = target.results(request.command) if target else None
+        manifest = target.manifest(results) if target and results else None
+        _send_coverage(settings, run, request.coverage(invocation, results, manifest, succeeded=not ended.code), "end")
         if target and results:
             warehouse = Warehouse(supervisor, request.program, results, target.folder)
-            _send_results(settings, run, request, target, warehouse)
+            _send_results(settings, run, request, manifest, warehouse)
         end = outcome(request, ended, results)
         if end.message == _NO_RESULTS:
             print(f"etl-ledger: {_NO_RESULTS}", file=sys.stderr)
@@ -78,11 +95,24 @@ def run_dbt(
     return ended.code
 
 
+def _send_coverage(settings: ProducerSettings, run: Run, covered: Coverage, name: str) -> None:
+    event = JobStatus(
+        event_id=f"{covered.id}-coverage-{name}",
+        occurred_at=datetime.now(UTC),
+        job=run.job,
+        run_id=run.run_id,
+        batch_id=run.batch_id,
+        status="RUNNING",
+        attributes=covered.as_attributes(),
+    )
+    publisher = publisher_for(settings)
+    publisher.send(encode_within(event, publisher.max_bytes), event.job)
+
+
 def _send_results(
-    settings: ProducerSettings, run: Run, request: DbtRequest, target: Target, warehouse: Warehouse
+    settings: ProducerSettings, run: Run, request: DbtRequest, manifest: Manifest | None, warehouse: Warehouse
 ) -> None:
     results, publisher = warehouse.results, publisher_for(settings)
-    manifest = target.manifest(results)
     report = Report(
         settings, run.job, run.run_id, run.batch_id, results, manifest, request.redact, request.max_failing_rows
     )

@@ -9,6 +9,7 @@ from etl_ledger.adapters.dbt import data_tests
 from etl_ledger.adapters.dbt.data_tests import Flagged, Row
 from etl_ledger.adapters.dbt.manifest import DataTest, Manifest
 from etl_ledger.adapters.dbt.results import Node, Results
+from etl_ledger.adapters.dbt.selected import selected_in
 from etl_ledger.events.hiding import hide_secrets
 from etl_ledger.events.model import Event, Reject
 from etl_ledger.events.step_checks import FAILED_CHECK
@@ -61,25 +62,35 @@ class Report:
 
     def _with_note(self, node: Node) -> Node:
         note = self._notes.get(node.id)
-        return dataclasses.replace(node, message=f"{node.message}; {note}") if note else node
+        return dataclasses.replace(node, message="; ".join(filter(None, [node.message, note]))) if note else node
 
     def _rows(self, answers: Answers) -> Iterator[Reject]:
-        failing = [(self._tests[n.id], n) for n in self.results.nodes if n.failures and n.id in self._tests]
-        stored = [(test, node) for test, node in failing if data_tests.stores_failures(test, node, self.results)]
-        # Only a success is held to the ratio, so only then is it worth counting a view or an incremental model.
-        built = data_tests.built_sizes(self.results, self.manifest)
-        tested = (test.tested for test, _ in failing if not self.results.failure)
-        uncounted = {one.id: one.relation for one in tested if one and one.relation and one.id not in built}
+        judged = [(self._tests[n.id], n) for n in self.results.nodes if n.failures is not None and n.id in self._tests]
+        unclean = [(test, node) for test, node in judged if not data_tests.is_clean(test, node)]
+        stored = [(test, node) for test, node in unclean if data_tests.stores_failures(test, node, self.results)]
+        # Only a success is held to the limits, so only then is it worth counting.
+        counts = {} if self.results.failure else self._counts([(test, node) for test, node in unclean if node.failures])
         queries = [Query(f"select * from {node.relation}", self.max_failing_rows + 1) for _, node in stored]
-        queries += [Query(f"select count(*) as n from {relation}", 1) for relation in uncounted.values()]
-        counted = iter(uncounted)
+        queries += [Query(sql, 1) for sql in counts.values()]
+        counted = iter(counts)
         for number, answer in enumerate(answers(queries)):
             if number < len(stored):
                 yield from self._of_test(*stored[number], answer)
             else:
                 id_ = next(counted)
                 if not isinstance(answer, Unread) and answer:
-                    (self._sizes[id_],) = map(int, answer[0].values())
+                    (self._sizes[id_],) = (int(value or 0) for value in answer[0].values())
+
+    def _counts(self, failing: Sequence[tuple[DataTest, Node]]) -> dict[str, str]:
+        """By node, a query for each number of rows that neither dbt nor the flagged rows will give."""
+        built = data_tests.built_sizes(self.results, self.manifest)
+        tested = (test.tested for test, _ in failing if test.tested and test.tested.id not in built)
+        counts = {one.id: f"select count(*) as n from {one.relation}" for one in tested if one and one.relation}
+        for test, node in failing:
+            stored = data_tests.stores_failures(test, node, self.results)
+            if data_tests.counts_groups(test, node) and not (stored and (node.failures or 0) <= self.max_failing_rows):
+                counts[node.id] = data_tests.rows_in_groups_sql(test, node, self.results)
+        return counts
 
     def _of_test(self, test: DataTest, node: Node, answer: list[Row] | Unread) -> Iterator[Reject]:
         if isinstance(answer, Unread):
@@ -87,6 +98,8 @@ class Report:
             self.unread[test.name] = answer.why
             return
         rows = [data_tests.with_column_name(test, row) for row in answer[: self.max_failing_rows]]
+        if data_tests.counts_groups(test, node):
+            self._sizes[node.id] = data_tests.rows_in_groups(answer)
         if cut := len(answer) > len(rows):
             self._notes[node.id] = f"only {len(rows):,} of its rows are flagged"
         redactor = self._redactor_of(test, rows[0]) if rows else None
@@ -101,10 +114,13 @@ class Report:
         """A test of a redacted column may give its values under any name, and then all of the row is redacted."""
         if not (usual := self._redactor):
             return None
-        mentioned = usual.columns.difference(
-            usual.absent_from([*re.findall(r"\w+", test.arguments), test.column or ""])
-        )
-        if not mentioned.intersection(usual.absent_from(row)):
+
+        def among(names: Iterable[str]) -> frozenset[str]:
+            return frozenset(usual.columns).difference(usual.absent_from(names))
+
+        selected = selected_in("" if test.kind in data_tests.DBTS_OWN else test.sql)
+        mentioned = among([*re.findall(r"\w+", test.arguments), test.column or "", *selected.plain])
+        if mentioned <= among(row) and not among(selected.derived):
             return usual
         wider = redactor_for(self.settings, [*self.redact, *row])
         assert wider

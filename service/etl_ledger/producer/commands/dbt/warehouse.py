@@ -27,6 +27,7 @@ from etl_ledger.producer.commands.supervisor import Supervisor
 
 TIMEOUT_SECONDS = 600.0
 _QUERIES_A_PROCESS = 100  # they are all in one argument, whose length the system limits
+_MOST_TEMPLATE = 100_000
 _MOST_FAILURES = 3  # each costs another start of dbt
 _LEAD = "etl-ledger-row "
 
@@ -80,7 +81,10 @@ class Warehouse:
         done = failures = 0
         why = ""
         while done < len(queries) and failures < _MOST_FAILURES and not self.supervisor.told_to_stop:
-            for answer in self._ask(queries[done : done + _QUERIES_A_PROCESS]):
+            some = queries[done : done + _QUERIES_A_PROCESS]
+            while len(some) > 1 and len(template(some)) > _MOST_TEMPLATE:
+                some = some[: len(some) // 2]
+            for answer in self._ask(some):
                 done += 1
                 if isinstance(answer, Unread):
                     failures, why = failures + 1, answer.why

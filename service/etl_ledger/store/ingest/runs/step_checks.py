@@ -1,19 +1,18 @@
 """What each step of a run that tests loaded rows last found. See events/step_checks.py."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
 from sqlalchemy import Connection, select
 
 from etl_ledger.events.model import JobStatus, RunKey
-from etl_ledger.events.step_checks import StepCheck, check_of
+from etl_ledger.events.step_checks import StepCheck, check_of, without_excused_groups
 from etl_ledger.rules.declared import Declared
 from etl_ledger.rules.incidents.attempt import Attempt, AttemptKey
 from etl_ledger.rules.run_state import order, within
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.runs import side_data
+from etl_ledger.store.ingest.runs import coverages, side_data
 from etl_ledger.store.ingest.runs.side_data import FAILED_CHECKS, STEP_CHECKS
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import heartbeats
@@ -25,7 +24,8 @@ _decode = msgspec.json.Decoder(_Note).decode
 _decode_all = msgspec.json.Decoder(list[_Note]).decode
 
 
-def note(conn: Connection, run: RunKey, declared: Declared, new: Iterable[JobStatus]) -> None:
+def note(conn: Connection, run: RunKey, declared: Declared, new: Sequence[JobStatus]) -> None:
+    coverages.note(conn, run, new)
     latest = {
         event.step: (event.occurred_at, event.event_id, check)
         for event in sorted(new, key=order)
@@ -60,9 +60,10 @@ def failed_in(conn: Connection, attempts: Sequence[Attempt]) -> dict[AttemptKey,
     for runs in sql.chunks(sorted({(attempt.job, attempt.run_id) for attempt in attempts}), 200):
         query = select(c.job, c.run_id, c.events).where(sql.one_of_runs(heartbeats, runs), c.step == FAILED_CHECKS)
         of_run |= {(job, run_id): _decode_all(text) for job, run_id, text in conn.execute(query)}
-    found = defaultdict(list)
+    found = {}
     for attempt in attempts:
-        for at, _, check in of_run.get((attempt.job, attempt.run_id), ()):
-            if attempt.since <= at <= attempt.last_at:
-                found[attempt.key].append(check)
-    return dict(found)
+        notes = of_run.get((attempt.job, attempt.run_id), ())
+        if checks := [check for at, _, check in notes if attempt.since <= at <= attempt.last_at]:
+            excused = max(attempt.rejects_excused - attempt.balance.rejected, 0)
+            found[attempt.key] = without_excused_groups(checks, excused)
+    return found
