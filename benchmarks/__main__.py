@@ -10,7 +10,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks import drain, figures, incidents, loads, nights, producer, serving, spark_frame
+from benchmarks import drain, figures, incidents, loads, migration, nights, producer, purge, serving, spark_frame
 from tests.servers.kafka import LocalKafka
 from tests.servers.postgres import LocalPostgres, fresh_database
 
@@ -27,6 +27,8 @@ BENCHMARKS = {
     "loads": lambda folder: loads.run(os.environ["ETL_LEDGER_DATABASE_URL"]),
     "ten-million": nights.ten_million,
     "export": nights.export,
+    "purge": purge.while_storing,
+    "migration": migration.ten_million,
 }
 
 

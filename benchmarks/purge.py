@@ -17,7 +17,7 @@ from etl_ledger.store.db.database import Database
 from tests.servers.local import wait_for
 from tests.support import Service
 
-REJECTS = 1_000_000  # a night's at most
+REJECTS = workload.REJECTS_A_NIGHT
 RATE = 2000  # a second, meanwhile
 
 

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 from decimal import Decimal
+from functools import partial
 
 import psycopg
 import pytest
@@ -53,8 +54,9 @@ class Shop:
     def start(self, line, cwd=None, **variables):
         self.answers.write_text("")
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
         where = {"cwd": cwd or self.folder, "env": self.environment | variables}
-        return subprocess.Popen(["sh", "-c", f"exec {line}"], text=True, **pipes, **where)
+        return subprocess.Popen(["sh", "-c", f"exec {line}"], text=True, preexec_fn=hear_ctrl_c, **pipes, **where)
 
     def finish(self, process, code, scene=None):
         self.output = process.communicate(timeout=600)[0]

@@ -12,6 +12,7 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.settings import Settings
 from etl_ledger.store import keys
 from etl_ledger.store.db import revisions, schema
 from etl_ledger.store.db.database import Database, DatabaseUnavailable
@@ -174,3 +175,23 @@ def test_no_transaction_begins_on_a_newer_database(db):
 def test_the_listed_revisions_are_those_that_alembic_has():
     found = [script.revision for script in ScriptDirectory(schema.FOLDER).walk_revisions()]
     assert [None, *reversed(found)] == [*revisions.OLDER, revisions.CURRENT]
+
+
+@pytest.mark.parametrize(
+    ("view", "why"),
+    [
+        ("SELECT * FROM rejects UNION ALL SELECT * FROM archive", "number of result columns"),
+        ("SELECT last_started_at FROM jobs", "reads jobs.last_started_at"),
+    ],
+)
+def test_on_sqlite_a_view_that_would_break_stops_it_before_any_change(tmp_path, view, why):
+    with closing(sqlite3.connect(file := tmp_path / "ledger.db")) as conn:
+        conn.executescript(first_release("sqlite"))
+        conn.executescript(f"CREATE TABLE archive AS SELECT * FROM rejects; CREATE VIEW mine AS {view}")
+    url = f"sqlite:///{file}"
+    with closing(Database(Settings.load(database_url=url))) as db:
+        with pytest.raises(LedgerError, match=f"the view mine.*{why}"):
+            schema.migrate(db)
+        assert run(url, "SELECT version_num FROM etl_ledger_version") == [("0001",)]
+        run(url, "DROP VIEW mine")
+        assert schema.migrate(db)

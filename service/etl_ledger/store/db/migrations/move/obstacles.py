@@ -37,6 +37,8 @@ _SQLITE_ATTACHED = f"""
         WHERE type = 'trigger' AND lower(tbl_name) IN {VIEWS} AND name NOT LIKE '{fence.NAME}%'
     UNION SELECT 'a foreign key on table ' || name FROM sqlite_master, pragma_foreign_key_list(name)
         WHERE type = 'table' AND lower("table") IN {VIEWS}
+    UNION SELECT 'the view ' || name || ', which reads jobs.last_started_at' FROM sqlite_master
+        WHERE type = 'view' AND instr(lower(sql), 'last_started_at')
     ORDER BY 1"""
 
 

@@ -21,10 +21,9 @@ _OWN_FAULTS = ("0A", "21", "22", "23", "2B", "2F", "3F", "42", "P0")
 
 def rehearse(conn: Connection) -> None:
     """Raises LedgerError now for whatever would stop the swap later, such as a view that needs the primary key."""
-    if sql.is_postgres(conn):
-        with conn.begin_nested() as savepoint:
-            _on_postgres(conn)
-            savepoint.rollback()
+    with conn.begin_nested() as savepoint:
+        (_on_postgres if sql.is_postgres(conn) else _on_sqlite)(conn)
+        savepoint.rollback()
 
 
 def swap(conn: Connection) -> None:
@@ -49,6 +48,14 @@ def _on_sqlite(conn: Connection) -> None:
     finally:
         run(conn, "PRAGMA legacy_alter_table = OFF")
     narrow_0002.add_views(conn)
+    # SQLite reads a view's text anew each time, so a new column can break one that has `SELECT *` or a join.
+    failures = []
+    for name in conn.scalars(text("SELECT name FROM sqlite_master WHERE type = 'view' ORDER BY name")).all():
+        try:
+            run(conn, f"SELECT * FROM {sql.qualified(conn, name)} LIMIT 0")
+        except exc.OperationalError as error:
+            failures.append(f"the view {name} ({error.orig})")
+    obstacles.refuse(failures)
 
 
 def _on_postgres(conn: Connection) -> list[View]:
