@@ -28,7 +28,7 @@ from tests.support import ROOT, Service
 HERE = Path(__file__).parent
 MOST_SECONDS = 3600
 RATE = "events a second"
-MEMORY = "peak memory of a replica, MB (target: under 250 in one process)"
+MEMORY = "peak memory of a replica, MB (target: under 300, or 250 in one process)"
 BYTES = "database bytes a reject, with its bad record (target: 900 or less)"
 
 

@@ -4,7 +4,7 @@ import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -23,13 +23,23 @@ pytestmark = [
     pytest.mark.usefixtures("real_kafka"),
 ]
 
-MOST_MEGABYTES = 250
+MOST_MEGABYTES, MOST_MEGABYTES_OF_TWO = 250, 300
 RUN = {"job": "j", "run_id": "r"}
 
 
-def peak_megabytes(process):
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) * 1024 / 10**6 for line in lines if line.startswith("VmHWM")), 0)
+def share_of_limit(process):
+    """Of the peaks of all its processes. A backlog starts a second, and the two together may have more."""
+    peaks = []
+    with suppress(OSError):  # it has just ended
+        children = (
+            pid
+            for task in Path(f"/proc/{process.pid}/task").iterdir()
+            for pid in (task / "children").read_text().split()
+        )
+        for pid in (process.pid, *children):
+            lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+            peaks += [int(line.split()[1]) * 1024 / 10**6 for line in lines if line.startswith("VmHWM")]
+    return sum(peaks) / (MOST_MEGABYTES if len(peaks) < 2 else MOST_MEGABYTES_OF_TWO)
 
 
 @pytest.fixture
@@ -41,8 +51,8 @@ def capped(start_service):
         while not over.wait(0.05):
             for service in services:
                 if service.process.poll() is None:
-                    peak[0] = max(peak[0], peak_megabytes(service.process))
-                    if peak[0] >= MOST_MEGABYTES:
+                    peak[0] = max(peak[0], share_of_limit(service.process))
+                    if peak[0] >= 1:
                         service.process.kill()
 
     def start():
@@ -53,10 +63,10 @@ def capped(start_service):
     watcher.start()
     yield start
     try:
-        assert peak[0] < MOST_MEGABYTES
+        assert peak[0] < 1
         publish(status("FAILED", job="bystander"), reject(job="bystander"))
         services[0].wait_for_rows("job_control", job="bystander", status="FAILED", rejects_stored=1)
-        print(f"peak: {peak[0]:.0f} MB")
+        print(f"peak: {peak[0]:.0%} of the limit")
     finally:
         over.set()
         watcher.join()

@@ -31,7 +31,7 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
         ("get", "/batch"): {"id": "tue"},
         ("get", "/run"): {"job": "orders"},
         ("get", "/report"): {"since": "3d"},
-        ("get", "/reject"): {"id": 1},
+        ("get", "/reject"): {"id": api("/rejects")["items"][0]["id"]},
         ("get", "/record"): {"id": record["id"]},
         ("get", "/dead-letter"): {"id": 2},
         ("get", "/incidents"): {},
@@ -65,8 +65,9 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
     exports = {("get", "/rejects/export"), ("get", "/records/export")}
     publishing = {("post", path) for path in ("/rejects", "/job-status", "/lineage", "/lineage/batch")}
     assert operations.keys() - calls.keys() == exports | publishing
+    batch = {"status": "success", "summary": {"received": 1, "successful": 1, "failed": 0}, "failed_events": []}
     for call in publishing:
-        check(call, "200", {"accepted": 1, "skipped": 0})
+        check(call, "200", batch if "batch" in call[1] else {"accepted": 1, "skipped": 0})
 
 
 def test_every_call_takes_tz_and_names_an_unknown_parameter_with_the_known_ones(client_for):

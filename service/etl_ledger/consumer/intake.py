@@ -16,6 +16,7 @@ from msgspec.structs import astuple
 
 from etl_ledger.adapters import kafka_connect
 from etl_ledger.consumer.arrival import arrived_at
+from etl_ledger.consumer.writer_process import WriterProcess
 from etl_ledger.errors import InvalidEvent, LedgerError, where_raised
 from etl_ledger.events.codec.avro import SINGLE_OBJECT
 from etl_ledger.events.codec.container import CONTAINER
@@ -29,7 +30,7 @@ from etl_ledger.store.ingest.write import Outcomes, write
 log = logging.getLogger(__name__)
 
 # A write batch is full at either limit. In memory there is one for each writer, and one filling in each lane.
-MAX_ROWS = 5000
+MAX_ROWS = 4500
 MAX_BYTES = 6 * 2**20
 STATUS_ROWS = 10  # a status may cost several statements
 _BYTES_PER_ENTRY = 250  # Python's overhead for one error, attribute, header or key column
@@ -109,13 +110,20 @@ class Intake:
             self._rows += 1
         return True
 
-    def store(self, db: Database, *, expect_repeats: bool = False, seconds: float = math.inf) -> Outcomes | None:
+    def store(
+        self,
+        db: Database,
+        *,
+        expect_repeats: bool = False,
+        seconds: float = math.inf,
+        process: WriterProcess | None = None,
+    ) -> Outcomes | None:
         """Write it. If the database refuses it, the events at fault are found and become dead letters.
 
         Returns None if that search is still going on after `seconds`. Call it again to continue.
         """
         deadline = time.monotonic() + seconds
-        self._storing = self._storing or self._store(db, expect_repeats)
+        self._storing = self._storing or self._store(db, expect_repeats, process)
         for _ in self._storing:
             if time.monotonic() > deadline:
                 return None
@@ -126,9 +134,10 @@ class Intake:
             log.warning("%d new dead letters, such as %s: %s", new, where, first.reason)
         return self.outcomes + Counter(skipped=self.skipped)
 
-    def _store(self, db: Database, expect_repeats: bool) -> Iterator[None]:
+    def _store(self, db: Database, expect_repeats: bool, process: WriterProcess | None) -> Iterator[None]:
         try:
-            self.outcomes = _write(db, self.batch, expect_repeats)
+            elsewhere = process.write(self.batch, expect_repeats) if process and not self.oversized else None
+            self.outcomes = _write(db, self.batch, expect_repeats) if elsewhere is None else elsewhere
             return
         except Refused:
             check_tables(db)

@@ -13,6 +13,7 @@ from etl_ledger.consumer.member import GroupMember
 from etl_ledger.consumer.reader import Reader
 from etl_ledger.consumer.start_offsets import Start, find_starts
 from etl_ledger.consumer.watcher import Watcher
+from etl_ledger.consumer.writer_process import WriterProcess
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, KafkaUnavailable, Partition
 from etl_ledger.kafka.consumers import Fetcher
@@ -24,7 +25,7 @@ from etl_ledger.store.ingest.offsets import DatabaseBehindKafka
 
 log = logging.getLogger(__name__)
 
-# While one write waits for the interpreter's lock, PostgreSQL works on the other. SQLite takes one at a time.
+# While Python prepares one write's next statement, PostgreSQL works on the other. SQLite takes one at a time.
 POSTGRES_WRITERS = 2
 POLL_SECONDS = 0.02
 TURN_SECONDS = 0.3  # how long one lane may bisect a refused write batch before another lane gets to write
@@ -50,6 +51,7 @@ class Loop:
         self._most_writers = POSTGRES_WRITERS if db.postgres else 1
         self._connect()
         self._writers = ThreadPoolExecutor(self._most_writers, thread_name_prefix="writer")
+        self._process = WriterProcess(db, self._most_writers) if db.postgres else None
         self._offset_finder = ThreadPoolExecutor(1, thread_name_prefix="offset-finder")
         self._abandoned: list[Future[bool]] = []  # writes that were in progress when another failed
         self._finding: Future[dict[Partition, Start]] | None = None
@@ -121,7 +123,7 @@ class Loop:
         """False if it is still bisecting a refused write batch after TURN_SECONDS."""
         began = time.monotonic()
         try:
-            outcomes = intake.store(self._db, expect_repeats=lane.repeats, seconds=TURN_SECONDS)
+            outcomes = intake.store(self._db, expect_repeats=lane.repeats, seconds=TURN_SECONDS, process=self._process)
         except TimedOut:  # a write batch of the same size might time out for ever
             lane.max_rows = max(1, intake.rows // 4) if intake.rows else lane.max_rows
             raise
@@ -266,4 +268,6 @@ class Loop:
             log.warning("%s; the last messages will be read again", problem)
         self._disconnect()
         self._writers.shutdown()
+        if self._process:
+            self._process.close()
         self._offset_finder.shutdown()

@@ -1,19 +1,16 @@
 """The running service: the consumer's loop, the watcher and the web server, in one process."""
 
-import ctypes
-import gc
 import logging
 import os
-import platform
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable
 
 import uvicorn
 
+from etl_ledger.consumer import interpreter
 from etl_ledger.consumer.decisions_topic import DecisionsTopic
 from etl_ledger.consumer.loop import Loop
 from etl_ledger.errors import LedgerError
@@ -27,7 +24,6 @@ log = logging.getLogger(__name__)
 
 # Kafka's close() and a transaction in an outage can block for ever. Exiting without them loses nothing.
 SHUTDOWN_SECONDS = 20
-_M_MMAP_THRESHOLD = -3
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -71,13 +67,7 @@ class Service:
         ]
 
     def start(self) -> None:
-        # The writer needs the interpreter's lock after each round trip, and at the default would wait 5 ms
-        # for the decoder each time. A write batch's objects hold no cycles, so collect garbage seldom.
-        sys.setswitchinterval(0.0005)
-        gc.freeze()
-        gc.set_threshold(100_000)
-        if platform.libc_ver()[0] == "glibc":  # or each thread keeps the largest buffers that it has ever freed
-            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**19)
+        interpreter.tune()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stopping.set())
         for thread in self._threads:
