@@ -3,11 +3,11 @@
 import subprocess
 import time
 
-from benchmarks import drain, workload
+from benchmarks import drain, figures, workload
 from tests.support import COMMAND
 from tests.upgrade.dumps import first_release
 
-REJECTS = 10_000_000
+REJECTS = round(10_000_000 * figures.SCALE)
 DAYS = 200  # at fifty million a month there would be fewer, and so fewer partitions
 
 # As workload.nights has them: each night a run of each of twenty jobs, all at once, and every key different.
