@@ -46,7 +46,7 @@ service:
   annotations: {}
 
 resources:
-  requests: {cpu: 250m, memory: 256Mi}
+  requests: {cpu: 250m, memory: 320Mi}
   limits: {memory: 768Mi}
 
 podSecurityContext:  # on OpenShift set the three ids to null
