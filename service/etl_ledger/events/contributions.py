@@ -4,6 +4,7 @@ from typing import Annotated
 
 import msgspec
 
+from etl_ledger.events.json_attribute import json_attribute
 from etl_ledger.events.model import JobStatus
 from etl_ledger.events.validity import MAX_COUNT
 
@@ -32,9 +33,4 @@ class Contribution(msgspec.Struct, omit_defaults=True):
 
 def contribution_of(event: JobStatus) -> Contribution | None:
     """On a step's end it only names the process, and the counts are the event's own."""
-    if ATTRIBUTE not in event.attributes:
-        return None
-    try:
-        return msgspec.json.decode(event.attributes[ATTRIBUTE], type=Contribution)
-    except (ValueError, RecursionError):  # it is then an attribute like any other
-        return None
+    return json_attribute(event, ATTRIBUTE, Contribution)

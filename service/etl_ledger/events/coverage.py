@@ -4,6 +4,7 @@ from hashlib import sha256
 
 import msgspec
 
+from etl_ledger.events.json_attribute import json_attribute
 from etl_ledger.events.model import JobStatus
 
 ATTRIBUTE = "etl_ledger.coverage"
@@ -30,9 +31,4 @@ def short_name(node: str) -> str:
 
 
 def coverage_of(event: JobStatus) -> Coverage | None:
-    if ATTRIBUTE not in event.attributes:
-        return None
-    try:
-        return msgspec.json.decode(event.attributes[ATTRIBUTE], type=Coverage)
-    except (ValueError, RecursionError):  # it is then an attribute like any other
-        return None
+    return json_attribute(event, ATTRIBUTE, Coverage)

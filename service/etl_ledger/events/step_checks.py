@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from etl_ledger.events.contributions import Count
+from etl_ledger.events.json_attribute import json_attribute
 from etl_ledger.events.model import JobStatus
 from etl_ledger.events.validity import MAX_NAME_BYTES
 
@@ -41,9 +42,4 @@ def without_excused_groups(checks: list[StepCheck], excused: int) -> list[StepCh
 
 
 def check_of(event: JobStatus) -> StepCheck | None:
-    if not event.step or ATTRIBUTE not in event.attributes:
-        return None
-    try:
-        return msgspec.json.decode(event.attributes[ATTRIBUTE], type=StepCheck)
-    except (ValueError, RecursionError):  # it is then an attribute like any other
-        return None
+    return json_attribute(event, ATTRIBUTE, StepCheck) if event.step else None
