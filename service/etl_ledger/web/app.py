@@ -15,10 +15,11 @@ from etl_ledger.errors import LedgerError, NotFound, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
 from etl_ledger.web.api import answers, incidents, ingest, routes
+from etl_ledger.web.api import records as records_api
 from etl_ledger.web.auth import sign_in
 from etl_ledger.web.auth.access import Access
 from etl_ledger.web.auth.guard import Guard
-from etl_ledger.web.console import forms, pages
+from etl_ledger.web.console import forms, pages, records
 from etl_ledger.web.limits import Limits
 from etl_ledger.web.probes import Probes
 from etl_ledger.web.render import problem
@@ -38,8 +39,8 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     app.add_middleware(Guard, access=access)
     for kind in (LedgerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _expected)
-    api = (routes.router, incidents.router, ingest.router(db.settings, metrics))
-    for router in (*api, pages.router, forms.router, sign_in.router):
+    api = (routes.router, records_api.router, incidents.router, ingest.router(db.settings, metrics))
+    for router in (*api, pages.router, forms.router, records.router, sign_in.router):
         app.include_router(router)
     answers.add_schemas(app)
     app.mount("/static", StaticFiles(packages=[("etl_ledger.web.console", "static")]))

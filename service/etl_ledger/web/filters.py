@@ -10,11 +10,9 @@ from etl_ledger.events.sanitize import clean_text
 from etl_ledger.reports import period
 from etl_ledger.reports.parsing import parse_disposition, parse_time
 from etl_ledger.rules.incidents.kinds import Severity, State
-from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_runs
 from etl_ledger.store.queries.find_incidents import IncidentFilter
-from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.queries.paging import MAX_ID
@@ -94,19 +92,6 @@ class RejectParams(BaseModel):
             since=_time(self.since, zone),
             until=_time(self.until, zone),
         )
-
-
-class RecordParams(BaseModel):
-    job: Text = None
-    owner: Text = None
-    dataset: Text = None
-    source: Text = None
-    key: Key = []
-    state: RecordState = RecordState.OPEN
-
-    def as_filter(self) -> RecordFilter:
-        plain = self.model_dump(include=set(RecordParams.model_fields) - {"key"})
-        return RecordFilter(**plain, key=list(filter(None, self.key)))
 
 
 class IncidentParams(BaseModel):

@@ -33,6 +33,7 @@ MEDIA_TYPES = {
     "md": "text/markdown; charset=utf-8",
     "txt": "text/plain; charset=utf-8",
 }
+EXPORT_TYPES = [MEDIA_TYPES[extension] for extension in ("csv", "jsonl", "xlsx")]
 
 
 def link(path: str, /, **query: Any) -> str:

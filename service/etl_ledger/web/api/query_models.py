@@ -12,7 +12,6 @@ from etl_ledger.web.filters import (
     IncidentParams,
     Limit,
     PeriodParams,
-    RecordParams,
     RejectParams,
     RowId,
     RunParams,
@@ -90,24 +89,6 @@ class Rejects(RejectParams, Paged):
 
 class RejectExport(RejectParams, Exported):
     pass
-
-
-class Records(RecordParams, Paged):
-    pass
-
-
-class RecordExport(RecordParams, Exported):
-    pass
-
-
-class Record(Strict):
-    id: str
-
-
-class Datasets(Strict):
-    job: Text = None
-    owner: Text = None
-    dataset: Text = None
 
 
 class DeadLetters(Paged):

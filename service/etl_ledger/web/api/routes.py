@@ -8,13 +8,10 @@ from pydantic import BaseModel, Field
 
 from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
-from etl_ledger.reports.parsing import parse_record_id
-from etl_ledger.store.admin import acknowledging, decisions
-from etl_ledger.store.queries import find_incidents, find_records, find_rejects, find_runs
+from etl_ledger.store.admin import acknowledging
+from etl_ledger.store.queries import find_incidents, find_rejects, find_runs
 from etl_ledger.store.queries.paging import MAX_ID, Page
 from etl_ledger.store.queries.results import (
-    BadRecord,
-    Dataset,
     Run,
     StoredDeadLetter,
     StoredReject,
@@ -22,11 +19,10 @@ from etl_ledger.store.queries.results import (
 from etl_ledger.web.api import query_models
 from etl_ledger.web.api.answers import route
 from etl_ledger.web.filters import Actor, Clean, Db, Seen, Zone
-from etl_ledger.web.render import MEDIA_TYPES, Download
+from etl_ledger.web.render import EXPORT_TYPES, MEDIA_TYPES, Download
 
 router = APIRouter(prefix="/api/v1")
 
-_EXPORTS = [MEDIA_TYPES[extension] for extension in ("csv", "jsonl", "xlsx")]
 _REPORTS = [MEDIA_TYPES[extension] for extension in ("txt", "md", "html")]
 
 
@@ -35,12 +31,6 @@ class Acknowledgement(BaseModel):
     run_id: Clean | None = None
     note: Clean
     seen: Seen | None = None
-
-
-class Decision(BaseModel):
-    ids: list[str] = Field(min_length=1, max_length=10_000)
-    verdict: decisions.Verdict
-    note: Clean
 
 
 class Retry(BaseModel):
@@ -57,14 +47,6 @@ class AcknowledgedRun(Struct, frozen=True):
 
 class RejectPage(Page[StoredReject], frozen=True):
     total: int | None
-
-
-class Decided(Struct, frozen=True):
-    decided: int
-
-
-class Datasets(Struct, frozen=True):
-    items: list[Dataset]
 
 
 class Retried(Struct, frozen=True):
@@ -146,7 +128,7 @@ def list_rejects(db: Db, zone: Zone, given: Annotated[query_models.Rejects, Quer
         return RejectPage(found.items, found.next, find_rejects.total(conn, wanted))
 
 
-@route(router, "GET", "/rejects/export", "rejects", files=_EXPORTS)
+@route(router, "GET", "/rejects/export", "rejects", files=EXPORT_TYPES)
 def export_rejects(db: Db, zone: Zone, given: Annotated[query_models.RejectExport, Query()]) -> Download:
     """Every matching reject, as a file."""
     chunks = export.of_rejects(db, given.as_filter(zone), given.format)
@@ -158,42 +140,6 @@ def get_reject(db: Db, given: Annotated[query_models.ById, Query()]) -> key_hist
     """A reject, with its key's bad record and history."""
     with db.read() as conn:
         return key_history.about_reject(conn, given.id)
-
-
-@route(router, "GET", "/records", "bad records")
-def list_records(db: Db, given: Annotated[query_models.Records, Query()]) -> Page[BadRecord]:
-    """Bad records by job and dataset, the last seen first."""
-    with db.read() as conn:
-        return find_records.page(conn, given.as_filter(), given.cursor, given.limit)
-
-
-@route(router, "GET", "/records/export", "bad records", files=_EXPORTS)
-def export_records(db: Db, given: Annotated[query_models.RecordExport, Query()]) -> Download:
-    """Every matching bad record with its latest row, as a file."""
-    chunks = export.of_records(db, given.as_filter(), given.format)
-    return Download(chunks, "bad-records", given.format.removesuffix("-exact"))
-
-
-@route(router, "POST", "/records/decide", "bad records")
-def decide_records(db: Db, actor: Actor, body: Decision, _: Annotated[query_models.Strict, Query()]) -> Decided:
-    """Resolve or ignore bad records, or stop ignoring them. If an id is unknown, nothing changes."""
-    ids = list(map(parse_record_id, body.ids))
-    return Decided(decisions.decide_records(db, ids, body.verdict, body.note, actor))
-
-
-@route(router, "GET", "/record", "bad records")
-def get_record(db: Db, given: Annotated[query_models.Record, Query()]) -> key_history.KeyHistory:
-    """A bad record, with its latest reject and its history."""
-    with db.read() as conn:
-        return key_history.about_record(conn, given.id)
-
-
-@route(router, "GET", "/datasets", "bad records")
-def list_datasets(db: Db, given: Annotated[query_models.Datasets, Query()]) -> Datasets:
-    """Each dataset's bad records, counted by state."""
-    wanted = find_records.RecordFilter(job=given.job, owner=given.owner, dataset=given.dataset)
-    with db.read() as conn:
-        return Datasets(find_records.totals(conn, wanted))
 
 
 @route(router, "GET", "/dead-letters", "dead letters")

@@ -10,8 +10,7 @@ from sqlalchemy import Connection
 
 from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports.parsing import parse_record_id
-from etl_ledger.store.admin import acknowledging, audit, decisions
+from etl_ledger.store.admin import acknowledging, audit
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_incidents
 from etl_ledger.store.queries.paging import MAX_ID
@@ -69,22 +68,6 @@ def acknowledge_incident(db: Db, actor: Actor, id: RowId, seen: Seen = 0, note: 
 def add_note(db: Db, actor: Actor, id: RowId, note: Note = "") -> Response:
     acknowledging.add_note(db, id, note, actor)
     return redirect_back(link("/incident", id=id), "note")
-
-
-@router.post("/records/decide")
-def decide(
-    db: Db,
-    actor: Actor,
-    verdict: Annotated[decisions.Verdict, Form()],
-    id: Annotated[list[str] | None, Form()] = None,
-    note: Note = "",
-    back: Given = "/records",
-) -> Response:
-    if not id:
-        raise LedgerError("tick at least one record")
-    return redirect_back(
-        back, verdict, decisions.decide_records(db, list(map(parse_record_id, id)), verdict, note, actor)
-    )
 
 
 @router.post("/dead-letters/retry")

@@ -6,14 +6,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec.structs import asdict
 
-from etl_ledger.reports import dead_letters, explain, key_history, overview, period
+from etl_ledger.reports import dead_letters, explain, overview, period
 from etl_ledger.reports.incidents import story, summary
 from etl_ledger.rules.incidents.kinds import Severity, State
-from etl_ledger.rules.record_state import RecordState
 from etl_ledger.rules.statuses import RunStatus
-from etl_ledger.store.queries import find_incidents, find_jobs, find_records, find_rejects, find_runs
+from etl_ledger.store.queries import find_incidents, find_jobs, find_rejects, find_runs
 from etl_ledger.store.queries.find_incidents import IncidentFilter
-from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.web.filters import (
@@ -21,7 +19,6 @@ from etl_ledger.web.filters import (
     Db,
     IncidentParams,
     PeriodParams,
-    RecordParams,
     RejectParams,
     RowId,
     RunParams,
@@ -43,10 +40,6 @@ async def _rejects(given: Annotated[RejectParams, Query()], zone: Zone) -> Rejec
     return given.as_filter(zone)
 
 
-async def _records(given: Annotated[RecordParams, Query()]) -> RecordFilter:
-    return given.as_filter()
-
-
 async def _period(given: Annotated[PeriodParams, Query()], zone: Zone) -> RunFilter:
     return given.as_filter(zone)
 
@@ -58,7 +51,6 @@ async def _incidents(given: Annotated[IncidentParams, Query()]) -> IncidentFilte
 Incidents = Annotated[IncidentFilter, Depends(_incidents)]
 Runs = Annotated[RunFilter, Depends(_runs)]
 Rejects = Annotated[RejectFilter, Depends(_rejects)]
-Records = Annotated[RecordFilter, Depends(_records)]
 Period = Annotated[RunFilter, Depends(_period)]
 
 
@@ -119,38 +111,6 @@ def rejects_page(request: Request, db: Db, wanted: Rejects, cursor: Cursor = Non
         found, total = find_rejects.page(conn, wanted, cursor), find_rejects.total(conn, wanted)
         owners = find_jobs.owners(conn)
     return page(request, "rejects", rejects=found.items, next=found.next, total=total, owners=owners)
-
-
-@router.get("/reject")
-def reject_page(request: Request, db: Db, id: RowId) -> Response:
-    with db.read() as conn:
-        data = key_history.about_reject(conn, id)
-    return page(request, "row", **asdict(data))
-
-
-@router.get("/records")
-def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = None) -> Response:
-    with db.read() as conn:
-        datasets, owners = find_records.totals(conn, wanted), find_jobs.owners(conn)
-        found = find_records.page(conn, wanted, cursor)
-    counted = not (wanted.key or wanted.source)  # the totals are not kept by key or by source
-    return page(
-        request,
-        "records",
-        records=found.items,
-        next=found.next,
-        state=wanted.state,
-        counts={state: sum(one.count(state) for one in datasets) if counted else None for state in RecordState},
-        datasets=[one for one in datasets if counted and one.count(wanted.state)],
-        owners=owners,
-    )
-
-
-@router.get("/record")
-def record_page(request: Request, db: Db, id: str) -> Response:
-    with db.read() as conn:
-        data = key_history.about_record(conn, id)
-    return page(request, "row", **asdict(data))
 
 
 @router.get("/report")
