@@ -9,6 +9,8 @@ OVERRULES = "etl_ledger.overrules"
 RETRY_EXPECTED = "etl_ledger.retry_expected"
 SCHEDULE_INFERRED = "etl_ledger.schedule_inferred"
 CHILDREN = "etl_ledger.children"
+# On a repair's end: the position of the last row that it was through with. Without it, all that it took.
+REPAIRED_THROUGH = "etl_ledger.repaired_through"
 
 YES = "true"
 

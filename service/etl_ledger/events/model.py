@@ -13,6 +13,10 @@ SEVERITIES = ("critical", "warning")
 # An attribute of a reject whose row an earlier run had rejected, and that was only tried again.
 TRIED_AGAIN = "etl_ledger.tried_again"
 
+# What stands in a row for a value that was kept out of it, and what ends one that was cut short.
+REDACTED = "[redacted]"
+CUT = "…"
+
 ADDED_IN_VERSION_2 = (
     "part",
     "run_kind",

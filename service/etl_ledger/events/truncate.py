@@ -8,23 +8,21 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from etl_ledger.events.codec.avro import encode
-from etl_ledger.events.model import Event, JobStatus, Reject
+from etl_ledger.events.model import CUT, Event, JobStatus, Reject
 from etl_ledger.events.sanitize import cleaned
 
 # Under the default limits of the broker (1,048,588) and of librdkafka (1,000,000), with room for framing.
 MAX_MESSAGE_BYTES = 980_000
 
-_CUT = "…"
-
 
 def middle_cut(text: str, most: int) -> str:
     """Both ends of a message or trace say more than its middle."""
     half = most // 2
-    return text if len(text) <= most else f"{text[:half]} {_CUT} {text[len(text) - half :]}"
+    return text if len(text) <= most else f"{text[:half]} {CUT} {text[len(text) - half :]}"
 
 
 def _cut(text: str | None, most: int) -> str | None:
-    return text[:most] + _CUT if text and len(text) > most else text
+    return text[:most] + CUT if text and len(text) > most else text
 
 
 def _cut_record(record: str, most: int) -> str:
@@ -64,7 +62,7 @@ def _key(event: Reject, most: int) -> Reject:
     """The digest keeps two long keys apart, and the same one the same."""
 
     def short(text: str) -> str:
-        return text if len(text) <= 200 else f"{text[:100]}{_CUT}{sha256(text.encode()).hexdigest()}"
+        return text if len(text) <= 200 else f"{text[:100]}{CUT}{sha256(text.encode()).hexdigest()}"
 
     key = {short(name): value and short(value) for name, value in list(event.key.items())[: most + 16]}
     cut = _texts(event, most)

@@ -9,6 +9,7 @@ import msgspec
 Key = Mapping[str, str | None]
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
+_columns = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SHORT, _LONG = blake2b(digest_size=8), blake2b(digest_size=16)  # a copy is quicker to make than a new one
 
 
@@ -49,6 +50,13 @@ def event_hash(run_prefix: bytes, event_id: str) -> int:
 def record_id(job: str, dataset: str | None, key: Key) -> bytes:
     """The same for any order of the key's columns."""
     return digest(job, dataset or None, key)
+
+
+def row_digest(record: str | None, raw: bytes | None) -> bytes:
+    """The same for any order of the row's columns."""
+    if record is None:
+        return digest("raw", raw)
+    return digest("row", {name: bytes(value) for name, value in _columns(record).items()})
 
 
 def join_id(old_record_id: bytes, new_record_id: bytes) -> bytes:

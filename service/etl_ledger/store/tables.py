@@ -436,6 +436,48 @@ key_spellings = Table(
     Index("key_spellings_job", "job"),
 )
 
+# Rows that people have sent back. rules/corrections.py has the states, and audit_log the note.
+
+corrections = Table(
+    "corrections",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    *_required(LargeBinary, "preview"),  # shared by those that were previewed together
+    *_required(Name, "state", "actor"),
+    *_required(Time, "at"),
+    Column("reason", Text),  # why it cannot go, or came to nothing; it quotes no value
+    # A draft that cannot go may lack any of the rest.
+    Column("record_id", LargeBinary),
+    Column("dataset_id", BigInteger),
+    *_optional(Name, "job", "dataset"),
+    Column("record_key", Json),
+    *_optional(JsonText, "row_before", "row_after"),
+    Column("hidden", Json),  # the columns that the job redacts
+    Column("source_digest", LargeBinary),  # of the row as its source sent it
+    Column("rejected_at", Time),  # when that was
+    Column("event_hash", BigInteger),  # of the latest reject that is known to be of that row
+    Column("ticket", LargeBinary),  # by which a load knows a row that it has loaded already
+    Column("run_id", Name),  # the last repair that took it
+    Column("position", BigInteger),  # among that repair's rows
+    Column("ended_at", Time),
+    Index("corrections_preview", "preview", "id"),
+    Index("corrections_record", "record_id", "id"),
+    Index("corrections_state", "state", "id"),
+    _partial("corrections_waiting", "dataset_id", "id", where="state = 'waiting'"),
+    _partial("corrections_run", "job", "run_id", "position", where="run_id IS NOT NULL"),
+    sqlite_autoincrement=True,
+)
+
+# The runs that have taken corrections, until each of those has had its outcome or gone to another.
+repairs = Table(
+    "repairs",
+    metadata,
+    *_key(Name, "job", "run_id"),
+    *_required(BigInteger, "dataset_id"),
+    *_required(Time, "began_at"),
+    *_totals("taken"),
+)
+
 # What people have removed or decided.
 
 erasures = Table(

@@ -11,9 +11,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from etl_ledger.events import rows
+from etl_ledger.events.model import REDACTED
 from etl_ledger.events.rows import fold
 from etl_ledger.producer.frames import held_values, is_frame
-from etl_ledger.producer.redaction.secret_values import REDACTED, SecretValues, spellings
+from etl_ledger.producer.redaction.secret_values import SecretValues, spellings
 
 _PATH_SEPARATORS = re.compile(r"""[./:,\[\]()'"]|__""")
 _MOST_SEGMENTS = 4

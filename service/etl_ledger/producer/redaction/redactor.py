@@ -17,9 +17,9 @@ from typing import Any
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import rows
 from etl_ledger.events.log_once import warn_once
-from etl_ledger.events.model import Event, JobStatus, Reject
+from etl_ledger.events.model import REDACTED, Event, JobStatus, Reject
 from etl_ledger.producer.redaction.named_values import NamedValues
-from etl_ledger.producer.redaction.secret_values import REDACTED, SHORT, SecretValues, spellings
+from etl_ledger.producer.redaction.secret_values import SHORT, SecretValues, spellings
 
 _REMEMBERED = 5000
 _SEARCHED_AT_A_TIME = 20_000

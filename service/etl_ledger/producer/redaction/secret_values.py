@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from etl_ledger.events import rows
+from etl_ledger.events.model import REDACTED
 from etl_ledger.producer.redaction import cut_values
 
-REDACTED = "[redacted]"
 # A shorter value is looked for only in messages, and only as a word of its own, or it would blot out half of every row.
 SHORT = 4
 

@@ -16,6 +16,7 @@ _KEPT_ATTRIBUTES = (
     step_checks.ATTRIBUTE,
     hints.CHILDREN,
     hints.OVERRULES,
+    hints.REPAIRED_THROUGH,
     hints.RETRY_EXPECTED,
     hints.SCHEDULE_INFERRED,
     hints.SCHEDULERS_END,

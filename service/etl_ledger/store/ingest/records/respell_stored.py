@@ -15,7 +15,15 @@ from etl_ledger.store.ingest.records import states
 from etl_ledger.store.ingest.records.datasets import lock_datasets
 from etl_ledger.store.ingest.records.record import COLUMNS, Record, stored, stored_resolutions
 from etl_ledger.store.ingest.records.spellings import Respelling, key_json, number_hash_of
-from etl_ledger.store.tables import audit_log, datasets, key_spellings, record_rows, reject_rows, resolutions
+from etl_ledger.store.tables import (
+    audit_log,
+    corrections,
+    datasets,
+    key_spellings,
+    record_rows,
+    reject_rows,
+    resolutions,
+)
 from etl_ledger.store.views import rejects
 
 EVENTS_A_TRANSACTION = 5000
@@ -55,6 +63,8 @@ def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> set[by
         sql.append(conn, record_rows, COLUMNS, (astuple(record)[:-1] for record in records.values()))
     save_rows(conn, datasets, locked.values())
     _move_verdicts(conn, {id_: found[id_].new_id for id_ in old_records}, records)
+    if moves := [{"_old": id_, "record_id": found[id_].new_id} for id_ in old_records]:
+        conn.execute(corrections.update().where(corrections.c.record_id == bindparam("_old")), moves)
     return {id_ for id_, record in records.items() if record.state == "ignored"}
 
 
