@@ -6,7 +6,10 @@ import typer
 
 from etl_ledger.cli.connect import actor, ledger
 from etl_ledger.cli.options import (
+    Assignee,
+    Code,
     Dataset,
+    Field,
     Format,
     Job,
     Json,
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_NARROWING = ("job", "owner", "dataset", "source", "key")
+_NARROWING = ("job", "owner", "dataset", "source", "code", "field", "assignee", "key")
 
 
 InState = Annotated[RecordState, typer.Option(help="Which records.")]
@@ -52,6 +55,9 @@ def list_records(
     owner: Owner = None,
     dataset: Dataset = None,
     source: Source = None,
+    code: Code = None,
+    field: Field = None,
+    assignee: Assignee = None,
     key: Key = None,
     state: InState = RecordState.OPEN,
     limit: Limit = 20,
@@ -91,6 +97,9 @@ def export(
     owner: Owner = None,
     dataset: Dataset = None,
     source: Source = None,
+    code: Code = None,
+    field: Field = None,
+    assignee: Assignee = None,
     key: Key = None,
     state: InState = RecordState.OPEN,
     output: Output = None,
@@ -112,6 +121,9 @@ def decide(
     owner: Owner = None,
     dataset: Dataset = None,
     source: Source = None,
+    code: Code = None,
+    field: Field = None,
+    assignee: Assignee = None,
     key: Key = None,
     every: All = False,
 ) -> None:

@@ -7,7 +7,9 @@ import typer
 from etl_ledger.cli.connect import ledger
 from etl_ledger.cli.options import (
     Batch,
+    Code,
     Dataset,
+    Field,
     Format,
     Job,
     Json,
@@ -34,8 +36,6 @@ app = typer.Typer()
 
 Run = Annotated[str | None, text_option("Only this run.", "--run", "--run-id")]
 Step = Annotated[str | None, text_option("Only this step.")]
-Code = Annotated[str | None, text_option("Only rows that have an error with this code.")]
-Field = Annotated[str | None, text_option("Only rows that have an error in this field.")]
 Disposition = Annotated[str | None, text_option("Only rejected, or only flagged.")]
 
 

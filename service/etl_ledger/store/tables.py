@@ -416,8 +416,32 @@ record_rows = Table(
     Column("state_before", Name),  # its last reject: an upsert can return only the row as it has become
     Column("part", Name),  # of the run that last rejected it
     *_required(Text, "record_key", "errors_rest"),
+    # The rest are null in most records, and then take no room there or in an index.
+    Column("step_errors", Text),  # rules/step_errors.py, if several steps reported it; errors_rest has them all
+    Column("causes", Text),  # rules.causes.as_text, where those of its origin's group are not its own
+    Column("by_cause", Boolean),  # it is ignored only because all of its causes are
+    Column("reopened_at", Time),  # by a person; only what is newer resolves it
+    Column("assignee", Name),
+    _partial("record_rows_reopened", "dataset_id", "state", "reopened_at", where="reopened_at IS NOT NULL"),
+    _partial("record_rows_assignee", "assignee", "dataset_id", "state", "last_seen_at", where="assignee IS NOT NULL"),
     Index("record_rows_state", "dataset_id", "state", "last_seen_at"),
     _partial("record_rows_part", "dataset_id", "part", "state", "last_seen_at", where="part IS NOT NULL"),
+)
+
+# The causes that people have ignored, now or earlier. audit_log has the note. See admin/ignoring.py.
+ignored_causes = Table(
+    "ignored_causes",
+    metadata,
+    *_key(LargeBinary, "id"),  # a digest of the next four
+    *_required(Name, "job"),
+    *_optional(Name, "dataset", "code", "field"),
+    *_required(Time, "until", "at"),
+    *_required(Name, "actor"),
+    Column("in_force", Boolean, nullable=False),
+    # While its records do not all agree with in_force: the cursor of the next ones to look at, or "" for the first.
+    Column("sweep_from", Text),
+    *_totals("sweeps"),  # how often that search has been begun
+    Index("ignored_causes_job", "job"),
 )
 
 # Keys such as "42.00" that are, or may be, a number which is now spelt otherwise. See spellings.py.
@@ -546,6 +570,7 @@ audit_log = Table(
     Column("record_id", LargeBinary),
     Column("note", Text),
     Column("incident_id", BigInteger),
+    Column("assignee", Name),
     Index("audit_log_record", "record_id"),
     Index("audit_log_incident", "incident_id"),
     Index("audit_log_run", "job", "run_id"),

@@ -45,4 +45,7 @@ bad_records = Table(
     *(Column(name, Time) for name in ("resolved_at", "last_occurred_at")),
     Column("part", Name),
     Column("origin_id", BigInteger),
+    Column("assignee", Name),
+    Column("reopened_at", Time),
+    Column("by_cause", Boolean),
 )

@@ -12,6 +12,9 @@ class RecordParams(BaseModel):
     owner: Text = None
     dataset: Text = None
     source: Text = None
+    code: Text = None
+    field: Text = None
+    assignee: Text = None
     key: Key = []
     state: RecordState = RecordState.OPEN
 

@@ -10,14 +10,10 @@ import msgspec
 
 from etl_ledger.events.model import Event, JobStatus, Reject, RunKey
 from etl_ledger.rules import clocks
+from etl_ledger.rules.causes import Causes, short
 from etl_ledger.store import keys
 
 Partition = tuple[str, int]  # topic, partition
-
-# A code or field names a rule. One that is longer is a message by mistake, and is counted by its start.
-MAX_CAUSE_LENGTH = 200
-
-Causes = tuple[tuple[str | None, str | None], ...]  # code and field of each error
 
 _json = msgspec.json.Encoder().encode
 _shared_of = attrgetter("job", "run_id", "disposition", "batch_id", "step", "transformation", "dataset", "source")
@@ -206,21 +202,17 @@ class WriteBatch:
 
     def _origin(self, shared: tuple[Any, ...], source: str | None, causes: Causes) -> tuple[Origin, bytes]:
         job, run_id, disposition, _, step, _, dataset = shared
-        short = dict.fromkeys((_short(code), _short(name)) for code, name in causes or [(None, None)])
-        group = Group(job, run_id, step, dataset, keys.short_source(source), disposition, tuple(short))
+        counted = dict.fromkeys((short(code), short(name)) for code, name in causes or [(None, None)])
+        group = Group(job, run_id, step, dataset, keys.short_source(source), disposition, tuple(counted))
         if (group_id := keys.digest(*group)) not in self.groups:
             self.groups[group_id] = group
-            self.cause_rows += len(short)
+            self.cause_rows += len(counted)
         columns: tuple[Any, ...] = (group_id, *shared, source, _errors_start(causes))
         return Origin(keys.origin_id(*columns), *columns), keys.run_prefix(job, run_id)
 
 
 def _errors_start(causes: Causes) -> str:
     """A code or field that is too long to be one may quote the row, and so stays with the row."""
-    if not causes or causes[0] != (_short(causes[0][0]), _short(causes[0][1])):
+    if not causes or causes[0] != (short(causes[0][0]), short(causes[0][1])):
         return ""
     return _json([{"code": causes[0][0], "field": causes[0][1], "message": None}]).decode().removesuffix("null}]")
-
-
-def _short(name: str | None) -> str | None:
-    return name[:MAX_CAUSE_LENGTH] if name else None

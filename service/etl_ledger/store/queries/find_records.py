@@ -1,27 +1,23 @@
-"""Finding bad records: dataset by dataset, through the index on state, and never by counting them."""
+"""Bad records, with their latest rejects and what has resolved them. record_search.py finds those that match."""
 
-import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, select
+from sqlalchemy import Connection, and_, func, select
 
-from etl_ledger.rules.record_state import RecordState, earliest_time
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.queries.find_rejects import NONE, ROWS_A_READ, KeySearch, Place, at_places, equal, owned_by
+from etl_ledger.store.queries.find_rejects import ROWS_A_READ, Place, at_places
 from etl_ledger.store.queries.paging import (
     PAGE_SIZE,
-    Filter,
-    Moment,
     Page,
-    keep_index_order,
-    past,
-    place_of,
+    page_of,
     sized_page,
 )
+from etl_ledger.store.queries.record_search import RecordFilter as RecordFilter
+from etl_ledger.store.queries.record_search import datasets_by_id, search
 from etl_ledger.store.queries.results import (
     BadRecord,
     Dataset,
@@ -30,11 +26,7 @@ from etl_ledger.store.queries.results import (
 from etl_ledger.store.tables import (
     audit_log,
     dataset_checks,
-    datasets,
-    job_control,
     record_rows,
-    reject_causes,
-    reject_origins,
     reject_rows,
     resolutions,
 )
@@ -47,84 +39,27 @@ IS_LATEST_REJECT = and_(
 )
 
 
-class RecordFilter(Filter, kw_only=True):
-    job: str | None = None
-    owner: str | None = None
-    dataset: str | None = None
-    source: str | None = None
-    key: Sequence[str] = ()
-    state: RecordState = RecordState.OPEN
-
-
 def totals(conn: Connection, wanted: RecordFilter) -> list[Dataset]:
     """Each dataset that the filter's job, owner and dataset allow, with its records counted by state."""
-    return list(_datasets_by_id(conn, wanted).values())
-
-
-def _datasets_by_id(conn: Connection, wanted: RecordFilter) -> dict[int, Dataset]:
-    c = datasets.c
-    query = select(c.id, *(c[name] for name in Dataset.__struct_fields__))
-    query = query.where(*equal(datasets, wanted, "job", "dataset"), *owned_by(c.job, wanted.owner))
-    return {row.id: Dataset.from_row(row) for row in conn.execute(query.order_by(c.job, func.coalesce(c.dataset, "")))}
+    return list(datasets_by_id(conn, wanted).values())
 
 
 def page(
     conn: Connection, wanted: RecordFilter, cursor: str | None = None, limit: int = PAGE_SIZE, *, whole: bool = False
 ) -> Page[BadRecord]:
-    """By job and dataset, and within those the last seen first. `whole` is as for `find_rejects.page`."""
-    c = record_rows.c
-    place = place_of(cursor, tuple[str, str, Moment, bytes])
-    sets = {id_: one for id_, one in _datasets_by_id(conn, wanted).items() if one.count(wanted.state)}
-    narrowed = _narrowed(conn, wanted, sets)
-    if not wanted.key:
-        keep_index_order(conn)
-    places: list[tuple[Any, ...]] = []
-    for dataset_id, one in sets.items():
-        name = (one.job, one.dataset or "")
-        if dataset_id not in narrowed or (place and name < place[:2]):
-            continue
-        query = select(c.last_seen_at, c.id).where(c.state == wanted.state, *narrowed[dataset_id])
-        if wanted.source:
-            own = exists().where(reject_origins.c.id == c.origin_id, *equal(reject_origins, wanted, "source"))
-            query = query.where(own.is_(True))  # which keeps the planner from making a join of it, in another order
-        if place and name == place[:2]:
-            query = query.where(*past([c.last_seen_at, c.id], place[2:]))
-        found = conn.execute(query.order_by(c.last_seen_at.desc(), c.id.desc()).limit(limit + 1 - len(places)))
-        places += ((*name, *row) for row in found)
-        if len(places) > limit:
-            break
-    return sized_page(conn, list(bad_records.c), places, limit, whole, BadRecord.from_row)
+    """By job and dataset, and within those the last seen first.
+
+    Unless it must be `whole`, a page has fewer than `limit`, or even none, if its rows are large or far apart.
+    """
+    places, paused_at = search(conn, wanted, cursor, limit + 1, to_the_end=whole)
+    found = sized_page(conn, list(bad_records.c), places, limit, whole, BadRecord.from_row)
+    return Page(found.items, found.next or paused_at)
 
 
-def _narrowed(conn: Connection, wanted: RecordFilter, sets: dict[int, Dataset]) -> dict[int, list[ColumnElement[bool]]]:
-    """The datasets that can hold a match, each with the conditions that an index finds it by."""
-    c = record_rows.c
-    if wanted.key:
-        search = KeySearch(wanted.key)
-        # A bare value's column name comes from the stored rejects. A key given with names is found without them.
-        some = select(reject_rows.c.record_key.label("key")).where(reject_rows.c.key_hash.in_(search.hashes))
-        seen = map(json.loads, conn.scalars(select(some.limit(10_000).subquery().c.key).distinct()))
-        spellings = {keys.digest(key): key for key in (*seen, *search.named) if search.matches(key)}
-        ids = [keys.record_id(one.job, one.dataset, key) for one in sets.values() for key in spellings.values()]
-        found: dict[int, list[bytes]] = {}
-        for chunk in sql.chunks(ids):
-            for dataset_id, id_ in conn.execute(select(c.dataset_id, c.id).where(sql.one_of(conn, c.id, chunk))):
-                found.setdefault(dataset_id, []).append(id_)
-        return {dataset_id: [c.id.in_(own)] for dataset_id, own in found.items()}
-    if wanted.source and wanted.source != NONE:
-        of_source = reject_causes.c.source == keys.short_source(wanted.source)
-        g, run = reject_causes.c, job_control.c
-        runs_ahead = select(run.seconds_ahead).where(run.job == g.job, run.run_id == g.run_id).scalar_subquery()
-        spans = select(g.job, g.dataset, func.min(g.first_at), func.max(g.last_at), func.max(runs_ahead))
-        spans = spans.where(of_source, *equal(reject_causes, wanted, "job")).group_by(g.job, g.dataset)
-        return {
-            (id_ := keys.dataset_id(job, dataset)): [
-                c.dataset_id == id_,
-                c.last_seen_at.between(earliest_time(first, ahead), last),
-            ]
-            for job, dataset, first, last, ahead in conn.execute(spans)
-        }
-    return {id_: [c.dataset_id == id_] for id_ in sets}
+def page_of_ids(conn: Connection, wanted: RecordFilter, cursor: str | None, limit: int) -> Page[bytes]:
+    places, paused_at = search(conn, wanted, cursor, limit + 1, to_the_end=False)
+    found = page_of(places, limit, tuple)
+    return Page([place[-1] for place in found.items], found.next or paused_at)
 
 
 def pages(db: Database, wanted: RecordFilter) -> Iterator[list[BadRecord]]:
@@ -132,7 +67,8 @@ def pages(db: Database, wanted: RecordFilter) -> Iterator[list[BadRecord]]:
     while True:
         with db.read() as conn:
             found = page(conn, wanted, cursor, ROWS_A_READ)
-        yield found.items
+        if found.items or not found.next:
+            yield found.items
         if not (cursor := found.next):
             return
 

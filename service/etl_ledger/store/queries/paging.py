@@ -43,8 +43,11 @@ def page_of(rows: Sequence[Item], limit: int, place: Callable[[Item], object]) -
     """`rows` has one more than `limit` if another page follows."""
     if len(rows) <= limit:
         return Page(list(rows), None)
-    cursor = base64.urlsafe_b64encode(msgspec.json.encode(place(rows[limit - 1])))
-    return Page(list(rows[:limit]), cursor.decode().rstrip("="))
+    return Page(list(rows[:limit]), cursor_of(place(rows[limit - 1])))
+
+
+def cursor_of(place: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(place)).decode().rstrip("=")
 
 
 def sized_page(

@@ -44,7 +44,7 @@ def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = Non
     with db.read() as conn:
         datasets, owners = find_records.totals(conn, wanted), find_jobs.owners(conn)
         found = find_records.page(conn, wanted, cursor)
-    counted = not (wanted.key or wanted.source)  # the totals are not kept by key or by source
+    counted = wanted.takes_whole_datasets
     return page(
         request,
         "records",

@@ -60,14 +60,23 @@ def add_tables(schema: str | None) -> None:
         *_required(Name, "state"),
         *_optional(Name, "state_before", "part"),
         *_required(sa.Text, "record_key", "errors_rest"),
+        *_optional(sa.Text, "step_errors", "causes"),
+        *_optional(sa.Boolean, "by_cause"),
+        *_optional(Time, "reopened_at"),
+        *_optional(Name, "assignee"),
         sa.PrimaryKeyConstraint("id", name="record_rows_pkey"),
         schema=schema,
     )
     op.create_index("record_rows_state", "record_rows", ["dataset_id", "state", "last_seen_at"], schema=schema)
-    columns, where = ["dataset_id", "part", "state", "last_seen_at"], sa.text("part IS NOT NULL")
-    op.create_index(
-        "record_rows_part", "record_rows", columns, schema=schema, postgresql_where=where, sqlite_where=where
-    )
+    for name, given, columns in (
+        ("part", "part", ["dataset_id", "part", "state", "last_seen_at"]),
+        ("reopened", "reopened_at", ["dataset_id", "state", "reopened_at"]),
+        ("assignee", "assignee", ["assignee", "dataset_id", "state", "last_seen_at"]),
+    ):
+        where = sa.text(f"{given} IS NOT NULL")
+        op.create_index(
+            f"record_rows_{name}", "record_rows", columns, schema=schema, postgresql_where=where, sqlite_where=where
+        )
 
 
 def add_views(conn: sa.Connection) -> None:
@@ -83,7 +92,7 @@ def add_views(conn: sa.Connection) -> None:
         ("bad_records", "record_rows"): f"""
             r.id, r.dataset_id, o.job, o.dataset, o.source, r.record_key{json} AS record_key, r.state, {errors},
             r.first_seen_at, r.last_seen_at, r.times_seen, o.run_id AS last_run_id, NULL{name} AS last_event_id,
-            r.resolved_at, r.last_occurred_at, r.part, r.origin_id""",
+            r.resolved_at, r.last_occurred_at, r.part, r.origin_id, r.assignee, r.reopened_at, r.by_cause""",
     }
     for (view, table), listed in columns.items():
         rows = (

@@ -24,8 +24,10 @@ def upgrade() -> None:
     _shorten_sources(schema)
     _add_tables(schema)
     _add_parts(schema)
+    _add_ignored_causes(schema)
     incidents_0002.add_tables(schema)
     _fill_outbox(schema, incidents_0002.fill(schema))
+    op.add_column("audit_log", sa.Column("assignee", Name), schema=schema)
     narrow_0002.add_tables(schema)
     retention_0002.add(schema)
     corrections_0002.add_tables(schema)
@@ -89,6 +91,23 @@ def _add_tables(schema: str | None) -> None:
 def _add_parts(schema: str | None) -> None:
     op.add_column("dataset_checks", sa.Column("part", Name), schema=schema)
     op.create_index("dataset_checks_time", "dataset_checks", ["job", "dataset", "part", "checked_from"], schema=schema)
+
+
+def _add_ignored_causes(schema: str | None) -> None:
+    op.create_table(
+        "ignored_causes",
+        sa.Column("id", sa.LargeBinary, nullable=False),
+        sa.Column("job", Name, nullable=False),
+        *(sa.Column(name, Name) for name in ("dataset", "code", "field")),
+        *(sa.Column(name, Time, nullable=False) for name in ("until", "at")),
+        sa.Column("actor", Name, nullable=False),
+        sa.Column("in_force", sa.Boolean, nullable=False),
+        sa.Column("sweep_from", sa.Text),
+        sa.Column("sweeps", sa.BigInteger, nullable=False, server_default="0"),
+        sa.PrimaryKeyConstraint("id", name="ignored_causes_pkey"),
+        schema=schema,
+    )
+    op.create_index("ignored_causes_job", "ignored_causes", ["job"], schema=schema)
 
 
 def _table(schema: str | None, name: str, *plain: str, **typed: Any) -> sa.Table:
