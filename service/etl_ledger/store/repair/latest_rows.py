@@ -37,7 +37,7 @@ class LatestRow(NamedTuple):
         return keys.row_digest(self.record, self.raw)
 
 
-def of(conn: Connection, record_ids: Sequence[bytes]) -> Iterator[LatestRow]:
+def of(conn: Connection, record_ids: Sequence[bytes], *, with_rows: bool = True) -> Iterator[LatestRow]:
     """Those of up to a few thousand that exist, in order. It holds only a read's worth of rows at a time."""
     these = sql.one_of(conn, _b.id, record_ids)
     first, last = conn.execute(select(func.min(_REJECTED_AT), func.max(_REJECTED_AT)).where(these)).one()
@@ -56,8 +56,10 @@ def of(conn: Connection, record_ids: Sequence[bytes]) -> Iterator[LatestRow]:
     records = [found[id_] for id_ in record_ids if id_ in found]
     ids = [record.reject_id or 0 for record in records]
     while ids:
-        part = sizes.fitting(conn, _OF_THE_REJECT, ids, near)
-        rejects = {row.id: row for row in sizes.rows_by_id(conn, _r.id, _OF_THE_REJECT, part, near)}
+        part = sizes.fitting(conn, _OF_THE_REJECT, ids, near) if with_rows else ids
+        rejects = {
+            row.id: row for row in sizes.rows_by_id(conn, _r.id, _OF_THE_REJECT, part if with_rows else [], near)
+        }
         for record in records[: len(part)]:
             latest = LatestRow(
                 *record[:4], msgspec.json.decode(record.record_key), *record[5:9], record.run_kind == "REPAIR"

@@ -29,6 +29,12 @@ def record(conn: Connection, change: RunChange) -> set[tuple[str, str | None]]:
     """Store a successful run's checks, or take them back. Gives each dataset and part whose checks may have changed."""
     before, row = change.before, change.after
     changed: set[tuple[str, str | None]] = set()
+    if row.run_kind == "REPAIR":  # it sees only the rows that were sent back, whatever the job's code declares
+        if before.run_kind == "REPAIR":
+            return changed
+        taken_back = dataset_checks.delete().where(of_run(dataset_checks, row.key))
+        found = conn.execute(taken_back.returning(dataset_checks.c.dataset, dataset_checks.c.part))
+        return {(name, part) for name, part in found}
     if before.part != row.part and before.status != "UNKNOWN":
         moving = dataset_checks.update().where(of_run(dataset_checks, row.key)).values(part=row.part)
         names = conn.scalars(moving.returning(dataset_checks.c.dataset)).all()
@@ -65,13 +71,13 @@ def _store_or_take_back(conn: Connection, row: RunRow) -> list[str]:
     began, nothing_lost = _start_of_check(conn, run, row)
     # A reject that shows the clock to be further ahead changes the run, so this is worked out again with it.
     checked_from = earliest_time(began, row.seconds_ahead)
-    if nothing_lost and _is_complete(conn, run, row):
+    if nothing_lost and is_complete(conn, run, row):
         return _store(conn, row, dict.fromkeys(names, checked_from))
     this_check = of_run(dataset_checks, run) & (dataset_checks.c.checked_from >= checked_from)
     return list(conn.scalars(dataset_checks.delete().where(this_check).returning(dataset_checks.c.dataset)))
 
 
-def _is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:
+def is_complete(conn: Connection, run: RunKey, row: RunRow) -> bool:
     """Whether the shown attempt looked at all of its rows, and all that it found is stored."""
     counts = balance(row.status, **{name: getattr(row, name) for name in (*COUNTS, "rejects_stored")})
     # Rows that are unaccounted for may be the rejects of a worker that has not been heard from.

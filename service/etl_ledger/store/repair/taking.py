@@ -1,0 +1,142 @@
+"""Give a repair the rows that wait for it. It holds them for as long as its run is alive."""
+
+from datetime import UTC, datetime
+
+from msgspec import Raw, Struct
+from sqlalchemy import ColumnElement, Connection, Select, func, literal_column, select
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.events.model import RunKey
+from etl_ledger.rules.corrections import CorrectionState
+from etl_ledger.rules.statuses import RunStatus
+from etl_ledger.store import keys
+from etl_ledger.store.db import sizes, sql
+from etl_ledger.store.db.database import Database
+from etl_ledger.store.db.row_locks import save_rows
+from etl_ledger.store.ingest.event_log import of_run
+from etl_ledger.store.repair import ending, outdated
+from etl_ledger.store.tables import corrections, datasets, job_control, repairs
+
+HOLDING = (RunStatus.RUNNING, RunStatus.SUCCEEDED)
+
+_c = corrections.c
+_HANDED_OVER = [_c.id, _c.position, _c.ticket, _c.record_key, _c.row_after]
+_WAITING, _TAKEN = CorrectionState.WAITING, CorrectionState.TAKEN
+# As the partial index has it: SQLite would not use that for a parameter.
+IS_WAITING = _c.state == literal_column("'waiting'")
+
+
+class NotStarted(LedgerError):
+    """Try again shortly. A run that could not report its end would leave its rows to be loaded a second time."""
+
+
+class TakenRow(Struct, frozen=True):
+    """`ticket` stays the same when the row is taken again, so a load can tell that it has it already."""
+
+    position: int
+    ticket: str
+    key: dict[str, str | None]
+    row: Raw
+
+
+class WaitingRows(Struct, frozen=True):
+    dataset: str | None
+    rows: int
+
+
+class Taken(Struct, frozen=True):
+    """With no rows at all, `held` counts those that other repairs have, and `elsewhere` those of other datasets."""
+
+    items: list[TakenRow]
+    held: int = 0
+    elsewhere: list[WaitingRows] = []
+
+
+def take(db: Database, run: RunKey, dataset: str | None, after: int) -> Taken:
+    """The run's next rows after that position. To ask again gives the same ones."""
+    dataset_id = keys.dataset_id(run[0], dataset)
+    if not after:
+        _begin(db, run, dataset_id)
+    while True:
+        with db.write() as conn:
+            ending.lock(conn)
+            _check_running(conn, run)
+            if items := _after(conn, run, after):
+                return Taken(items)
+            if not _take_more(conn, run, dataset_id):
+                return Taken([]) if after else _why_none(conn, run[0], dataset_id)
+
+
+def _check_running(conn: Connection, run: RunKey) -> None:
+    found = conn.execute(select(job_control.c.status, job_control.c.run_kind).where(of_run(job_control, run))).first()
+    if not found or found.status == RunStatus.UNKNOWN:
+        raise NotStarted("the service has not read this run's start from Kafka yet")
+    if found.run_kind != "REPAIR":
+        raise LedgerError("only a run whose run_kind is REPAIR can take rows")
+    if found.status != RunStatus.RUNNING:
+        raise LedgerError(f"this run is {found.status}, so it can take no more rows")
+
+
+def _begin(db: Database, run: RunKey, dataset_id: int) -> None:
+    with db.write() as conn:
+        ending.lock(conn)
+        _check_running(conn, run)
+        own = {"job": run[0], "run_id": run[1], "dataset_id": dataset_id, "began_at": datetime.now(UTC)}
+        sql.upsert(conn, repairs, [own])
+        others = conn.execute(select(repairs.c.job, repairs.c.run_id).filter_by(dataset_id=dataset_id)).all()
+    for job, run_id in others:  # one that has only just failed may not have been looked at yet
+        while follow_status(db, (job, run_id)):
+            pass
+
+
+def status_of(conn: Connection, run: RunKey) -> str | None:
+    status: str | None = conn.scalar(select(job_control.c.status).where(of_run(job_control, run)))
+    return status
+
+
+def follow_status(db: Database, run: RunKey) -> bool:
+    """Free the rows of a run that failed, or give back to one that was not lost after all those that still wait.
+
+    False once there are no more.
+    """
+    with db.write() as conn:
+        ending.lock(conn)
+        old, new = (_WAITING, _TAKEN) if status_of(conn, run) in HOLDING else (_TAKEN, _WAITING)
+        query = of_repair(run).where(_c.state == old).limit(10 * ending.ROWS_A_TRANSACTION)
+        if ids := conn.scalars(query).all():
+            conn.execute(corrections.update().where(sql.one_of(conn, _c.id, ids)).values(state=new))
+    return bool(ids)
+
+
+def of_repair(run: RunKey, *conditions: ColumnElement[bool]) -> Select[int]:
+    return select(_c.id).where(of_run(corrections, run), *conditions).order_by(_c.position)
+
+
+def _after(conn: Connection, run: RunKey, after: int) -> list[TakenRow]:
+    ids = conn.scalars(of_repair(run, _c.position > after, _c.state == _TAKEN).limit(ending.ROWS_A_TRANSACTION)).all()
+    rows = sizes.rows_by_id(conn, _c.id, _HANDED_OVER, sizes.fitting(conn, _HANDED_OVER, ids))
+    return [TakenRow(row.position, row.ticket.hex(), row.record_key, Raw(row.row_after)) for row in rows]
+
+
+def _take_more(conn: Connection, run: RunKey, dataset_id: int) -> bool:
+    repair = conn.execute(select(repairs).where(of_run(repairs, run))).first()
+    if not repair or repair.dataset_id != dataset_id:
+        raise LedgerError("a repair takes the rows of one dataset, and starts with `after` 0")
+    query = select(_c.id).where(_c.dataset_id == dataset_id, IS_WAITING).order_by(_c.id)
+    if not (ids := conn.scalars(query.limit(ending.ROWS_A_TRANSACTION)).all()):
+        return False
+    ending.end(conn, stale := outdated.among(conn, ids))
+    good = [id_ for id_ in ids if id_ not in stale]
+    rows = (
+        {"id": id_, "position": n, "run_id": run[1], "state": _TAKEN} for n, id_ in enumerate(good, repair.taken + 1)
+    )
+    save_rows(conn, corrections, rows, only=["position", "run_id", "state"])
+    conn.execute(repairs.update().where(of_run(repairs, run)).values(taken=repair.taken + len(good)))
+    return True
+
+
+def _why_none(conn: Connection, job: str, dataset_id: int) -> Taken:
+    held = select(func.count()).where(_c.state == _TAKEN, _c.dataset_id == dataset_id)
+    waiting = select(func.count()).where(_c.dataset_id == datasets.c.id, IS_WAITING).scalar_subquery()
+    others = conn.execute(select(datasets.c.dataset, waiting).where(datasets.c.job == job).order_by(datasets.c.id))
+    return Taken([], conn.execute(held).scalar_one(), [WaitingRows(name, rows) for name, rows in others if rows])

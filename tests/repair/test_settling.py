@@ -1,0 +1,138 @@
+"""Who gets a row, and what a repair's end does to it."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from etl_ledger.errors import LedgerError
+from etl_ledger.events.hints import REPAIRED_THROUGH
+from etl_ledger.store.ingest.runs import silence
+from etl_ledger.store.repair import ending, taking
+from etl_ledger.store.repair.settling import Settler
+from tests.incidents.night import read_through
+from tests.repair.conftest import DATASET
+from tests.support import rows
+
+LOADED, WAITING, TAKEN = ("loaded", "resolved"), ("waiting", "open"), ("taken", "open")
+REJECTED, UNCLEAR = ("rejected", "open"), ("unclear", "open")
+
+
+@pytest.fixture
+def three(loop, monkeypatch):
+    monkeypatch.setattr(ending, "ROWS_A_TRANSACTION", 2)
+    for number in (1, 2, 3):
+        loop.reject(number)
+    loop.send_back(1, 2, 3, amount="5")
+
+
+def test_a_success_resolves_the_rows_that_it_did_not_reject_again(db, loop, three):
+    loop.reject(4)
+    run_id, _ = loop.repair()
+    loop.reject(2, '{"id":2,"amount":5}', "NO_PRODUCT", run_id=run_id)
+    loop.reject(3, '{"id":3,"amount":5}', "ODD", run_id=run_id, disposition="FLAGGED")
+    loop.say("SUCCEEDED", run_id, checked_dataset=DATASET, rows_rejected=1)
+    loop.settle()
+    assert loop.outcomes() == {1: LOADED, 2: REJECTED, 3: ("loaded", "open")}
+    still_open = {one.record_key["id"]: one.errors[0]["code"] for one in rows(db, "bad_records", state="open")}
+    assert still_open == {"2": "NO_PRODUCT", "3": "ODD", "4": "NEGATIVE"}
+    assert (loop.repair()[1], rows(db, "repairs", run_id=run_id), rows(db, "datasets")[0].open) == ([], [], 3)
+
+
+def test_nothing_is_resolved_while_a_reject_may_be_on_its_way(db, loop, three):
+    run_id, _ = loop.repair()
+    read_through(db, datetime.now(UTC))
+    loop.say("SUCCEEDED", run_id)
+    list(Settler(db).round())
+    assert set(loop.outcomes().values()) == {TAKEN}
+    loop.say("SUCCEEDED", run_id, rows_rejected=1)
+    loop.settle()
+    assert set(loop.outcomes().values()) == {TAKEN}
+    loop.settle(minutes_later=11)
+    assert set(loop.outcomes().values()) == {UNCLEAR}
+
+
+def test_a_reject_that_names_no_row_leaves_the_others_unclear(loop, three):
+    run_id, _ = loop.repair()
+    loop.reject(1, run_id=run_id)
+    loop.reject(2, run_id=run_id, key={})
+    loop.say("SUCCEEDED", run_id)
+    loop.settle()
+    assert loop.outcomes() == {1: REJECTED, 2: UNCLEAR, 3: UNCLEAR}
+
+
+def test_a_reject_counts_under_a_corrected_key_and_in_a_child_run(loop, three):
+    loop.send_back(1, id="11")
+    run_id, _ = loop.repair()
+    child = {"job": "loader", "run_id": "c"}
+    loop.reject(11, run_id=run_id)
+    loop.reject(2, dataset=None, **child)
+    loop.say("SUCCEEDED", parent_job="orders", parent_run_id=run_id, **child)
+    loop.say("SUCCEEDED", run_id)
+    loop.settle()
+    assert loop.outcomes() == {1: REJECTED, 2: REJECTED, 3: LOADED}
+
+
+def test_rows_that_the_job_never_read_wait_for_the_next(loop, three):
+    loop.say("SUCCEEDED", loop.repair()[0], attributes={REPAIRED_THROUGH: "1"})
+    loop.settle()
+    assert loop.outcomes() == {1: LOADED, 2: WAITING, 3: WAITING}
+
+
+def test_a_failures_rows_go_to_the_next_with_their_tickets_even_if_it_rejected_them(loop, three):
+    first, _ = loop.repair()
+    tickets = {item.key["id"]: item.ticket for item in loop.take(first)}
+    loop.reject(1, '{"id":1,"amount":5}', run_id=first)
+    loop.say("FAILED", first)
+    loop.settle()
+    loop.send_back(3, amount="6")
+    second, _ = loop.repair()
+    assert {item.key["id"]: item.ticket for item in loop.take(second)} == tickets
+    loop.say("ABORTED", second)
+    third, taken = loop.repair()  # before the watcher has looked
+    loop.say("SUCCEEDED", third)
+    loop.settle()
+    assert (len(taken), set(loop.outcomes().values())) == (3, {LOADED})
+
+
+def test_a_repairs_own_reject_does_not_hide_that_the_source_has_moved_on(loop, three):
+    run_id, _ = loop.repair()
+    loop.reject(1, '{"id":1,"amount":-9}')
+    loop.reject(1, '{"id":1,"amount":5}', run_id=run_id)
+    loop.say("FAILED", run_id)
+    loop.settle()
+    assert loop.outcomes() == {1: ("withdrawn", "open"), 2: WAITING, 3: WAITING}
+
+
+def test_a_record_that_the_source_rejects_during_the_repair_stays_open(loop, three):
+    run_id, _ = loop.repair()
+    loop.reject(1, '{"id":1,"amount":-9}')
+    loop.say("SUCCEEDED", run_id)
+    loop.settle()
+    assert loop.outcomes() == {1: ("loaded", "open"), 2: LOADED, 3: LOADED}
+
+
+def test_two_repairs_never_have_one_row_and_a_lost_one_may_still_succeed(db, loop, three):
+    loop.say("STARTED", "slow", silence_limit_seconds=60)
+    loop.say("STARTED", "other")
+    assert len(loop.take("slow")) == 3
+    assert taking.take(db, ("orders", "other"), DATASET, 0) == taking.Taken([], held=3)
+    read_through(db, datetime.now(UTC) + timedelta(minutes=2))
+    assert silence.mark_lost(db) == [("orders", "slow")]
+    loop.settle()
+    assert set(loop.outcomes().values()) == {WAITING}
+    with pytest.raises(LedgerError, match="LOST"):
+        loop.take("slow")
+    loop.say("SUCCEEDED", "slow")  # from its spool
+    assert loop.take("other") == []
+    loop.settle()
+    assert set(loop.outcomes().values()) == {LOADED}
+
+
+def test_only_a_running_repair_takes_rows_and_a_wrong_dataset_is_told(db, loop, three):
+    with pytest.raises(taking.NotStarted):
+        loop.take("unheard")
+    loop.say("STARTED", "load", run_kind=None)
+    with pytest.raises(LedgerError, match="REPAIR"):
+        loop.take("load")
+    loop.say("STARTED", "typo")
+    assert taking.take(db, ("orders", "typo"), "orders", 0).elsewhere == [taking.WaitingRows(DATASET, 3)]
