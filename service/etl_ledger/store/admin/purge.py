@@ -13,7 +13,7 @@ from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.events.sanitize import clean_text
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store.admin import removal_lock
-from etl_ledger.store.admin.retention import events, history, marks, origins, records, rejects, texts
+from etl_ledger.store.admin.retention import corrected_rows, events, history, marks, origins, records, rejects, texts
 from etl_ledger.store.admin.retention.scope import Scope
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
@@ -45,6 +45,7 @@ def count_old(
             "rejects": rejects.count(conn, scope),
             **events.count(conn, scope),
             "resolved_records": records.count(conn, scope, RecordState.RESOLVED),
+            "corrections": corrected_rows.count(conn, scope),
             **({"runs": history.count(conn, scope)} if with_runs else {}),
             "run_texts": texts.count_runs(conn, scope),
             **_kept(conn, scope),
@@ -87,6 +88,7 @@ def _carry_out(db: Database, scope: Scope) -> dict[str, int]:
 
         # 3. Remove what was derived from them.
         deleted["resolved_records"] = records.purge(db, scope)
+        deleted["corrections"] = corrected_rows.purge(db, scope)
         origins.purge(db, scope)
         texts.purge_notes(db, scope)
         if scope.with_runs:

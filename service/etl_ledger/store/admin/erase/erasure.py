@@ -9,14 +9,14 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events.sanitize import cleaned
 from etl_ledger.store import keys
 from etl_ledger.store.admin import audit, outbox, removal_lock
-from etl_ledger.store.admin.erase import erased_keys, find, free_text, own_rows
+from etl_ledger.store.admin.erase import corrected_rows, erased_keys, find, free_text, own_rows
 from etl_ledger.store.admin.erase.mentions import Erasure, Search, Words, written_forms
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest.records import spellings
 from etl_ledger.store.keys import Key
 
-_COUNTED = ("rejects", "resolutions", "bad_records", "run_messages", "sources", "notes", "dead_letters")
+_COUNTED = ("rejects", "resolutions", "bad_records", "corrections", "run_messages", "sources", "notes", "dead_letters")
 
 
 def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool) -> dict[str, int]:
@@ -47,6 +47,7 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
         hints = {text for form in forms for value in form.values() for text in written_forms(value or "")}
         texts = free_text.find(conn, search, hints, job=job)
         dead_letter_ids = find.dead_letters_with(conn, search)
+        correction_ids = corrected_rows.changed_to(conn, forms, job)
 
     # 3. Remove it.
     with db.write() as conn:
@@ -54,6 +55,7 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
         found = free_text.rewrite(conn, search, texts) + own_rows.blank(
             conn, find.rows_with_key(conn, forms, job, record_ids)
         )
+        found["corrections"] += corrected_rows.delete(conn, [], correction_ids)
         spellings.forget(conn, forms, job)
         found["dead_letters"] = own_rows.dead_letters(conn, dead_letter_ids)
         counts = {name: found[name] for name in _COUNTED}

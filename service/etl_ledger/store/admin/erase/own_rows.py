@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, exists, select
 
 from etl_ledger.store import keys, tables, views
 from etl_ledger.store.admin import discard
-from etl_ledger.store.admin.erase import blanking, find
+from etl_ledger.store.admin.erase import blanking, corrected_rows, find
 from etl_ledger.store.admin.erase.find import KeyRows
 from etl_ledger.store.admin.erase.mentions import ERASED
 from etl_ledger.store.db import sql
@@ -47,7 +47,8 @@ def blank(conn: Connection, held: KeyRows) -> Counter[str]:
     conn.execute(
         tables.audit_log.update().where(sql.one_of(conn, log.record_id, ids)).values(note=None, record_id=None)
     )
-    return Counter(rejects=len(held.rejects), resolutions=len(held.resolutions), bad_records=len(ids))
+    counts = Counter(rejects=len(held.rejects), resolutions=len(held.resolutions), bad_records=len(ids))
+    return counts + Counter(corrections=corrected_rows.delete(conn, ids))
 
 
 def _origins_of(conn: Connection, held: KeyRows) -> dict[int, Origin]:
