@@ -66,13 +66,41 @@ def scope(
     if until and not since:
         raise LedgerError("say when the period starts too, with since")
     if since:
-        start, end = parse_time(since, zone), parse_time(until, zone) if until else datetime.now(UTC)
+        # In whole seconds, as the title gives them.
+        start = parse_time(since, zone).replace(microsecond=0)
+        end = (parse_time(until, zone) if until else datetime.now(UTC) + timedelta(seconds=1)).replace(microsecond=0)
         if start >= end:
             raise LedgerError("the period must start before it ends")
     else:
         first = parse_day(day or "today", zone)
         start, end = _midnight(first, zone), _midnight(first + timedelta(days=1), zone)
     return RunFilter(since=start, until=end, owner=owner)
+
+
+def address(wanted: RunFilter, zone: tzinfo) -> dict[str, str]:
+    """The query that gives this report to anyone, at any time: it has no "today", no age and no browser's zone."""
+    if not (wanted.since and wanted.until):
+        subject = {"batch_id": wanted.batch_id or ""}
+    elif day := _one_day(wanted.since, wanted.until, zone):
+        subject = {"day": day.isoformat()}
+    else:
+        # With its offset, since an hour comes twice when the clocks go back.
+        subject = {
+            name: str(_day_from(moment, zone) or moment.astimezone(zone).isoformat())
+            for name, moment in (("since", wanted.since), ("until", wanted.until))
+        }
+    return subject | ({"owner": wanted.owner} if wanted.owner else {}) | {"tz": str(zone)}
+
+
+def _day_from(moment: datetime, zone: tzinfo | None) -> date | None:
+    """The day that begins at this moment, if one does."""
+    day = moment.astimezone(zone).date()
+    return day if _midnight(day, zone) == moment else None
+
+
+def _one_day(since: datetime, until: datetime, zone: tzinfo | None) -> date | None:
+    day = _day_from(since, zone)
+    return day if day and _midnight(day + timedelta(days=1), zone) == until else None
 
 
 def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> Report:
@@ -113,11 +141,11 @@ def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None)
 def title(data: Report, zone: tzinfo | None) -> str:
     if not (data.since and data.until):
         subject = f"batch {data.batch_id}"
+    elif day := _one_day(data.since, data.until, zone):
+        subject = day.isoformat()
     else:
-        start, end = data.since.astimezone(zone), data.until.astimezone(zone)
-        one_day = start.time() == end.time() == time() and end.date() - start.date() == timedelta(days=1)
-        subject = f"{start:%Y-%m-%d}" if one_day else f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
-    return f"ETL report: {subject}" + (f", for {data.owner}" if data.owner else "")
+        subject = " to ".join(formatting.clock(moment, zone).removesuffix(":00") for moment in (data.since, data.until))
+    return f"ETL report: {subject} ({data.time_zone})" + (f", for {data.owner}" if data.owner else "")
 
 
 def _figures(sums: Totals) -> list[str]:
