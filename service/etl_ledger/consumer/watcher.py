@@ -16,6 +16,7 @@ from etl_ledger.store.ingest.batch import Partition
 from etl_ledger.store.ingest.children import end_children
 from etl_ledger.store.ingest.records import bad_records
 from etl_ledger.store.ingest.runs import silence
+from etl_ledger.store.repair.settling import Settler
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Watcher:
         self._wait_for_decisions = wait_for_decisions
         self._was_behind = True
         self._db, self._cluster, self._metrics = db, cluster, metrics
+        self._settler = Settler(db)
         self._marks: dict[Partition, tuple[str | None, int, datetime]] = {}
         self._stored: dict[Partition, int] = {}
         self._ends: dict[Partition, int] = {}  # as last seen
@@ -131,6 +133,7 @@ class Watcher:
         for job, run_id in silence.mark_lost(self._db):
             log.warning("run %r of job %r is LOST: it has been silent past its limit", run_id, job)
         self._review_incidents()
+        self._settler.step()
 
     def _review_incidents(self) -> None:
         reviewed = review(self._db)
