@@ -34,6 +34,7 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
         ("get", "/reject"): {"id": api("/rejects")["items"][0]["id"]},
         ("get", "/record"): {"id": record["id"]},
         ("get", "/dead-letter"): {"id": 2},
+        ("post", "/dead-letters/discard"): {"ids": [2]},
         ("get", "/incidents"): {},
         ("get", "/incident"): {"id": 1},
         ("post", "/incident/note"): {"id": 1, "note": "looking"},
@@ -81,10 +82,10 @@ def test_every_call_takes_tz_and_names_an_unknown_parameter_with_the_known_ones(
                 assert ("tz" in known, answer.status_code, answer.json()["detail"]) == (True, 400, detail), path
 
 
-def test_a_page_tolerates_what_its_forms_add(web, nights):
+def test_a_page_tolerates_its_forms_empty_fields(web, nights):
     for path in ("/", "/incidents", "/runs", "/rejects", "/records", "/report"):
-        page = web.get(f"{path}?done=resolve&count=2&job=&key=&status=&since=&owner=&disposition=&severity=")
-        assert (page.status_code, "orders" in page.text, "Resolved 2 records" in page.text) == (200, True, True), path
+        page = web.get(f"{path}?job=&key=&status=&since=&owner=&disposition=&severity=")
+        assert (page.status_code, "orders" in page.text) == (200, True), path
 
 
 def test_an_unknown_id_changes_nothing_whoever_asks(db, web, api, command, nights):
@@ -95,7 +96,7 @@ def test_an_unknown_id_changes_nothing_whoever_asks(db, web, api, command, night
         web.post("/api/v1/records/decide", json={"ids": ids, **verdict}),
         web.post("/records/decide", data={"id": ids, **verdict}),
         web.post("/api/v1/dead-letters/retry", json={"ids": [1, 99]}),
-        web.post("/dead-letters/retry", data={"id": [1, 99]}),
+        web.post("/api/v1/dead-letters/discard", json={"ids": [1, 99]}),
     ]
     assert [(answer.status_code, "here is no " in answer.text) for answer in answers] == [(400, True)] * 4
     for arguments in (

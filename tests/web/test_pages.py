@@ -5,13 +5,12 @@ from collections import Counter
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
-from etl_ledger.events.codec.json_form import to_json
 from etl_ledger.store.admin import acknowledging, pausing
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
 from tests.reading import judge
-from tests.support import T0, at, reject, rows, status, store
+from tests.support import T0, at, reject, status, store
 
 MARKUP = "a/b?c=<i x='\"'>&#"
 
@@ -152,13 +151,6 @@ def test_a_keys_history_has_what_jobs_and_people_said(db, api, web, nights):
     assert (seen["history"][0]["actor"], seen["history"][0]["note"]) == ("api", "known")
     assert (seen["bad_record"]["state"], seen["reject"]["run_id"]) == ("ignored", "bad")
     assert "Ignored by api" in web.get("/record", params={"id": record["id"]}).text
-
-
-def test_a_retry_stores_what_can_be_read_now_and_keeps_the_rest(db, web):
-    add_letters(db, to_json(reject()).encode(), b"garbage")
-    assert "1 message still cannot be stored" in web.post("/dead-letters/retry", data={"id": [1, 2]}).text
-    assert (len(rows(db, "rejects")), [letter.id for letter in rows(db, "dead_letters")]) == (1, [2])
-    assert web.post("/api/v1/dead-letters/retry", json={"ids": [2]}).json()["items"][0]["stored"] is False
 
 
 def test_times_are_shown_and_read_in_the_browsers_zone(db, web):

@@ -78,14 +78,14 @@ def _chosen(db: "Database", ids: list[int] | None, everything: bool, reason: str
 @app.command()
 def retry(ids: Ids = None, everything: All = False, reason: Reason = None) -> None:
     """Read them again, once the cause is mended. Those that are stored now leave the list."""
-    from etl_ledger.consumer.dead_letters import retry_each
+    from etl_ledger.consumer.dead_letters import GONE, retry_each
 
     stored = failed = 0
     with ledger() as db:
         chosen = (id_ for page in _chosen(db, ids, everything, reason) for id_ in page)
         for id_, fault in retry_each(db, chosen, actor()):
             stored += fault is None
-            failed += fault is not None
+            failed += fault is not None and fault.reason != GONE
             if fault:
                 print(f"{id_}: {fault.reason}: {plain(str(fault))}")
     print(f"{stored:,} stored; {failed:,} still cannot be read.")

@@ -7,24 +7,32 @@ from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 
 from etl_ledger.consumer.decoder import Decoder
 from etl_ledger.consumer.intake import Intake, store_each
-from etl_ledger.errors import InvalidEvent, LedgerError
+from etl_ledger.errors import InvalidEvent
 from etl_ledger.store import tables
 from etl_ledger.store.admin import audit, discard
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest import dead_letters
 from etl_ledger.store.queries import find_dead_letters
 
+GONE = "gone"  # the reason of one that someone else has dealt with
+
 
 def retry_each(db: Database, ids: Iterable[int], actor: str) -> Iterator[tuple[int, InvalidEvent | None]]:
-    """Read each dead letter again. One that is stored now is removed; the others come with their fault."""
+    """Read each dead letter again. One that is stored now is removed; the others come with their fault.
+
+    One that cannot even be tried has a fault too, and does not stop the rest.
+    """
     decoder = Decoder(db.settings)
-    for dead_letter_id in find_dead_letters.require_all(db, ids):
+    for dead_letter_id in ids:
         with db.read() as conn:
-            dead_letter = find_dead_letters.require(conn, dead_letter_id)
+            dead_letter = find_dead_letters.get(conn, dead_letter_id)
+        if dead_letter is None:
+            yield dead_letter_id, InvalidEvent(GONE, "it has been retried, discarded or purged meanwhile")
+            continue
         if dead_letter.topic not in db.settings.topics:
-            raise LedgerError(
-                f"dead letter {dead_letter_id} is from {dead_letter.topic}; use the service's topic settings"
-            )
+            advice = f"it is from {dead_letter.topic}; use the topic settings that the service had then"
+            yield dead_letter_id, InvalidEvent("other_topic", advice)
+            continue
         fault = _store(db, decoder, dead_letter)
         with db.write() as conn:
             if fault:

@@ -1,9 +1,11 @@
 """Figures, times and keys in words, the same on the command line and in the console."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, tzinfo
 
 from etl_ledger.events.model import COUNTS, RowError
+from etl_ledger.rules.visible_text import visible
 
 
 def number(value: int | None) -> str:
@@ -72,6 +74,17 @@ def key_parts(key: Mapping[str, str | None]) -> list[str]:
 
 def key_text(key: Mapping[str, str | None]) -> str:
     return ", ".join(key_parts(key))
+
+
+def shown_value(text: str, most: int = 120) -> str:
+    """Its start, on one line, with its end spaces and invisible characters spelt out."""
+    return visible(text if len(text) <= most else text[: most - 1] + "…")
+
+
+def shown_key(key: Mapping[str, str | None], most: int = 80) -> str:
+    """As `key_text`, but to be read: what cannot be seen is spelt out, and a long key is cut."""
+    text = key_text({shown_value(name, most): shown_value(value or "", most) for name, value in key.items()})
+    return text if len(text) <= most else re.sub("⟨[U+0-9A-F]*$", "", text[: most - 1]) + "…"
 
 
 def errors_text(errors: Iterable[RowError]) -> str:

@@ -43,4 +43,5 @@ def label(reject: StoredReject) -> str:
     if is_erased(reject):
         return "(erased)"
     row = bytes(reject.record) if reject.record else reject.raw
-    return formatting.brief(formatting.key_text(reject.record_key) or raw_text(row and row[:400]), 80) or "(no row)"
+    start = (raw_text(row and row[:400]) or "").rstrip("\r\n")
+    return formatting.shown_key(reject.record_key) or formatting.shown_value(start, 80) or "(no row)"

@@ -1,8 +1,9 @@
 """Responses: pages from templates, JSON, downloads, and errors as JSON or as a page."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from datetime import UTC, datetime, tzinfo
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlencode
 
@@ -18,12 +19,13 @@ from etl_ledger.reports.export import MAX_COLUMNS
 from etl_ledger.reports.incidents.wording import work_text
 from etl_ledger.reports.parsing import parse_zone
 from etl_ledger.rules.statuses import FAILURES
+from etl_ledger.store.queries import find_names
 from etl_ledger.store.queries.find_rejects import NONE
-from etl_ledger.web.console import charts
+from etl_ledger.web.console import charts, notices
+from etl_ledger.web.console.values import KEY_CHARACTERS, value_html
 
 ZONE_COOKIE = "etl_ledger_zone"
 
-_OF_NOTICE = ("done", "count", "newer")  # the parameters that a form adds to the page that follows it
 _TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "Unavailable just now"}
 MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -58,12 +60,16 @@ _templates = Environment(
 _templates.globals.update(
     link=link, charts=charts, rows=row_values, evidence=explain.evidence, NONE=NONE, document=document
 )
-_templates.globals.update(MAX_COLUMNS=MAX_COLUMNS, FAILURES=FAILURES, work_text=work_text)
-_templates.tests.update(web_address=_is_web_address, instance=isinstance, is_id=str.isdecimal)
+_templates.globals.update(MAX_COLUMNS=MAX_COLUMNS, FAILURES=FAILURES, work_text=work_text, value_html=value_html)
+_templates.tests.update(
+    web_address=_is_web_address,
+    instance=isinstance,
+)
 _templates.filters.update(
     (name, getattr(formatting, name))
-    for name in ("number", "counted", "percent", "duration", "ago", "brief", "key_text", "errors_text", "counts_text")
+    for name in ("number", "counted", "percent", "duration", "ago", "brief", "errors_text", "counts_text")
 )
+_templates.filters["key_text"] = partial(formatting.shown_key, most=KEY_CHARACTERS)
 
 
 def zone_of(request: Request) -> tzinfo:
@@ -80,9 +86,16 @@ def _browser_zone(request: Request) -> tzinfo:
         return UTC
 
 
+def _suggestions(request: Request, name: str) -> list[str]:
+    with request.app.state.db.read() as conn:
+        if name == "job":
+            return find_names.of_jobs(conn)
+        return find_names.of_codes(conn, request.query_params.get("job", "").strip())
+
+
 def page(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
     given = request.query_params
-    query = {name: [value for value in given.getlist(name) if value] for name in given if name not in _OF_NOTICE}
+    query = {name: [value for value in given.getlist(name) if value] for name in given}
     filters = {name: values for name, values in query.items() if values and name != "cursor"}
     shared = {
         "path": request.scope["path"],
@@ -92,8 +105,13 @@ def page(request: Request, template: str, *, status: int = 200, **values: Any) -
         "zone": _browser_zone(request) if status >= 400 else zone_of(request),
         "banner": request.app.state.banner,
         "user": request.app.state.access.signed_in(request),
+        "shown_notice": notices.waiting(request),
+        "suggestions": partial(_suggestions, request),
     }
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+    response = HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+    if shared["shown_notice"]:
+        response.delete_cookie(notices.COOKIE)
+    return response
 
 
 def as_json(value: Any, status: int = 200) -> Response:
@@ -134,7 +152,21 @@ class Download(StreamingResponse):
             self._chunks.close()  # a download that is given up leaves no temporary file
 
 
-def redirect_back(address: str, done: str | None = None, count: int = 1) -> Response:
-    """Only ever to a page of the console. `done` and `count` pick the notice that it shows."""
-    own = address if re.fullmatch(r"/[a-z-]*(\?[!-~]*)?", address) else "/"
-    return RedirectResponse(f"{own}{'&' if '?' in own else '?'}done={done}&count={count}" if done else own, 303)
+def redirect_back(
+    address: str,
+    done: str | None = None,
+    count: int = 1,
+    *,
+    notice: str | None = None,
+    tone: notices.Tone = "good",
+    newer: Sequence[int] = (),
+) -> Response:
+    """Only ever to a page of the console. It shows `notice` once, which must quote no row."""
+    own = address if re.fullmatch(r"(/|(/[a-z-]+)+)(\?[!-~]*)?", address) else "/"
+    response = RedirectResponse(own, 303)
+    if done:
+        verb = {"resolve": "Resolved", "ignore": "Ignored", "unignore": "No longer ignoring"}[done]
+        notice = f"{verb} {formatting.counted(count, 'record')}."
+    if notice:
+        notices.send(response, notices.Notice(own.partition("?")[0], notice, tone, list(newer)))
+    return response

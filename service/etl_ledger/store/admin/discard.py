@@ -10,7 +10,6 @@ from etl_ledger.store.admin import audit, outbox
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.ingest.dead_letters import add_to_totals, mark_of
-from etl_ledger.store.queries import find_dead_letters
 from etl_ledger.store.tables import dead_letter_marks, dead_letters
 
 
@@ -49,9 +48,9 @@ def _delete(conn: Connection, which: ColumnElement[bool]) -> int:
 
 
 def discard_dead_letters(db: Database, ids: Sequence[int], actor: str) -> int:
-    """Say how many were deleted. If an id is unknown, none is."""
-    ids = find_dead_letters.require_all(db, ids)
+    """Say how many were deleted. One that is gone already does not stop the others."""
     with db.write() as conn:
         count = remove(conn, sql.one_of(conn, dead_letters.c.id, ids))
-        audit.record(conn, actor, "discard", f"dead letters {', '.join(map(str, ids))}")
+        if count:
+            audit.record(conn, actor, "discard", f"dead letters {', '.join(map(str, ids))}")
     return count

@@ -1,6 +1,6 @@
 """Finding dead letters, and counting those that wait."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
@@ -50,14 +50,22 @@ def require(conn: Connection, id_: int) -> StoredDeadLetter:
     raise _unknown(id_)
 
 
-def require_all(db: Database, ids: Iterable[int]) -> list[int]:
-    """These ids without repeats. It raises if one is unknown, so that a request with a typing error changes nothing."""
+def existing(db: Database, ids: Iterable[int]) -> list[int]:
+    """Those of these ids that are still dead letters, in their order and without repeats."""
     wanted = list(dict.fromkeys(ids))
+    found: set[int] = set()
     with db.read() as conn:
         for chunk in sql.chunks(wanted):
-            if unknown := set(chunk) - set(conn.scalars(select(_c.id).where(sql.one_of(conn, _c.id, chunk)))):
-                raise _unknown(min(unknown))
-    return wanted
+            found.update(conn.scalars(select(_c.id).where(sql.one_of(conn, _c.id, chunk))))
+    return [id_ for id_ in wanted if id_ in found]
+
+
+def require_all(db: Database, ids: Sequence[int]) -> list[int]:
+    """These ids without repeats. It raises if one is unknown, so that a request with a typing error changes nothing."""
+    found = existing(db, ids)
+    if unknown := set(ids) - set(found):
+        raise _unknown(min(unknown))
+    return found
 
 
 def _unknown(id_: int) -> LedgerError:

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from etl_ledger.consumer.dead_letters import retry_each
 from etl_ledger.reports import dead_letters, document, explain, export, key_history, overview, period
-from etl_ledger.store.admin import acknowledging
-from etl_ledger.store.queries import find_incidents, find_rejects, find_runs
+from etl_ledger.store.admin import acknowledging, discard
+from etl_ledger.store.queries import find_dead_letters, find_incidents, find_rejects, find_runs
 from etl_ledger.store.queries.paging import MAX_ID, Page
 from etl_ledger.store.queries.results import (
     Run,
@@ -33,7 +33,7 @@ class Acknowledgement(BaseModel):
     seen: Seen | None = None
 
 
-class Retry(BaseModel):
+class DeadLetterIds(BaseModel):
     ids: list[Annotated[int, Field(ge=1, le=MAX_ID)]] = Field(min_length=1, max_length=1000)
 
 
@@ -59,6 +59,10 @@ class Retried(Struct, frozen=True):
 
 class Retries(Struct, frozen=True):
     items: list[Retried]
+
+
+class Discarded(Struct, frozen=True):
+    discarded: int
 
 
 @route(router, "GET", "/overview", "runs")
@@ -157,7 +161,17 @@ def get_dead_letter(db: Db, given: Annotated[query_models.ById, Query()]) -> Sto
 
 
 @route(router, "POST", "/dead-letters/retry", "dead letters")
-def retry_dead_letters(db: Db, actor: Actor, body: Retry, _: Annotated[query_models.Strict, Query()]) -> Retries:
+def retry_dead_letters(
+    db: Db, actor: Actor, body: DeadLetterIds, _: Annotated[query_models.Strict, Query()]
+) -> Retries:
     """Read messages again. Each that is stored now is removed. If an id is unknown, none is tried."""
-    tried = retry_each(db, body.ids, actor)
+    tried = retry_each(db, find_dead_letters.require_all(db, body.ids), actor)
     return Retries([Retried(id_, not fault, str(fault) if fault else None) for id_, fault in tried])
+
+
+@route(router, "POST", "/dead-letters/discard", "dead letters")
+def discard_dead_letters(
+    db: Db, actor: Actor, body: DeadLetterIds, _: Annotated[query_models.Strict, Query()]
+) -> Discarded:
+    """Delete messages for good: a replay does not bring them back. If an id is unknown, none is deleted."""
+    return Discarded(discard.discard_dead_letters(db, find_dead_letters.require_all(db, body.ids), actor))

@@ -1,4 +1,5 @@
-// Every page works without this file. It adds the browser's time zone, tidy addresses and "tick all".
+// Every page works without this file. It adds the browser's time zone, tidy addresses, "tick all" and a guard against
+// sending a form twice.
 "use strict";
 
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -16,6 +17,19 @@ for (const form of document.querySelectorAll("form.filters")) {
   });
 }
 
+// The buttons stay enabled meanwhile, since a disabled one would not send its value.
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (event.defaultPrevented || form.getAttribute("method") !== "post") return;
+  if (form.hasAttribute("aria-busy")) event.preventDefault();
+  else form.setAttribute("aria-busy", "true");
+});
+const allowSending = () => document.querySelectorAll("form[aria-busy]").forEach((form) => form.removeAttribute("aria-busy"));
+addEventListener("pageshow", allowSending);
+addEventListener("input", allowSending);
+window.navigation?.addEventListener("navigateerror", allowSending); // the person has stopped it
+
+// A button with `data-always` needs no tick.
 for (const all of document.querySelectorAll("[data-all]")) {
   const form = all.form;
   const boxes = [...form.querySelectorAll("input[name=id]")];
@@ -24,10 +38,26 @@ for (const all of document.querySelectorAll("[data-all]")) {
     all.checked = ticked === boxes.length;
     all.indeterminate = ticked > 0 && !all.checked;
     form.querySelector("output").value = `${ticked || "None"} ticked`;
-    for (const button of form.querySelectorAll("button")) button.disabled = !ticked;
+    for (const button of form.querySelectorAll("button:not([data-always])")) button.disabled = !ticked;
   };
+  // A phone shows no headings, so there the box needs words of its own.
+  const label = Object.assign(document.createElement("label"), { className: "all" });
+  all.replaceWith(label);
+  label.append(all, Object.assign(document.createElement("span"), { textContent: "Tick all" }));
   all.hidden = false;
   all.addEventListener("change", () => boxes.forEach((box) => (box.checked = all.checked)));
   form.addEventListener("change", show);
   addEventListener("pageshow", show);
+  // Enter on a box goes to the actions. The browser would take the first of them unasked.
+  for (const box of [all, ...boxes]) {
+    box.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter") return;
+      event.preventDefault();
+      form.querySelector(".decide :is(input:not([type=hidden]), select, button:enabled)")?.focus();
+    });
+  }
+}
+
+for (const bar of document.querySelectorAll(".sticky")) {
+  new ResizeObserver(() => document.documentElement.style.setProperty("--bar-height", `${bar.offsetHeight}px`)).observe(bar);
 }
