@@ -14,7 +14,8 @@ from starlette.exceptions import HTTPException
 from etl_ledger.errors import LedgerError, NotFound, Unavailable
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.store.db.database import Database, DatabaseUnavailable, QueryFailed
-from etl_ledger.web.api import answers, incidents, ingest, routes
+from etl_ledger.store.repair.taking import NotStarted
+from etl_ledger.web.api import answers, corrections, incidents, ingest, routes
 from etl_ledger.web.api import records as records_api
 from etl_ledger.web.auth import sign_in
 from etl_ledger.web.auth.access import Access
@@ -25,6 +26,8 @@ from etl_ledger.web.probes import Probes
 from etl_ledger.web.render import problem
 
 log = logging.getLogger(__name__)
+
+_STATUSES = {Unavailable: 503, NotFound: 404, NotStarted: 409}
 
 
 def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner: str | None = None) -> FastAPI:
@@ -39,7 +42,7 @@ def create_app(db: Database, metrics: ServiceMetrics, probes: Probes, *, banner:
     app.add_middleware(Guard, access=access)
     for kind in (LedgerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _expected)
-    api = (routes.router, records_api.router, incidents.router, ingest.router(db.settings, metrics))
+    api = (routes.router, records_api.router, corrections.router, incidents.router, ingest.router(db.settings, metrics))
     for router in (*api, pages.router, forms.router, records.router, sign_in.router):
         app.include_router(router)
     answers.add_schemas(app)
@@ -80,5 +83,5 @@ async def _expected(request: Request, error: Exception) -> Response:
     if isinstance(error, QueryFailed):
         log.error("%s", error)
         return problem(request, 500, "the database could not run a statement; the service's log says why")
-    status = 503 if isinstance(error, Unavailable) else 404 if isinstance(error, NotFound) else 400
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
     return problem(request, status, str(error))
