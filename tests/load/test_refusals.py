@@ -4,7 +4,6 @@ import csv
 import io
 import random
 import traceback
-import tracemalloc
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from uuid import uuid4
@@ -15,6 +14,7 @@ from sqlalchemy import JSON, Column, Integer, MetaData, String, Table, TypeDecor
 
 from etl_ledger import LedgerError
 from etl_ledger.load import LoadAborted, LoadFailed, load_rows
+from tests.memory import peak_memory
 
 PARENTS = ("CREATE TABLE p (id INTEGER PRIMARY KEY)", "INSERT INTO p VALUES (1)")
 TABLE = (
@@ -194,13 +194,8 @@ def test_a_source_that_is_reading_the_same_sqlite_file_does_not_hold_the_load_up
 
 def test_memory_does_not_grow_with_the_input(job):
     job.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, s TEXT)")
-
-    tracemalloc.start()
-    try:
-        job.load(({"id": id_, "s": f"{id_:2000}"} for id_ in range(15_000)), chunk_size=200)  # 30 MB
-        assert tracemalloc.get_traced_memory()[1] < 5e6
-    finally:
-        tracemalloc.stop()
+    rows = ({"id": id_, "s": f"{id_:2000}"} for id_ in range(15_000))  # 30 MB
+    assert peak_memory(lambda: job.load(rows, chunk_size=200)) < 5e6
 
 
 @pytest.mark.parametrize("set_up", ["autocommit", "own begin", "url"])

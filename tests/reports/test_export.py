@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import tempfile
-import tracemalloc
 
 import openpyxl
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from etl_ledger.reports import export
 from etl_ledger.store.db import sizes
 from etl_ledger.store.queries.find_rejects import RejectFilter
+from tests.memory import peak_memory
 from tests.support import reject, store
 
 TEXTS = ["=1+1", "007", "+49 30", "@sum", "1e5", "12345678901234567", "<r><t>x</t></r>", 'a,"b"\nc', "é€", "{=A1}"]
@@ -113,14 +113,13 @@ def test_memory_does_not_grow_with_the_rows(db, monkeypatch):
     monkeypatch.setattr(sizes, "BYTES_A_READ", 400_000)
     store(db, *(reject(n, job="big" if n >= 60 else "small", record=f'{{"v":"{n:020000}"}}') for n in range(460)))
 
+    def run(job, form):
+        lines = sum(chunk.count(b"\n") for chunk in export.of_rejects(db, RejectFilter(job=job), form))
+        assert form != "jsonl" or lines == {"small": 60, "big": 400}[job]
+
     def peak(job, form):
-        tracemalloc.start()
-        try:
-            lines = sum(chunk.count(b"\n") for chunk in export.of_rejects(db, RejectFilter(job=job), form))
-            assert form != "jsonl" or lines == {"small": 60, "big": 400}[job]
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return peak_memory(lambda: run(job, form))
 
     for form in ("csv", "jsonl", "xlsx"):
+        run("small", form)  # the first compiles its statements, which are kept
         assert peak("big", form) < peak("small", form) + 2_000_000, form  # the big job's rows are 8 MB

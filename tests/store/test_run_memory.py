@@ -1,11 +1,10 @@
 """Deriving runs and steps reads no long text, and nothing that grows with a run's steps, processes or datasets."""
 
-import tracemalloc
-
 from sqlalchemy import func, select
 
 from etl_ledger.events.contributions import Contribution
 from etl_ledger.store import tables
+from tests.memory import peak_memory
 from tests.support import reject, status, store
 
 LONG = "x" * 200_000
@@ -14,12 +13,7 @@ LIMIT = 2 * 2**20
 
 
 def peak_of_storing(db, *events):
-    tracemalloc.start()
-    try:
-        store(db, *events)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return peak_memory(lambda: store(db, *events))
 
 
 def long_traces(db, table):

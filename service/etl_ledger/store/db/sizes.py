@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, LargeBinary, Row, String, Text, cast, func, literal, select
@@ -20,16 +21,26 @@ Near = Sequence[ColumnElement[bool]]
 
 
 def size_of(conn: Connection, column: ColumnElement[Any]) -> ColumnElement[int]:
-    if not sql.is_postgres(conn):
+    return _size_of(column, sql.is_postgres(conn))
+
+
+def _size_of(column: ColumnElement[Any], postgres: bool) -> ColumnElement[int]:
+    if not postgres:
         return func.coalesce(func.length(cast(column, LargeBinary)), 0)
     return func.coalesce(func.octet_length(column if isinstance(column.type, LargeBinary) else cast(column, Text)), 0)
+
+
+@lru_cache(maxsize=64)
+def _row_size(columns: tuple[Column[Any], ...], postgres: bool) -> ColumnElement[int]:
+    """Built once: it is some 50 kB of reference cycles, which every read would leave for the garbage collector."""
+    varying = (column for column in columns if isinstance(column.type, String | LargeBinary | Json | JsonText))
+    return sum((_size_of(column, postgres) for column in varying), start=literal(0))
 
 
 def _sizes(conn: Connection, columns: Sequence[Column[Any]], ids: Sequence[Any], near: Near) -> Iterator[int]:
     """A few at first, since measuring a row has the database decompress it."""
     id_ = columns[0].table.c.id
-    varying = (column for column in columns if isinstance(column.type, String | LargeBinary | Json | JsonText))
-    size = sum((size_of(conn, column) for column in varying), start=literal(0))
+    size = _row_size(tuple(columns), sql.is_postgres(conn))
     start, count = 0, 16
     while part := ids[start : start + count]:
         found = dict(conn.execute(select(id_, size).where(sql.one_of(conn, id_, part), *near)).all())
