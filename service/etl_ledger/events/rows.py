@@ -178,6 +178,11 @@ def plain_to_json(value: Any) -> str:
         return _escaped(value)
 
 
+def on_one_line(json_text: str) -> str:
+    """In JSON a line break can only be white space."""
+    return json_text.replace("\n", " ").replace("\r", " ")
+
+
 def as_text(value: Any) -> str | None:
     """Any value as text. A whole float has no fraction, since pandas turns 42 into 42.0."""
     if value is None or type(value) is str:

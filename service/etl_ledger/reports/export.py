@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
@@ -13,6 +13,7 @@ import xlsxwriter
 
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.reports import formatting, row_values
+from etl_ledger.store import keys
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_records, find_rejects
 from etl_ledger.store.queries.find_records import RecordFilter
@@ -28,7 +29,8 @@ Cells = Sequence[str | None]
 
 MAX_COLUMNS = 2000
 SHEET_ROWS = 1_048_575  # Excel's limit, less the header
-_CELL_LENGTH = 32_767
+CELL_LENGTH = 32_767
+DIGEST_COLUMN = "row_digest"
 
 _REJECT_COLUMNS = (
     "job",
@@ -40,6 +42,7 @@ _REJECT_COLUMNS = (
     "source_position",
     "disposition",
     "occurred_at",
+    "raw",
 )
 _RECORD_COLUMNS = (
     "job",
@@ -51,21 +54,26 @@ _RECORD_COLUMNS = (
     "first_seen_at",
     "last_seen_at",
     "id",
+    "raw",
+    DIGEST_COLUMN,
 )
 _ERRORS = ("error_codes", "error_fields", "error_messages", "key")
 _ERROR_PARTS: tuple[Literal["code", "field", "message"], ...] = ("code", "field", "message")
+ADDED_COLUMNS = {*_ERRORS, *_REJECT_COLUMNS, *_RECORD_COLUMNS}  # each follows a prefix of underscores
 
+_DIGEST = re.compile(r"r([0-9a-f]{16})", re.IGNORECASE)  # with a letter first, no spreadsheet reads it as a number
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n']")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _READ_AS_NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 class ExportedRecord(BadRecord, frozen=True):
-    """With the row as it was last rejected. These fields are null once that reject is purged."""
+    """With the row as it was last rejected. All but its digest are null once that reject is purged."""
 
     source_position: str | None = None
     record: msgspec.Raw | None = None
     raw: bytes | None = None
+    row_digest: str = ""  # by which an upload tells a correction from a row that has changed since
 
 
 Item = StoredReject | ExportedRecord
@@ -80,10 +88,26 @@ def of_records(db: Database, wanted: RecordFilter, form: Format) -> Chunks:
 
     def items() -> Iterator[Item]:
         for record, latest in find_records.with_latest_rejects(db, wanted):
-            row = (latest.source_position, latest.record, latest.raw) if latest else ()
-            yield ExportedRecord(*msgspec.structs.astuple(record), *row)
+            position, row, raw = (latest.source_position, latest.record, latest.raw) if latest else (None, None, None)
+            digest = keys.row_digest(bytes(row).decode() if row else None, raw)
+            about = msgspec.structs.asdict(record)
+            yield ExportedRecord(
+                **about, source_position=position, record=row, raw=raw, row_digest=f"r{digest[:8].hex()}"
+            )
 
     return _file(items, _RECORD_COLUMNS, form)
+
+
+def read_digest(text: str) -> bytes | None:
+    found = _DIGEST.fullmatch(text)
+    return bytes.fromhex(found[1]) if found else None
+
+
+def prefix_for(own_columns: Collection[str], added: Collection[str]) -> str:
+    prefix = "_"
+    while any(prefix + name in own_columns for name in added):
+        prefix += "_"
+    return prefix
 
 
 def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Format) -> Chunks:
@@ -96,9 +120,8 @@ def _file(items: Callable[[], Iterator[Item]], about: Sequence[str], form: Forma
         own = row_values.column_names(item.record) if item.record else item.record_key
         if len(names) + len(own) <= MAX_COLUMNS:
             names.update(dict.fromkeys(own))
-    prefix, added = "_", (*_ERRORS, *about, "raw")
-    while any(prefix + name in names for name in added):
-        prefix += "_"
+    added = (*_ERRORS, *about)
+    prefix = prefix_for(names, added)
     header = [*names, *(prefix + name for name in added)]
     table = (_cells(item, names, about) for item in items())
     yield from _xlsx(header, table) if form == "xlsx" else _csv(header, table, exact=form == "csv-exact")
@@ -108,12 +131,12 @@ def _cells(item: Item, names: dict[str, None], about: Sequence[str]) -> Cells:
     own = row_values.columns(item.record) if item.record else item.record_key
     # The header lacks a column that is past MAX_COLUMNS, or arrived after the first pass. That row goes whole in _raw.
     fits = not item.record or own.keys() <= names.keys()
+    raw = row_values.raw_text(item.raw if fits else bytes(item.record or b""))
     return [
         *map(own.get, names),
         *("; ".join([error[part] or "" for error in item.errors]) or None for part in _ERROR_PARTS),
         formatting.key_text(item.record_key) or None,
-        *(_as_text(getattr(item, name)) for name in about),
-        row_values.raw_text(item.raw if fits else bytes(item.record or b"")),
+        *(raw if name == "raw" else _as_text(getattr(item, name)) for name in about),
     ]
 
 
@@ -138,10 +161,13 @@ def _is_short_number(text: str) -> bool:
     return len(text) <= 15 and bool(_PLAIN_NUMBER.fullmatch(text))
 
 
+def needs_guard(cell: str) -> bool:
+    """Whether a spreadsheet would run it, or change it as a number, unless it has an apostrophe first."""
+    return bool(_FORMULA.match(cell) or _READ_AS_NUMBER.fullmatch(cell)) and not _is_short_number(cell)
+
+
 def _kept_as_text(cell: str | None) -> str | None:
-    if cell and (_FORMULA.match(cell) or _READ_AS_NUMBER.fullmatch(cell)) and not _is_short_number(cell):
-        return f"'{cell}"
-    return cell
+    return f"'{cell}" if cell and needs_guard(cell) else cell
 
 
 def _csv(header: Cells, table: Iterable[Cells], *, exact: bool) -> Iterator[bytes]:
@@ -183,8 +209,8 @@ def _xlsx(header: Cells, table: Iterator[Cells]) -> Iterator[bytes]:
 
 
 def _write_text(sheet: Any, row: int, column: int, cell: str, style: Any) -> None:
-    if len(cell) > _CELL_LENGTH:
-        cell = cell[: _CELL_LENGTH - 1] + "…"
+    if len(cell) > CELL_LENGTH:
+        cell = cell[: CELL_LENGTH - 1] + "…"
     if cell.startswith("<r>") and cell.endswith("</r>"):  # XlsxWriter would put it in the sheet as XML
         sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], style)
     else:

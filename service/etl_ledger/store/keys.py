@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from etl_ledger.events.rows import on_one_line
+
 Key = Mapping[str, str | None]
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
@@ -53,10 +55,10 @@ def record_id(job: str, dataset: str | None, key: Key) -> bytes:
 
 
 def row_digest(record: str | None, raw: bytes | None) -> bytes:
-    """The same for any order of the row's columns."""
+    """The same for any order of the row's columns, and for the row as an export gives it."""
     if record is None:
         return digest("raw", raw)
-    return digest("row", {name: bytes(value) for name, value in _columns(record).items()})
+    return digest("row", {name: bytes(value) for name, value in _columns(on_one_line(record)).items()})
 
 
 def join_id(old_record_id: bytes, new_record_id: bytes) -> bytes:

@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from etl_ledger.adapters.files import failure_log, layouts, quoted, table
-from etl_ledger.adapters.files.table import HEAD_LINES, Line, Table
+from etl_ledger.adapters.files.table import HEAD_LINES, Line, NoHeader, Table
 from etl_ledger.adapters.files.unquoted import Unquoted
-from etl_ledger.errors import LedgerError
 
 DELIMITERS = ",;\t|"
 
@@ -46,7 +45,7 @@ def _choose(head: Sequence[str], delimiters: str, wanted: Collection[str], width
     ranked = sorted(splits, key=lambda split: split.score, reverse=True)
     if len(ranked) > 1 and ranked[0].score == ranked[1].score and ranked[0].header != ranked[1].header:
         marks = f"{ranked[0].delimiter!r} or {ranked[1].delimiter!r}"
-        raise LedgerError(f"its columns could be separated by {marks}; say which with --delimiter")
+        raise NoHeader(f"its columns could be separated by {marks}; say which with --delimiter")
     return ranked[0] if ranked else None
 
 
@@ -87,7 +86,7 @@ def _own_columns(head: Sequence[str], delimiter: str | None, wanted: Collection[
     if (split := _choose(head, delimiter or DELIMITERS, wanted, 0)) is None:
         return None
     if "\0" in "".join(split.header):
-        raise LedgerError("its header holds NUL bytes, as UTF-16 does; try --encoding utf-16-le")
+        raise NoHeader("its header holds NUL bytes, as UTF-16 does; try --encoding utf-16-le")
     table.check_header(split.rows, split.header_index, wanted)
     return _Columns(table.header_names(split.rows, split.header_index), split.delimiter, split.header_line)
 

@@ -16,6 +16,18 @@ _VALUE = re.compile(r"[-+($€£]*\d[\d\s.,:/TZ%)+-]*|\S+@\S+\.\w+")  # a number
 _DIGITS = re.compile(r"\d+")
 
 
+class NoHeader(LedgerError):
+    """Say how the file is laid out: its columns cannot be told from its first lines."""
+
+
+class TooLarge(LedgerError):
+    """Save the workbook in a format that can be read row by row."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}; save it as CSV or Parquet")
+        self.what = what
+
+
 class Line(NamedTuple):
     """A row by its columns; or, where it has none to go by, its text and what is wrong with it."""
 
@@ -62,7 +74,7 @@ def check_header(rows: Sequence[Sequence[str]], index: int, wanted: Collection[s
     else:
         is_row = has_values or bool(repeated)
     if is_row:
-        raise LedgerError(f"it seems to have no header; name its {len(header)} columns, as in --columns a,b,c")
+        raise NoHeader(f"it seems to have no header; name its {len(header)} columns, as in --columns a,b,c")
 
 
 def _is_like(cell: str, values: Iterable[str]) -> bool:

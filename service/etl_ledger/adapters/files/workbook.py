@@ -3,12 +3,13 @@
 import itertools
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from etl_ledger.adapters.files import table
-from etl_ledger.adapters.files.table import HEAD_LINES, Line, Table
+from etl_ledger.adapters.files.table import HEAD_LINES, Line, Table, TooLarge
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text
 
@@ -17,19 +18,35 @@ MAX_UNPACKED_BYTES = 256 * 2**20
 _Row = tuple[int, list[Any]]
 
 
-def load_sheet(file: IO[bytes], name: str | None, wanted: Collection[str]) -> CalamineSheet:
-    """The one with that name; or else the only visible one that has rows, or that has `wanted` names."""
+@contextmanager
+def _opened(file: IO[bytes]) -> Iterator[CalamineWorkbook]:
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise LedgerError(f"it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MiB; save it as CSV or Parquet")
+                raise TooLarge(f"it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MiB")
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
-            return book.get_sheet_by_name(_choose(book, name, wanted), load_merged_cells=False)
+            yield book
     except zipfile.BadZipFile:
         raise LedgerError("it is damaged, has a password or is an old .xls; save it as xlsx or CSV") from None
     except CalamineError as error:
         raise LedgerError(f"it cannot be read as an xlsx workbook: {error}") from None
+
+
+def load_sheet(file: IO[bytes], name: str | None, wanted: Collection[str]) -> CalamineSheet:
+    """The one with that name; or else the only visible one that has rows, or that has `wanted` names."""
+    with _opened(file) as book:
+        return book.get_sheet_by_name(_choose(book, name, wanted), load_merged_cells=False)
+
+
+def tables(file: IO[bytes], wanted: Collection[str]) -> Iterator[tuple[int, Table]]:
+    """Each visible sheet that has `wanted` names, with its number."""
+    with _opened(file) as book:
+        for number, about in enumerate(book.sheets_metadata, 1):
+            if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+                if any(table.known_names(cells, wanted) for _, cells in _head(sheet)):
+                    yield number, read(sheet, wanted)
 
 
 def _choose(book: CalamineWorkbook, name: str | None, wanted: Collection[str]) -> str:

@@ -218,6 +218,19 @@ class OpenFile:
                 with self.text(progress) as lines:
                     yield delimited.read(lines, wanted, given.delimiter, given.names, talend=talend, is_csv=is_csv)
 
+    def saved_tables(self, wanted: Collection[str]) -> Iterator[tuple[int | None, Table]]:
+        """Of a file that a person has saved: its one table, or each sheet's with its number. Read each in turn."""
+        if self._kind is Kind.WORKBOOK:
+            from etl_ledger.adapters.files import workbook
+
+            yield from workbook.tables(self._rewound(), wanted)
+        elif self._kind is Kind.PARQUET:
+            raise LedgerError("it is Parquet; save it as xlsx or CSV")
+        else:
+            is_json = self._is_json_lines()
+            with self.text(lambda _: None) as lines:
+                yield None, json_lines.read(lines) if is_json else delimited.read(lines, wanted, is_csv=True)
+
     def _is_json_lines(self) -> bool:
         if self._kind:
             return self._kind is Kind.JSON_LINES

@@ -1,0 +1,133 @@
+"""Whether a person changed a cell, or a spreadsheet did."""
+
+import re
+from collections.abc import Collection
+
+from etl_ledger.events.codec.json_form import Number
+from etl_ledger.reports.upload import cells, new_values
+from etl_ledger.reports.upload.comparing import MOVED, Compared
+from etl_ledger.reports.upload.dates import SHORT_YEARS, WrittenDate
+from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, commonest, shape_of
+from etl_ledger.reports.upload.new_values import AS_TEXT, Unclear
+from etl_ledger.reports.upload.numbers import OTHER_MARK, WrittenNumber
+from etl_ledger.reports.upload.respelling import By, Respelling
+from etl_ledger.store.repair.edits import Edit
+
+
+def edit_of(row: Compared, evidence: Evidence, sorted_columns: Collection[str]) -> Edit:
+    edit = Edit(row.record_id, {}, row.seen, row.place, row.refusal)
+    if row.refusal or row.is_outdated:
+        return edit
+    values = dict(row.exact)
+    try:
+        for one in (*row.differences, *row.extra):
+            if one in row.extra and _is_note(one, row, evidence):
+                _check_note(one.column, row, values)
+            elif one.column in sorted_columns and not one.respelling:
+                raise Unclear(f"its values have changed places, as when only some columns are sorted; {MOVED}")
+            elif (value := _value_of(one, row.dataset_id, evidence)) != one.stored:
+                values[one.column] = value
+    except Unclear as why:
+        return edit._replace(refusal=f"column {one.column[:100]!r}: {why}")
+    return edit._replace(values=values and (row.bare_key or {}) | values)
+
+
+def _is_note(one: Difference, row: Compared, evidence: Evidence) -> bool:
+    """Whether a filled cell is in a column that someone has added for their own use."""
+    no_columns_known = row.dataset_id not in evidence.datasets_with_rows
+    return not (one.blamed or no_columns_known or evidence.is_a_rows(one.column))
+
+
+def _check_note(column: str, row: Compared, changed: Collection[str]) -> None:
+    """A correction that was put in a new column must not pass for a note."""
+    words = re.sub(r"[\W_]+", " ", f" {column.casefold()} ")
+    meant = [name for name in row.blamed if re.sub(r"[\W_]+", " ", f" {name.casefold()} ") in words]
+    if name := next((name for name in (*row.absent, *meant) if name not in changed), None):
+        raise Unclear(
+            f"it is not one of the row's, so it is not read; put a correction in {name[:100]!r}, or delete it"
+        )
+
+
+def _value_of(one: Difference, dataset_id: int, evidence: Evidence) -> str | None:
+    """What the job should get, which is the stored value unless a person changed it. It raises Unclear."""
+    how, stored = one.respelling, one.stored
+    if how and stored is not None:
+        if not _is_by_person(one, stored, how, dataset_id, evidence):
+            return stored
+        if not (one.cell.has_type or how.only_if or how.other_value or isinstance(stored, Number)):
+            return one.cell.text or None  # its spelling is the correction
+    return new_values.spelt(one, dataset_id, evidence)
+
+
+def _is_by_person(one: Difference, stored: str, how: Respelling, dataset_id: int, evidence: Evidence) -> bool:
+    if how.by is By.SPREADSHEET:
+        return False
+    if how.by is By.PERSON or one.cell.as_typed:
+        return True
+    column, shape = evidence.column(dataset_id, one.column), shape_of(stored)
+    unclear = Unclear(f"a spreadsheet may have {how.kind}, or you may have corrected it; {AS_TEXT}")
+    # A spreadsheet treats a column's like values alike, so where most are untouched, someone touched this one.
+    stands_out = column.kept[shape] >= column.respelt[shape] or (one.blamed and column.kept[shape] > 0)
+    if how.only_if:
+        is_mark = how.only_if in OTHER_MARK
+        known = evidence.mark if is_mark else evidence.order
+        if known and known != how.only_if:
+            if one.blamed is False and not stands_out and not evidence.was_written_with(known):
+                raise Unclear(new_values.ask_mark() if is_mark else new_values.ask_order())
+            return True
+        if not known and one.blamed and not (stands_out and how.other_value):
+            raise Unclear(new_values.ask_mark() if is_mark else new_values.ask_order())
+    alone = column.respelt[shape] == 1
+    if how.by is By.MOSTLY_SPREADSHEET:
+        if one.blamed:
+            if stands_out and not (how.other_value and isinstance(one.cell.written, WrittenDate)):
+                return True
+            if how.other_value or not _is_well_spelt(stored, one, column):
+                raise unclear
+        elif how.only_if and how.other_value and alone and not evidence.mark:
+            raise Unclear(new_values.ask_mark())
+        elif shape and (stands_out or (alone and evidence.kept[shape])) and not _is_same_in_its_type(stored, one):
+            raise unclear
+        return False
+    if stands_out:
+        return True
+    elsewhere = evidence.done_elsewhere(dataset_id, one, how)
+    found = cells.written(stored)
+    two_ways = one.cell.has_type and isinstance(found, WrittenDate) and found.is_ambiguous
+    if one.blamed or (how.kind, how.by) in column.blamed_respellings or (one.blamed is None and not one.cell.has_type):
+        if elsewhere or two_ways:
+            raise unclear
+        return True
+    if how.by is By.MOSTLY_PERSON and alone and not elsewhere:
+        return True
+    if how.by is By.EITHER and one.blamed is False and (elsewhere or one.cell.has_type or not alone):
+        return False
+    raise unclear
+
+
+def _is_same_in_its_type(stored: str, one: Difference) -> bool:
+    """A JSON number has no spelling that a person could mean to change, and nor has a real date or boolean."""
+    return isinstance(stored, Number) or (one.cell.has_type and not isinstance(one.cell.written, WrittenNumber))
+
+
+def _is_well_spelt(stored: str, one: Difference, column: Column) -> bool:
+    """Whether the error must be about something other than its spelling."""
+    found, new = cells.written(stored), one.cell.written
+    years = [day.year for day in found.readings.values()] if isinstance(found, WrittenDate) else []
+    if isinstance(new, WrittenDate) and new.short_year and any(year not in SHORT_YEARS for year in years):
+        return False  # a correction of its century would not show
+    if shape_of(stored) in column.accepted.shapes and not isinstance(found, WrittenNumber):
+        return True
+    if isinstance(found, WrittenDate):
+        style = commonest(column.accepted.styles)
+        return found.style[:2] == style[:2] if style else found.is_iso
+    if isinstance(found, WrittenNumber):
+        if shape_of(stored) in column.accepted.shapes:
+            return not found.leading_zero or len(found.whole) in column.accepted.padded_widths
+        # 12.50 is how money is written, but 42.0 may be wrong for a column of integers, and 12.500 too long.
+        has_fractions = column.accepted.has_fractions or column.blamed.has_fractions
+        odd_zeros = found.fraction.endswith("0") and len(found.fraction) != 2
+        fits = not odd_zeros or (len(found.fraction) == 1 and has_fractions)
+        usual_mark = commonest(column.accepted.marks) or "."
+        return fits and found.mark in ("", usual_mark) and found._replace(mark="").is_plain
+    return found is not None and stored.islower()
