@@ -43,7 +43,15 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
         ("post", "/resume"): {"job": "orders"},
         ("post", "/incident/acknowledge"): {"id": 1, "note": "seen"},
         ("post", "/run/acknowledge"): {"job": "orders", "note": "seen"},
+        ("post", "/records/send-back"): {"key": ["3"], "set": {"sku": "B2"}, "note": "renamed", "yes": True},
+        ("get", "/send-back/preview"): {
+            "id": web.post("/api/v1/records/send-back", json={"key": ["3"]}).json()["preview"]
+        },
+        ("get", "/corrections"): {},
+        ("post", "/corrections/withdraw"): {"job": "orders", "note": "not yet"},
+        ("post", "/repairs/take"): {"job": "orders", "run_id": "fix", "dataset": "ods.orders"},
     }
+    store(db, status("STARTED", 20, run_id="fix", run_kind="REPAIR"))
     described = web.get("/openapi.json").json()
     components = {"components": {"schemas": closed(described["components"]["schemas"])}}
     operations = {
@@ -65,7 +73,7 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
 
     exports = {("get", "/rejects/export"), ("get", "/records/export")}
     publishing = {("post", path) for path in ("/rejects", "/job-status", "/lineage", "/lineage/batch")}
-    assert operations.keys() - calls.keys() == exports | publishing
+    assert operations.keys() - calls.keys() == exports | publishing | {("post", "/records/send-back/upload")}
     batch = {"status": "success", "summary": {"received": 1, "successful": 1, "failed": 0}, "failed_events": []}
     for call in publishing:
         check(call, "200", batch if "batch" in call[1] else {"accepted": 1, "skipped": 0})

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etl_ledger.errors import Unavailable
 from etl_ledger.store.db import sizes
+from etl_ledger.web import corrected_file
 from etl_ledger.web.api import ingest
 from etl_ledger.web.render import problem
 
@@ -33,13 +34,15 @@ class _Kind:
     name: str
     most: int
     turns: asyncio.Semaphore | None = None  # limits how many of them are worked on at once
+    most_bytes: int | None = MAX_FORM_BYTES  # of a body
     taken: int = 0
 
 
 class Limits:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._uploads = _Kind("uploads", 100)
+        self._uploads = _Kind("uploads", 100, most_bytes=None)
+        self._files = _Kind("uploads of corrections", 2, most_bytes=corrected_file.MAX_BYTES)
         self._exports = _Kind("exports", 4)
         self._changes = _Kind("changes", 16)
         self._reads = _Kind("reads", 24, asyncio.Semaphore(4))
@@ -50,6 +53,8 @@ class Limits:
         path = scope.get("path", "")
         if scope["type"] != "http" or path in ("/healthz", "/readyz") or path.startswith("/static/"):
             return None
+        if scope["method"] == "POST" and path in corrected_file.PATHS:
+            return self._files
         if scope["method"] == "POST":
             return self._uploads if path in ingest.PATHS else self._changes
         return self._scrapes if path == "/metrics" else self._exports if path.endswith("/export") else self._reads
@@ -88,7 +93,7 @@ class Limits:
                 self._large_row.release()
 
     async def _serve(self, kind: _Kind, scope: Scope, receive: Receive, send: Send) -> None:
-        client = _Client(receive, send, None if kind is self._uploads else MAX_FORM_BYTES)
+        client = _Client(receive, send, kind.most_bytes)
         async with AsyncExitStack() as turn:
             if kind.turns:
                 try:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Form, Query
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,6 +19,7 @@ from etl_ledger.store.queries.paging import MAX_ID, Page
 from etl_ledger.store.repair import previews, sending, taking
 from etl_ledger.web.api.answers import route
 from etl_ledger.web.api.query_models import Paged, Strict
+from etl_ledger.web.corrected_file import CorrectedFile
 from etl_ledger.web.filters import Actor, Clean, Db, Text
 from etl_ledger.web.record_filter import RecordParams
 
@@ -63,6 +64,10 @@ class SendBack(RecordParams, _Sending, _Body):
         dict[str, str | None], Field(description="By column. Give a number as text too, which keeps its spelling.")
     ] = {}
     as_before: Annotated[bool, Field(description="Correct each row as it was last corrected.")] = False
+
+
+class SendBackFile(CorrectedFile, _Sending):
+    pass
 
 
 class CorrectionParams(BaseModel):
@@ -112,6 +117,15 @@ def send_back(db: Db, actor: Actor, body: SendBack, _: NoParameters) -> Preview:
     ids = list(map(parse_record_id, body.ids))
     edits = previews.of_ids(ids, body.set) if ids else previews.of_matching(db, body.as_filter(), body.set)
     return body.finish(db, previews.make(db, edits, actor, as_before=body.as_before), actor)
+
+
+@route(router, "POST", "/records/send-back/upload", "corrections")
+def send_back_file(
+    db: Db, actor: Actor, body: Annotated[SendBackFile, Form(media_type="multipart/form-data")], _: NoParameters
+) -> Preview:
+    """The same, for each row of a corrected export."""
+    body.check()
+    return body.finish(db, body.preview(db, actor), actor)
 
 
 @route(router, "GET", "/send-back/preview", "corrections")
