@@ -10,7 +10,19 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks import drain, figures, incidents, loads, migration, nights, producer, purge, serving, spark_frame
+from benchmarks import (
+    drain,
+    figures,
+    incidents,
+    loads,
+    migration,
+    nights,
+    producer,
+    purge,
+    send_back,
+    serving,
+    spark_frame,
+)
 from tests.servers.kafka import LocalKafka
 from tests.servers.postgres import LocalPostgres, fresh_database
 
@@ -28,6 +40,7 @@ BENCHMARKS = {
     "ten-million": nights.ten_million,
     "export": nights.export,
     "purge": purge.while_storing,
+    "send-back": send_back.run,
     "migration": migration.ten_million,
 }
 
