@@ -165,7 +165,8 @@ class _Review:
         for name in self.parents[job.job]:
             parent = self.situation.jobs[name]
             # Not a run that has started it before: a parent that never ends would hide every missed start.
-            running = any(a.status is RunStatus.RUNNING and a.began_at > last for a in parent.attempts)
+            own = (attempt for attempt in parent.attempts if attempt.run_kind != "REPAIR")
+            running = any(attempt.status is RunStatus.RUNNING and attempt.began_at > last for attempt in own)
             if running or not parent.complete or self._present_trouble(name):
                 return True
         return False
@@ -174,7 +175,8 @@ class _Review:
         """The findings that page for it. Not those after which it has loaded again: they explain no later silence."""
         successes = (a.began_at for a in self.usuals[job].regular if a.status is RunStatus.SUCCEEDED)
         loaded_at = max(successes, default=EARLIEST)
-        paging = (f for f in self.findings[job] if f.stands and f.severity is Severity.CRITICAL and not f.is_only_slow)
+        own = (finding for finding in self.findings[job] if finding.run_kind != "REPAIR")
+        paging = (f for f in own if f.stands and f.severity is Severity.CRITICAL and not f.is_only_slow)
         return [finding for finding in paging if not finding.ended_at or finding.ended_at >= loaded_at]
 
     def _merge(self, job: Job, stored: Iterable[Finding], found: Iterable[Finding]) -> None:

@@ -57,19 +57,24 @@ class _Runs:
     def __init__(self) -> None:
         self._works: set[Work] = set()
         self._roots: set[AttemptKey] = set()
-        self._times: dict[str, tuple[datetime, datetime]] = {}  # each job's first and last
+        self._times: dict[tuple[str, bool], tuple[datetime, datetime]] = {}  # each job's first and last
 
     def add(self, finding: Finding, with_family: bool) -> None:
         self._works.add(finding.work)
         if with_family:
             self._roots.add(finding.root)
-        first, last = self._times.get(finding.job, (finding.at, finding.at))
-        self._times[finding.job] = min(first, finding.at), max(last, finding.at)
+        first, last = self._times.get(_job_of(finding), (finding.at, finding.at))
+        self._times[_job_of(finding)] = min(first, finding.at), max(last, finding.at)
 
     def match(self, finding: Finding) -> bool:
-        times = self._times.get(finding.job)
+        times = self._times.get(_job_of(finding))
         in_the_hour = times and times[0] - SAME_TROUBLE_WITHIN <= finding.at <= times[1] + SAME_TROUBLE_WITHIN
         return bool(in_the_hour) or finding.work in self._works or finding.root in self._roots
+
+
+def _job_of(finding: Finding) -> tuple[str, bool]:
+    """Its repairs are apart, since one that keeps failing would hide the failure of the night's load."""
+    return finding.job, finding.run_kind == "REPAIR"
 
 
 def group(

@@ -1,7 +1,7 @@
 """Which later run puts a finding right."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 
 from etl_ledger.events.coverage import Coverage
@@ -27,8 +27,13 @@ def began_after(attempt: Attempt, finding: Finding) -> bool:
 
 
 def line_of_work(job: Job, one: Attempt | Finding) -> tuple[str | None, ...]:
-    """Runs that may stand in for each other. In a cumulative job that is so across batches."""
-    return (None if job.cumulative else one.batch_id, one.part, one.run_kind)
+    """Runs that may stand in for each other."""
+    return (None if makes_up_for_earlier(job, one) else one.batch_id, one.part, one.run_kind)
+
+
+def makes_up_for_earlier(job: Job, one: Attempt | Finding) -> bool:
+    """Whatever their batch. A failed repair's rows go to the next."""
+    return bool(job.cumulative) or one.run_kind == "REPAIR"
 
 
 def _is_backfill(attempt: Attempt, finding: Finding) -> bool:
@@ -44,11 +49,12 @@ def mend(job: Job, usual: Usual, findings: Iterable[Finding], not_loaded: Collec
     """Mark the findings that a success has put right. `not_loaded` are attempts that only say that they succeeded."""
     successes = [attempt for attempt in job.attempts if attempt.status is RunStatus.SUCCEEDED]
     # A stream never succeeds. It has recovered when it has run for a long time again.
-    streams = [] if successes else [a for a in job.attempts if not a.batch_id and a.duration >= STREAM_RECOVERS_AFTER]
+    is_stream = all(attempt.run_kind == "REPAIR" for attempt in successes)
+    streams = [a for a in job.attempts if is_stream and not a.batch_id and a.duration >= STREAM_RECOVERS_AFTER]
+    loaded = (attempt for attempt in successes if attempt.key not in not_loaded)
     by_line = defaultdict(list)
-    for attempt in successes or streams:
-        if attempt.key not in not_loaded or streams:
-            by_line[line_of_work(job, attempt)].append(attempt)
+    for attempt in (*loaded, *streams, *_repairs_with_nothing_left(job)):
+        by_line[line_of_work(job, attempt)].append(attempt)
     for finding in findings:
         if finding.mended_at or not finding.run_id:
             continue
@@ -57,8 +63,22 @@ def mend(job: Job, usual: Usual, findings: Iterable[Finding], not_loaded: Collec
         else:
             menders = (attempt for attempt in successes if _has_newer_figures(attempt, finding, usual))
         if mender := next((attempt for attempt in menders if _completes(job, attempt, finding)), None):
-            mended_at = mender.began_at + STREAM_RECOVERS_AFTER if streams else mender.ended_at
+            mended_at = mender.began_at + STREAM_RECOVERS_AFTER if mender in streams else mender.ended_at
             finding.mended_at, finding.mended_by = max(mended_at, finding.at), mender.run_id
+
+
+def _repairs_with_nothing_left(job: Job) -> Iterator[Attempt]:
+    """Those that found no rows waiting, while no other held any. An earlier repair has then left nothing to do."""
+    repairs = [attempt for attempt in job.attempts if attempt.run_kind == "REPAIR"]
+    holders = [attempt for attempt in repairs if attempt.status is not RunStatus.SKIPPED]
+
+    def holds_rows(other: Attempt, skipped: Attempt) -> bool:
+        goes_on = other.status is RunStatus.RUNNING or (other.lost_at or other.ended_at) > skipped.began_at
+        return other.part == skipped.part and other.began_at < skipped.ended_at and goes_on
+
+    for attempt in repairs:
+        if attempt.status is RunStatus.SKIPPED and not any(holds_rows(other, attempt) for other in holders):
+            yield attempt
 
 
 def _completes(job: Job, success: Attempt, finding: Finding) -> bool:

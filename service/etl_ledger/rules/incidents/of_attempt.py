@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from etl_ledger.events.connect import CONNECT_RUN
+from etl_ledger.events.validity import MAX_COUNT
 from etl_ledger.rules.incidents.attempt import CTRL_C, Attempt
 from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.model import Job
@@ -85,10 +86,12 @@ def _of_rows(usual: Usual, attempt: Attempt) -> Iterator[Fault]:
 
 def _of_rejects(job: Job, attempt: Attempt) -> Iterator[Fault]:
     counts, read, at = attempt.balance, attempt.rows_read, attempt.ended_at
-    counted = counts.rejected - min(attempt.rejects_excused, counts.rejected)
+    # A repair only tries rows again, whichever tool reports them.
+    excused = MAX_COUNT if attempt.run_kind == "REPAIR" else attempt.rejects_excused
+    counted = counts.rejected - min(excused, counts.rejected)
     # Rows that failed a test were loaded, so they count towards the limits and are no part of the balance.
     checks = job.failed_checks.get(attempt.key, ())
-    failures = max(sum(check.failures for check in checks) - max(attempt.rejects_excused - counts.rejected, 0), 0)
+    failures = max(sum(check.failures for check in checks) - max(excused - counts.rejected, 0), 0)
     shares = [min(check.failures, failures) / check.rows for check in checks if check.rows]
     ratio = max([*shares, counted / read if read else 0.0])
     # A row may be rejected by two steps, so the counts alone do not show that none was loaded.
@@ -112,7 +115,7 @@ def _surge(job: Job, usual: Usual, attempt: Attempt, now: datetime, bound: float
     if attempt.run_id == CONNECT_RUN:  # the connector has been running since before its first dead letter
         age = max(age, SURGE_AFTER)
     rejected = sum(minute.rejected - minute.excused for minute in attempt.minutes if minute.start >= start)
-    if age < SURGE_AFTER or rejected <= 0:
+    if age < SURGE_AFTER or rejected <= 0 or attempt.run_kind == "REPAIR":
         return
     read_before = [m.rows_read for m in attempt.minutes if m.start < start and m.rows_read is not None]
     if job.max_rejects is not None and rejected > job.max_rejects:

@@ -14,7 +14,7 @@ from etl_ledger.rules.declared import value_of
 from etl_ledger.rules.incidents.attempt import Attempt
 from etl_ledger.rules.incidents.grouping import SAME_TROUBLE_WITHIN
 from etl_ledger.rules.incidents.kinds import NOT_LOADED
-from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY
+from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY, makes_up_for_earlier
 from etl_ledger.rules.incidents.model import Ancestor, Finding, Incident, Job, Pause, Situation
 from etl_ledger.rules.incidents.of_attempt import may_not_have_loaded
 from etl_ledger.rules.incidents.usual import LAST_SUCCESSES, Usual
@@ -55,6 +55,9 @@ _SUCCEEDED = _a.status == RunStatus.SUCCEEDED
 _CHANGED = _attempts.where(_a.change > bindparam("reviewed"), _a.change <= bindparam("through"))
 _USUAL = union_all(_CHANGED, _attempts.where(_a.status == RunStatus.RUNNING), *_recent("LOAD"), *_recent("IMPORT"))
 _SUCCESSES = _attempts.where(_SUCCEEDED, _a.run_kind == bindparam("run_kind"))
+_REPAIRS_THAT_MEND = _attempts.where(
+    _SUCCEEDED | (_a.status == RunStatus.SKIPPED), _a.run_kind == bindparam("run_kind")
+)
 _LAST_SUCCESSES = _SUCCESSES.order_by(_a.began_at.desc()).limit(bindparam("count"))
 
 
@@ -171,11 +174,12 @@ class SituationReader:
             times = recent[attempt.run_kind]
             all_read = len(times) < _RECENT_ATTEMPTS or times[-_RECENT_ATTEMPTS] < attempt.ended_at - LONGEST_DELIVERY
             if (attempt.run_kind == "REPAIR" or not all_read) and may_not_have_loaded(attempt):
-                by_batch = bool(attempt.batch_id and not job.cumulative)
+                by_batch = bool(attempt.batch_id and not makes_up_for_earlier(job, attempt))
                 wanted[attempt.run_kind, None if by_batch else attempt.part, by_batch].append(attempt)
         found: list[Attempt] = []
         for (run_kind, part, by_batch), own in wanted.items():
-            query = _SUCCESSES.where(_a.began_at > min(attempt.ended_at for attempt in own) - LONGEST_DELIVERY)
+            query = _REPAIRS_THAT_MEND if run_kind == "REPAIR" else _SUCCESSES
+            query = query.where(_a.began_at > min(attempt.ended_at for attempt in own) - LONGEST_DELIVERY)
             if by_batch:
                 rank = func.row_number().over(partition_by=(_a.batch_id, _a.part), order_by=_a.began_at.desc())
                 query = query.where(self._among(_a.batch_id, {attempt.batch_id for attempt in own}))
@@ -188,7 +192,8 @@ class SituationReader:
                 query = select(ranked).where(ranked.c.rank <= _POSSIBLE_MENDERS)
             else:
                 query = query.where(
-                    _a.part.is_not_distinct_from(part), *([] if job.cumulative else [_a.batch_id.is_(None)])
+                    _a.part.is_not_distinct_from(part),
+                    *([] if makes_up_for_earlier(job, own[0]) else [_a.batch_id.is_(None)]),
                 )
                 query = query.order_by(_a.began_at.desc()).limit(_POSSIBLE_MENDERS)
             found += read_as(Attempt, self._conn, query, job=job.job, run_kind=run_kind)

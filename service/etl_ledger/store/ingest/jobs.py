@@ -16,7 +16,7 @@ from etl_ledger.rules.statuses import REPORTED_FAILURES
 from etl_ledger.store.db.row_locks import lock_rows, save_changes, save_rows
 from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.ingest.runs.control import RunChange
-from etl_ledger.store.rows import JobRow
+from etl_ledger.store.rows import JobRow, RunRow
 from etl_ledger.store.tables import job_control, jobs
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ _DECLARED = (
 # Every write and every scrape reads the schedule. No real one is this long, and one that is cut shows as invalid.
 _LONGEST_SCHEDULE = 1000
 _MAX_BIGINT = 2**63 - 1
+_NO_REPAIR = job_control.c.run_kind.is_distinct_from("REPAIR") | (job_control.c.starts > 1)
 
 
 def update(conn: Connection, changes: Sequence[RunChange], max_jobs: int) -> dict[str, JobRow]:
@@ -65,12 +66,23 @@ def update(conn: Connection, changes: Sequence[RunChange], max_jobs: int) -> dic
     return rows
 
 
+def _is_repair(run: RunRow) -> bool:
+    """A run id that is used again keeps the kind that was last declared, though its later attempts may be loads."""
+    return run.run_kind == "REPAIR" and run.starts <= 1
+
+
 def _latest(*moments: datetime | None) -> datetime | None:
     return max(filter(None, moments), default=None)
 
 
 def _apply(conn: Connection, row: JobRow, change: RunChange) -> None:
     before, run = change.before, change.after
+    row.changes += 1
+    change.number = row.changes
+    row.rows_read = min(row.rows_read + run.most_rows_read - before.most_rows_read, _MAX_BIGINT)
+    if _is_repair(run):  # it is not one of the job's own runs, and says nothing of how those go
+        return
+
     for event in change.statuses:
         when = stamp(
             clocks.no_later_than_arrival(event.occurred_at, event.arrived_at or event.occurred_at), event.event_id
@@ -85,9 +97,6 @@ def _apply(conn: Connection, row: JobRow, change: RunChange) -> None:
     for name in _DECLARED:
         setattr(row, name, value_of(row.declared, name))
 
-    row.changes += 1
-    change.number = row.changes
-    row.rows_read = min(row.rows_read + run.most_rows_read - before.most_rows_read, _MAX_BIGINT)
     for status in change.first_ends:
         row.count_end(status)
     for status, end in change.ends:
@@ -98,7 +107,7 @@ def _apply(conn: Connection, row: JobRow, change: RunChange) -> None:
             row.first_ended_at = min(row.first_ended_at or moment, moment)
 
     if before.succeeded_at and not run.succeeded_at:
-        successes = select(func.max(job_control.c.succeeded_at)).where(job_control.c.job == row.job)
+        successes = select(func.max(job_control.c.succeeded_at)).where(job_control.c.job == row.job, _NO_REPAIR)
         row.last_success_at = conn.execute(successes).scalar()
     if run.succeeded_at and run.succeeded_at != before.succeeded_at:
         row.last_success_at = _latest(row.last_success_at, run.between_runs(run.succeeded_at))
@@ -107,9 +116,10 @@ def _apply(conn: Connection, row: JobRow, change: RunChange) -> None:
 
 
 def _find_last_run(conn: Connection, row: JobRow, changes: Sequence[RunChange]) -> None:
-    if any(change.before.finished_at != change.after.finished_at for change in changes):
+    own = (change for change in changes if not _is_repair(change.after) or change.after.id == row.last_run)
+    if any(c.before.finished_at != c.after.finished_at or c.before.run_kind != c.after.run_kind for c in own):
         c = job_control.c
-        ended = select(c.id).where(c.job == row.job, c.finished_at.is_not(None))
+        ended = select(c.id).where(c.job == row.job, c.finished_at.is_not(None), _NO_REPAIR)
         row.last_run = conn.execute(ended.order_by(c.finished_at.desc(), c.run_id.desc()).limit(1)).scalar()
 
 
