@@ -57,6 +57,9 @@ class ProducerSettings(BaseSettings):
     schema_registry_url: RegistryUrl | None = None
     spool_dir: Path = Field(default_factory=_state_folder)
     redact_secret: SecretStr | None = None
+    # Of a job's runs only a repair uses these, so it checks them itself. A URL may hold a password by mistake.
+    url: SecretStr | None = None
+    token: SecretStr | None = None
 
     # The enclosing run, as `etl-ledger run` exports it.
     job: str | None = None
@@ -88,7 +91,6 @@ class Settings(ProducerSettings):
     http_host: str = "127.0.0.1"
     http_port: int = Field(8080, ge=0, le=65535)
     allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
-    token: SecretStr | None = None
     ingest_token: SecretStr | None = None
 
     max_jobs: int = Field(2000, ge=1)

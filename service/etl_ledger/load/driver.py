@@ -63,6 +63,8 @@ def drive(run: Run, database: Database, tasks: Iterable[Task], *, schema: str | 
     batch = {"driver": run.job + share, "batch_id": run.batch_id}
 
     def record(conn: Connection, child: Run) -> None:
+        if run.taken:  # the next repair has other rows, so none of its tasks is done already
+            return
         conn.execute(done.insert().values(**batch, job=child.job, run_id=child.run_id, succeeded_at=datetime.now(UTC)))
 
     ends: dict[str, str] = {}

@@ -29,7 +29,11 @@ def load_rows(
     `rows` is any iterable of rows with named columns, a frame, or a query on the same database. With `replace`
     it is a full load, and takes the place of the table's rows. docs/load.md has the options.
     """
-    with loading(run, database, target, Options.of(options)) as loader, loader.transaction(full=replace) as conn:
+    why = "replace=True would leave only the repaired rows in the table" if replace else None
+    with (
+        loading(run, database, target, Options.of(options), not_in_repair=why) as loader,
+        loader.transaction(full=replace) as conn,
+    ):
         if replace:
             _prepare_to_empty(conn, loader)
         with open_rows(conn, loader, rows, ahead=replace) as stream:

@@ -46,7 +46,8 @@ def load_snapshot(
 ) -> Loaded:
     """Write all rows under a new load id, then switch `view` to them, and keep the snapshot before."""
     given = Options.of(options)
-    with loading(run, database, target, replace(given, dataset=given.dataset or view)) as loader:
+    given, why = replace(given, dataset=given.dataset or view), "a snapshot would show only the repaired rows"
+    with loading(run, database, target, given, not_in_repair=why) as loader:
         table = loader.target.stored
         pointers = _pointers(table.schema)
         loader.key = KeyColumns(name for name in loader.key.names if name != load_id_column)

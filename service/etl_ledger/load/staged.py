@@ -33,7 +33,8 @@ def load_staged(
     if given.on_error == "gather":
         raise LedgerError("on_error='gather' needs one transaction, and load_staged commits by chunk: use load_rows")
     given = replace(given, source=given.source or full_name(staging))
-    with loading(run, database, target, given) as loader:
+    why = "load_staged loads what is in the staging table, and cannot tell a repair's rows from the others"
+    with loading(run, database, target, given, not_in_repair=why) as loader:
         source = Staging(loader.engine, staging, names(staging_key), side_table, loader.source_format.local_zone)
         loader.shaper.ignore |= {name for name in source.key if matching_name(loader.target.columns, name) is ABSENT}
         with transaction(loader.engine) as conn:

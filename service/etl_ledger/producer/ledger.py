@@ -1,8 +1,10 @@
 """The library's entry point."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events import choices, rows
@@ -11,6 +13,9 @@ from etl_ledger.producer.declarations import Declarations, PartAndKind, warn_of_
 from etl_ledger.producer.enclosing import PARENT_VARIABLE, enclosing_run, lineage_run
 from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.redaction.redactor import Redactor
+from etl_ledger.producer.repair.client import Client
+from etl_ledger.producer.repair.run import Repair
+from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.producer.reporter import Reporter
 from etl_ledger.producer.run import Run, new_run_id
 from etl_ledger.rules.nesting import nest
@@ -18,6 +23,7 @@ from etl_ledger.settings import ProducerSettings
 
 HEARTBEAT_SECONDS = 60.0
 SILENCE_LIMIT_SECONDS = 600
+REPAIR_SILENCE_LIMIT_SECONDS = 120  # a killed repair keeps its rows from the next for this long
 
 
 def redactor_for(settings: ProducerSettings, columns: str | Iterable[str]) -> Redactor | None:
@@ -47,6 +53,14 @@ class Ledger:
         elif overrides:
             settings = type(settings).load(**(dict(settings) | overrides))
         self.settings = settings
+        self._taken = TakenRows.enclosing()
+        self._make_run: Callable[..., Run] = Run
+
+    def _for_repair(self, taken: TakenRows | None, make_run: Callable[..., Run] = Run) -> "Ledger":
+        """A copy whose runs are that repair, or are a part of it."""
+        ledger = copy(self)
+        ledger._taken, ledger._make_run = taken, make_run
+        return ledger
 
     def run(
         self,
@@ -112,16 +126,51 @@ class Ledger:
         reporter = Reporter(self.settings, nesting.job, joined_run_id or run_id or new_run_id(), batch, redactor)
 
         def new_child(job: str, /, **options: Any) -> Run:
-            return Ledger(reporter.settings, redact=redactor.columns if redactor else ()).run(job, **options)
+            ledger = Ledger(reporter.settings, redact=redactor.columns if redactor else ())
+            return ledger._for_repair(self._taken).run(job, **options)
 
-        return Run(
+        return self._make_run(
             reporter,
             declared,
             work,
             joined=bool(joined_run_id),
             heartbeat_seconds=max(0.1, min(HEARTBEAT_SECONDS, silence / 10)),
             new_run=new_child,
+            taken=self._taken,
         )
+
+    def repair(
+        self,
+        job: str | None = None,
+        *,
+        dataset: str | None = None,
+        batch_id: Any = None,
+        owner: str | None = None,
+        log_url: str | None = None,
+        redact: str | Iterable[str] = (),
+        attributes: Mapping[str, Any] | None = None,
+        parent: tuple[str, str] | None = None,
+        silence_limit_seconds: int | timedelta = REPAIR_SILENCE_LIMIT_SECONDS,
+        max_duration_seconds: int | timedelta | None = None,
+    ) -> Repair:
+        """A run for a `with` block, whose `rows()` are those that were sent back. See docs/repair-jobs.md."""
+        taken = TakenRows(arguments.name(dataset, "dataset") or None)
+        silence = arguments.seconds(silence_limit_seconds, "silence_limit_seconds") or 0
+        run = self._for_repair(taken, partial(Repair, client=Client(self.settings))).run(
+            job,
+            run_id=new_run_id(),  # it holds its rows under this id, so it never joins an enclosing run
+            run_kind="REPAIR",
+            part=taken.dataset or "",  # or a repair of one dataset would mend the failure of another's
+            batch_id=batch_id,
+            owner=owner,
+            log_url=log_url,
+            redact=redact,
+            attributes=attributes,
+            parent=parent,
+            silence_limit_seconds=silence if silence > 0 else REPAIR_SILENCE_LIMIT_SECONDS,
+            max_duration_seconds=max_duration_seconds,
+        )
+        return cast(Repair, run)
 
     def join(self, job: str | None = None, run_id: str | None = None, **options: Any) -> Run:
         """Report into a run that another process has started and will end.

@@ -15,6 +15,7 @@ from etl_ledger.producer import arguments
 from etl_ledger.producer.delivery.relay import Keyed
 from etl_ledger.producer.frames import frame_rows as frame_rows
 from etl_ledger.producer.redaction.redactor import Redactor
+from etl_ledger.producer.repair.taken import RecordKey, TakenRows
 from etl_ledger.producer.row_errors import row_error, row_errors
 
 KeySpec = str | int | Iterable[str | int] | Mapping[str, Any] | None
@@ -34,6 +35,7 @@ class Origin(NamedTuple):
     batch_id: str | None
     step: str | None
     redactor: Redactor | None
+    taken: TakenRows | None = None  # in a repair
 
 
 def build(
@@ -76,7 +78,7 @@ def build(
         disposition=arguments.disposition(disposition),
     )
     given = (key, code, field, message, errors, dataset, source, source_position, transformation, raw, attributes)
-    fill(event, row, key, origin.redactor, given)
+    fill(event, row, key, origin.redactor, given, origin.taken)
     asked = key is not None and not (type(key) in (str, list, tuple) and not key)
     return event, (event.dataset, bool(event.key)) if asked else None
 
@@ -84,13 +86,18 @@ def build(
 DETAILS = frozenset(list(inspect.signature(build).parameters)[4:])
 
 
-def fill(event: Reject, row: Any, key: KeySpec, redactor: Redactor | None, given: Any = None) -> None:
+def fill(
+    event: Reject, row: Any, key: KeySpec, redactor: Redactor | None, given: Any = None, taken: TakenRows | None = None
+) -> None:
     """Finish the event with its row and key. This never raises.
 
     `given` holds the objects that the event's other texts were made from, where redaction may find named values.
     """
     columns = row if type(row) is dict else _read(event, row)
-    if key is not None:
+    if taken:
+        event.dataset = event.dataset or taken.dataset
+        key = taken.key_for(columns) if key is None and columns else key
+    if key is not None and type(key) is not RecordKey:
         try:
             # With no names, nothing says whether the value at a position is one to redact.
             by_position = columns is None and isinstance(row, list | tuple) and not redactor
@@ -105,6 +112,8 @@ def fill(event: Reject, row: Any, key: KeySpec, redactor: Redactor | None, given
         redactor.redact_reject(event, row, columns, given)
     elif columns is not None:
         event.record = rows.to_json(columns)
+    if type(key) is RecordKey:
+        event.key = dict(key)
 
 
 def _read(event: Reject, row: Any) -> dict[Any, Any] | None:

@@ -9,7 +9,7 @@ import secrets
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -79,16 +79,23 @@ class Reporter:
         )
 
     def send_status(
-        self, event: JobStatus, errors: tuple[BaseException, ...] = (), contribution: Contribution | None = None
+        self,
+        event: JobStatus,
+        errors: tuple[BaseException, ...] = (),
+        contribution: Contribution | None = None,
+        hints: Mapping[str, str] | None = None,
     ) -> None:
-        """Texts are truncated after redaction, which would not recognise half of a secret."""
+        """Texts are truncated after redaction, which would not recognise half of a secret.
+
+        The contribution and the hints are added after it, since a redacted value may be a part of their numbers.
+        """
         hide_secrets(event)
         for redactor in dict.fromkeys(filter(None, [self.redactor, *redactors_following(errors)])):
             redactor.redact_status(event, errors)
         event.message = event.message and middle_cut(event.message, MAX_MESSAGE)
         event.stack_trace = event.stack_trace and middle_cut(event.stack_trace, MAX_TRACE)
-        if contribution:  # first, since an event that is too large loses its last attributes
-            event.attributes = contribution.as_attributes() | event.attributes
+        own = {**(hints or {}), **(contribution.as_attributes() if contribution else {})}
+        event.attributes = own | event.attributes | own  # first, since an event that is too large loses its last ones
         self._send((encode_within(event, self._publisher.max_bytes), None, None, None))
 
     def send_reject(self, event: Reject, keyed: Keyed | None) -> None:
@@ -150,6 +157,10 @@ class Reporter:
     def tick(self) -> None:
         self.collect_from_workers()
         self._publisher.tick()
+
+    def flush(self) -> None:
+        """For a run that cannot go on until the service has its events."""
+        self._publisher.flush()
 
     def close(self, parent: "Reporter | None") -> None:
         """Wait for delivery, unless a parent run is open in this process and will do that when it ends."""

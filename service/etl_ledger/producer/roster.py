@@ -21,7 +21,7 @@ _PREFIX = "etl-ledger-run-"
 _SAFELY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
-def _lock(descriptor: int, *, wait: bool) -> None:
+def lock(descriptor: int, *, wait: bool) -> None:
     """The lock shows that the run's opener is alive. Windows needs none, since it cannot delete an open file."""
     if sys.platform != "win32":
         import fcntl
@@ -34,7 +34,7 @@ def remove_abandoned() -> None:
     with suppress(OSError):
         for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}{'[0-9a-f]' * 32}"):
             with suppress(OSError), open(os.open(path, os.O_RDONLY | _SAFELY), "rb", 0) as file:
-                _lock(file.fileno(), wait=False)
+                lock(file.fileno(), wait=False)
                 path.unlink()
 
 
@@ -54,7 +54,7 @@ class Roster:
             self._path.unlink(missing_ok=True)  # an earlier attempt's
             while self._descriptor is None:
                 descriptor = os.open(self._path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
-                _lock(descriptor, wait=True)
+                lock(descriptor, wait=True)
                 if os.fstat(descriptor).st_nlink:
                     self._descriptor = descriptor
                 else:  # another process has taken it for abandoned, just before the lock

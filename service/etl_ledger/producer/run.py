@@ -15,6 +15,7 @@ from etl_ledger.producer.declarations import Declarations, PartAndKind
 from etl_ledger.producer.delivery import heartbeat, signals
 from etl_ledger.producer.own_contribution import OwnContribution, run_totals
 from etl_ledger.producer.redaction import stderr_notice
+from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.producer.reporter import Reporter, State
 from etl_ledger.producer.roster import Roster, remove_abandoned
 from etl_ledger.producer.scope import Scope
@@ -33,7 +34,7 @@ class Step(Scope):
 
     def __init__(self, run: "Run", reporter: Reporter, name: str) -> None:
         # With no name, its start and end would be taken for the run's own.
-        super().__init__(reporter, run.contribution, arguments.name(name, "a step's name") or "unnamed")
+        super().__init__(reporter, run.contribution, arguments.name(name, "a step's name") or "unnamed", run.taken)
         self.run = run
 
     def __enter__(self) -> Self:
@@ -50,6 +51,7 @@ class Step(Scope):
         rejected = reporter.rejected[self.name] - self._rejected_before
         end = self._final_state(error)
         self.contribution.step_ended(self.name, end.status)
+        self._tell_repair(end)
         event = reporter.status_event(end, step=self.name, rows_rejected=rejected, **self._valid_counts())
         reporter.send_status(
             event, end.errors, Contribution(self.contribution.id) if self.contribution.joined else None
@@ -68,9 +70,10 @@ class Run(Scope):
         joined: bool,
         heartbeat_seconds: float,
         new_run: Callable[..., "Run"],
+        taken: TakenRows | None,
     ) -> None:
         """`new_run` makes its child runs, and takes what `Ledger.run` takes."""
-        super().__init__(reporter, OwnContribution(reporter, declared.checked_dataset, joined=joined), None)
+        super().__init__(reporter, OwnContribution(reporter, declared.checked_dataset, joined=joined), None, taken)
         self.job, self.run_id, self.batch_id = reporter.job, reporter.run_id, reporter.batch_id
         self._declared, self._heartbeat_seconds, self._new_run = declared, heartbeat_seconds, new_run
         self.work = work
@@ -131,18 +134,25 @@ class Run(Scope):
                     stderr_notice.attach(error)
             finally:
                 reporter.close(self._parent)
+                if self.taken and self._parent is None:
+                    self.taken.close()
 
     def _beat(self) -> None:
         self._report(State("RUNNING"))
 
     def _report_end(self, end: State) -> None:
         self.contribution.ended(end.status)
+        self._tell_repair(end)
         if self.contribution.joined:
             self._roster.record(self._summary(ended=True))
             # Only the process that opened the run reports its success, but a failure in any process is the run's.
             self._report(State("RUNNING") if end.status == "SUCCEEDED" else end, ended=True)
         else:
             self._report(end, ended=True, others=self._roster.close())
+
+    def _hints(self, end: State, others: Sequence[Contribution]) -> dict[str, str]:
+        """What its end says beyond its fields. See events/hints.py."""
+        return {}
 
     def _summary(self, *, ended: bool = False, others: int = 0) -> Contribution:
         # What the opener gives to `count` is the total of the whole run, not its own share.
@@ -160,4 +170,4 @@ class Run(Scope):
             totals = run_totals(self._valid_counts(), [summary, *others])
             sent = summary if self.contribution.worth_sending(summary) else None
             event = reporter.status_event(state, **self._declared.as_status_fields(), **totals)
-        reporter.send_status(event, state.errors, sent)
+        reporter.send_status(event, state.errors, sent, self._hints(state, others) if ended else None)

@@ -16,16 +16,21 @@ from etl_ledger.producer.frames import failure_cases
 from etl_ledger.producer.frames.details import RowDetails, known_details
 from etl_ledger.producer.own_contribution import OwnContribution
 from etl_ledger.producer.rejects import KeySpec
+from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.producer.reporter import Reporter, State
 from etl_ledger.producer.row_errors import ErrorSpec
 from etl_ledger.rules.incidents.attempt import CTRL_C
+from etl_ledger.rules.statuses import REPORTED_FAILURES
 
 
 class Scope:
-    def __init__(self, reporter: Reporter, contribution: OwnContribution, name: str | None) -> None:
+    def __init__(
+        self, reporter: Reporter, contribution: OwnContribution, name: str | None, taken: TakenRows | None
+    ) -> None:
         self._reporter, self.contribution = reporter, contribution
         self.name = name  # the step's; None for a run
-        self._origin = rejects.Origin(reporter.job, reporter.run_id, reporter.batch_id, name, reporter.redactor)
+        self.taken = taken  # the rows of the repair that it is, or is a part of
+        self._origin = rejects.Origin(reporter.job, reporter.run_id, reporter.batch_id, name, reporter.redactor, taken)
         self._counts: dict[str, int] = {}
         self._given_as_totals: set[str] = set()
         self._end = State("SUCCEEDED")
@@ -178,6 +183,11 @@ class Scope:
         stopped = terminated or not isinstance(error, Exception | SystemExit)
         status: Status = "ABORTED" if stopped else "FAILED"
         return _raised(error)._replace(status=status, status_code=arguments.whole(exit_code, "the exit code"))
+
+    def _tell_repair(self, end: State) -> None:
+        """A repair may succeed although a step or a child run has not, and must then resolve none of its rows."""
+        if self.taken and (end.status in REPORTED_FAILURES or self.contribution.incomplete):
+            self.taken.doubt()
 
     def _valid_counts(self) -> dict[str, int]:
         return {name: count for name, count in self._counts.copy().items() if 0 <= count <= MAX_COUNT}

@@ -11,6 +11,7 @@ from etl_ledger.kafka.cluster import EVENT_TOPIC_CONFIG, Cluster
 from etl_ledger.kafka.registry import Registry
 from etl_ledger.producer.declarations import WORK_VARIABLES
 from etl_ledger.producer.delivery.spool import Spool
+from etl_ledger.producer.repair.command import ROWS_VARIABLE
 from etl_ledger.settings import PREFIX, Settings
 from etl_ledger.store.db import schema
 from etl_ledger.store.db.database import Database
@@ -37,7 +38,7 @@ def findings() -> Iterator[tuple[str, str, str]]:
 def _settings(settings: Settings) -> Iterator[Finding]:
     yield "ok", "all are valid"
     known = [name.upper() for name in Settings.model_fields]
-    known += [name.removeprefix(PREFIX) for name in WORK_VARIABLES]
+    known += [name.removeprefix(PREFIX) for name in (*WORK_VARIABLES, ROWS_VARIABLE)]
     for name in sorted(name.removeprefix(PREFIX) for name in os.environ if name.startswith(PREFIX)):
         # Kubernetes sets ETL_LEDGER_PORT… and ETL_LEDGER_SERVICE_… for a Service of our name.
         if name not in known and not name.startswith(("PORT", "SERVICE_")):

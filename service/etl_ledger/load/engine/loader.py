@@ -29,6 +29,7 @@ from etl_ledger.load.engine.column_names import listed, matching_name
 from etl_ledger.load.engine.keys import Key, KeyColumns
 from etl_ledger.load.engine.self_references import lacks_parent, write_parents_first
 from etl_ledger.load.engine.shaper import Shaper
+from etl_ledger.load.engine.tickets import Tickets, reject_base64
 from etl_ledger.load.engine.writer import Writer
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import LoadAborted, Loaded
@@ -43,12 +44,16 @@ _runs_with_work: WeakSet[Run] = WeakSet()
 
 
 @contextmanager
-def loading(run: Run, database: Database, target: TableName, options: Options) -> Iterator["Loader"]:
-    """A load as a step of the run."""
+def loading(
+    run: Run, database: Database, target: TableName, options: Options, *, not_in_repair: str | None
+) -> Iterator["Loader"]:
+    """A load as a step of the run. `not_in_repair` is why this kind of load must not be given a repair's rows."""
     if not isinstance(run, Run):
         raise LedgerError("give a load the run itself, as in `with Ledger().run(...) as run`; it makes its own step")
     dataset = options.dataset or full_name(target)
     with run.step(options.step or dataset) as step, engine_for(database) as engine:
+        if run.taken and not_in_repair:
+            raise LedgerError(f"{not_in_repair}: a repair adds its rows with load_rows(run, database, target, rows)")
         loader = Loader(step, engine, target, dataset, options)
         with closing(loader.bad_keys):
             yield loader
@@ -88,6 +93,7 @@ class Loader:
         self.uncommitted = 0
         self._all_keyed = True  # no bad row has lacked a key column
         self.bad_keys = BadKeys(engine, self.target.table.schema, step.run.job, dataset)
+        self._tickets = Tickets(engine, self.target, step.run, step.taken) if step.taken else None
         self._count(read=0, written=0, filtered=0)
 
     def _source_format_for(self, check: Check) -> SourceFormat:
@@ -116,6 +122,8 @@ class Loader:
         try:
             with transaction(self.engine) as conn, self._writer.using(conn):
                 self._conn = conn
+                if self._tickets:
+                    self._tickets.begin(conn)
                 yield conn
                 self.verify(self._writer.stored)
         except BaseException:
@@ -156,9 +164,22 @@ class Loader:
         if total and bad and self.options.on_error == "gather":
             raise self.abort(f"{bad} of {total} rows are bad, and each is reported as a reject")
 
+    def not_yet_loaded(self, chunk: Chunk) -> Chunk:
+        """In a repair, without the rows that an earlier one has loaded, which a check might take for duplicates."""
+        if not self._tickets:
+            return chunk
+        new, corrected_again = self._tickets.sort_out(chunk)
+        passed_over = len(chunk.rows) - len(new.rows) - len(corrected_again.rows)
+        self._count(read=passed_over, filtered=passed_over)
+        self._report(corrected_again)
+        if new.rows:
+            self.shaper.shape(new)
+            reject_base64(new, [name for name, column in self._writer.types.items() if column.kind == "bytes"])
+        return new
+
     def load(self, chunk: Chunk, *, final_attempt: bool = False) -> None:
         """With `final_attempt`, the rows have waited for their parent rows, and are rejected if those are missing."""
-        if not chunk.shaped:
+        if chunk.rows and not chunk.shaped:
             self.shaper.shape(chunk)
         left_out = chunk.rejected | chunk.filtered
         indexes = [index for index in range(len(chunk.rows)) if index not in left_out]
@@ -173,6 +194,8 @@ class Loader:
             else:
                 chunk.reject(indexes[index], problems)
         self.uncommitted += len(rows) - len(refused)
+        if self._tickets:
+            self._tickets.keep([chunk.positions[own] for index, own in enumerate(indexes) if index not in refused])
         self._report(chunk)
         self.check_limits()
 
@@ -199,25 +222,30 @@ class Loader:
             code, name, _ = chunk.problems[bad[0]][0]
             where = f" in {name}" if name and code != "UNKNOWN_COLUMN" else ""
             raise self.abort(f"the first bad row has {code}{where}")
-        if self.key.names and self.bad_keys.any_known:
+        # A repair's rows are resolved by its end, since it may have other targets to load.
+        if self.key.names and self.bad_keys.any_known and not self._tickets:
             others = chunk.problems.keys() | chunk.filtered | chunk.waiting
             good = (index for index in range(len(chunk.rows)) if index not in others)
             self.bad_keys.note_good(self._conn, (self.key.spellings(*_both_forms(chunk, index)) for index in good))
 
     def _send(self, chunk: Chunk, index: int, disposition: Literal["REJECTED", "FLAGGED"]) -> None:
-        key = self._bad_rows_key(*_both_forms(chunk, index))
         row = chunk.rows[index]
         self.step.reject(
             without_blanks(row) if type(row) is dict and index not in chunk.exact else row,
-            key=self.key.named(key) if any(key) else None,
             errors=chunk.problems[index],
-            dataset=self.dataset,
             source=self.options.source,
-            source_position=chunk.positions[index],
             attributes={TRIED_AGAIN: "true"} if disposition == "REJECTED" and index in chunk.tried_again else None,
             disposition=disposition,
+            **self._identify(chunk, index),
         )
+
+    def _identify(self, chunk: Chunk, index: int) -> dict[str, Any]:
+        if self._tickets:  # the record that was sent back gets the new errors, whatever the target's name and key
+            return {"key": chunk.positions[index].key, "dataset": self.options.dataset}
+        key = self._bad_rows_key(*_both_forms(chunk, index))
         self.bad_keys.note_bad(key)
+        named = self.key.named(key) if any(key) else None
+        return {"key": named, "dataset": self.dataset, "source_position": chunk.positions[index]}
 
     def _bad_rows_key(self, row: dict[str, Any], shaped: dict[str, Any]) -> Key:
         if (key := self.key.of(row, shaped)) is not None:

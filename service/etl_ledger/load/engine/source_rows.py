@@ -37,7 +37,7 @@ def load_all(loader: Loader, stream: Iterator[Any], expected_rows: int | None) -
     read, late = 0, Chunk([], [])
     late_positions: list[Any] = []
     while rows := list(islice(stream, loader.options.chunk_size)):
-        chunk = Chunk.of(rows, range(read + 1, read + 1 + len(rows)))
+        chunk = loader.not_yet_loaded(Chunk.of(rows, range(read + 1, read + 1 + len(rows))))
         read += len(rows)
         loader.load(chunk)
         for index in sorted(chunk.waiting):

@@ -1,16 +1,20 @@
 """`etl-ledger emit`: publish the JSON events on standard input."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from etl_ledger.adapters import submitted
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.producer import rejects
 from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.declarations import PartAndKind
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.enclosing import enclosing_run
+from etl_ledger.producer.repair import row_text
+from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.producer.roster import Roster
 from etl_ledger.producer.run import new_run_id
 from etl_ledger.rules.nesting import nest_event
@@ -36,6 +40,7 @@ def emit(
     defaults = {name: value for name, value in {"job": job, "run_id": run_id, "batch_id": batch_id}.items() if value}
     enclosing = enclosing_run(settings)
     work = PartAndKind.enclosing()._asdict()
+    repair = TakenRows.enclosing()
     taken = refused = 0
     with sending(settings, dry_run=dry_run) as send:
         for number, text in _documents(stdin):
@@ -51,7 +56,10 @@ def emit(
                 if "status" in item and (fields.get("job"), fields.get("run_id")) != (enclosing.job, enclosing.run_id):
                     fields = work | fields
                 try:
-                    send(submitted.to_event(JobStatus if "status" in item else Reject, fields))
+                    event = submitted.to_event(JobStatus if "status" in item else Reject, fields)
+                    if repair and isinstance(event, Reject):
+                        _give_its_record(event, repair)
+                    send(event)
                     taken += 1
                 except InvalidEvent as fault:
                     refused += 1
@@ -61,6 +69,15 @@ def emit(
         Roster(settings, settings.job, settings.run_id).record(Contribution(new_run_id()))
     if refused:
         raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
+
+
+def _give_its_record(event: Reject, repair: TakenRows) -> None:
+    event.dataset = event.dataset or repair.dataset
+    if event.record and not event.key:
+        spelt = event.record
+        with suppress(ValueError):  # it may be any text
+            rejects.fill(event, row_text.values(spelt), None, None, taken=repair)
+        event.record = spelt
 
 
 def _documents(stdin: BinaryIO) -> Iterator[tuple[int, str]]:

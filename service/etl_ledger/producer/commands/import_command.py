@@ -23,6 +23,7 @@ from etl_ledger.producer.enclosing import enclosing_run
 from etl_ledger.producer.files.input_file import InputFile, Kind
 from etl_ledger.producer.files.new_rows import NewRows
 from etl_ledger.producer.ledger import redactor_for
+from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.producer.roster import Roster
 from etl_ledger.rules.nesting import Nesting, nest
 from etl_ledger.settings import ProducerSettings
@@ -86,14 +87,17 @@ def import_file(settings: ProducerSettings, request: ImportRequest, progress: Ca
     layout = replace(request.columns, row_per_error=_HAS_ROW_PER_ERROR.get(request.format))
     source = request.labels.source or Path(request.file.name).name
     given = replace(request.file, kind=_KINDS.get(request.format), from_talend=request.format is Format.talend)
+    taken = TakenRows.enclosing()
+    # A row that fails again may give the same file as last time, and must not be taken for mended.
+    appended = False if taken and request.appended is None else request.appended
     with given.opened() as file:
-        rows = NewRows(settings, file, layout.wanted, nesting, source=source, appended=request.appended)
+        rows = NewRows(settings, file, layout.wanted, nesting, source=source, appended=appended)
         target = _target(settings, request, nesting, reports_a_load=rows.is_failure_log)
         labels = request.labels._replace(source=source)
         work = (
             FailureImport(rows, target, redactor)
             if rows.is_failure_log
-            else RejectImport(rows, layout, target, redactor, labels, request.rows_read, enclosed)
+            else RejectImport(rows, layout, target, redactor, labels, request.rows_read, enclosed, taken)
         )
         work.validate(partial(progress, "Checking"))
         if isinstance(work, RejectImport) and enclosed and not request.dry_run:

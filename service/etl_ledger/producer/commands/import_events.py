@@ -20,6 +20,7 @@ from etl_ledger.producer.files.input_file import InputFile as InputFile
 from etl_ledger.producer.files.input_file import Progress
 from etl_ledger.producer.files.new_rows import NewRows
 from etl_ledger.producer.redaction.redactor import Redactor
+from etl_ledger.producer.repair.taken import TakenRows
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ class RejectImport:
     labels: RejectLabels
     rows_read: int | None = None
     enclosed: bool = False  # it joins the run of `etl-ledger run`
+    taken: TakenRows | None = None  # under `etl-ledger repair`
     rejected: int = 0
     unparsed: int = 0
 
@@ -152,7 +154,7 @@ class RejectImport:
                 event = self._reject(row.line, source_position=row.position, errors=row.errors)
                 event.error_count = row.error_count
                 event.raw = row.raw.encode(errors="surrogatepass") if row.raw else None
-                rejects.fill(event, row.columns, row.key, self.redactor)
+                rejects.fill(event, row.columns, row.key or None, self.redactor, taken=self.taken)
                 yield event
         totals = {"rows_read": self.rows_read, "rows_rejected": self.rejected}
         has_news = self.rows_read is not None or self.target.declared != Declarations() or self.rows.may_hide_rejects

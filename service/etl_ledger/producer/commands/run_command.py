@@ -5,7 +5,7 @@ import re
 import shutil
 import signal
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -24,23 +24,41 @@ _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 def run_command(run: Run, command: Sequence[str], success_codes: Collection[int], *, keep_stderr: bool) -> int:
     """Give the command's exit code, or the negative of the signal that killed it."""
+    environment = environment_in(run)
+    with run:
+        return supervise(run, command, environment, success_codes, keep_stderr=keep_stderr).code
+
+
+def environment_in(run: Run) -> dict[str, str]:
+    """For a command that will report into the run. Call it before the run starts."""
     environment = os.environ | exported(run)
     if not run.contribution.joined:
         environment[RUN_STARTED] = datetime.now(UTC).isoformat()
     run.contribution.shared = True
+    return environment
+
+
+def supervise(
+    run: Run,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    success_codes: Collection[int],
+    *,
+    keep_stderr: bool,
+) -> Ended:
+    """Run the command, and have the run end as it did."""
     streams = ["stderr", "stdout"] if spark_submit.is_in(command) else ["stderr"]
-    with run:
-        try:
-            ended = Supervisor().run(command, environment, success_codes, keep=streams if keep_stderr else [])
-        except OSError as error:
-            return report_not_started(run, command, error)
-        if ended.code in success_codes:
-            run.end_as("SUCCEEDED", status_code=ended.code)
-        elif ended.code == _AIRFLOWS_SKIP and "AIRFLOW_CTX_TASK_ID" in os.environ:
-            run.end_as("SKIPPED", f"{ended.how}, by which an Airflow task skips itself", status_code=ended.code)
-        else:
-            _report_failure(run, command, ended)
-    return ended.code
+    try:
+        ended = Supervisor().run(command, environment, success_codes, keep=streams if keep_stderr else [])
+    except OSError as error:
+        return Ended(report_not_started(run, command, error))
+    if ended.code in success_codes:
+        run.end_as("SUCCEEDED", status_code=ended.code)
+    elif ended.code == _AIRFLOWS_SKIP and "AIRFLOW_CTX_TASK_ID" in os.environ:
+        run.end_as("SKIPPED", f"{ended.how}, by which an Airflow task skips itself", status_code=ended.code)
+    else:
+        _report_failure(run, command, ended)
+    return ended
 
 
 def report_not_started(run: Run, command: Sequence[str], error: OSError) -> int:

@@ -95,6 +95,10 @@ class Publisher:
             self._producer.headers = producer.headers
         return sent
 
+    def flush(self) -> None:
+        """Wait a moment for Kafka. What it has not taken by then stays on its way."""
+        self._producer.client.flush(FREE_WAIT_SECONDS)
+
     def flush_or_spool(self) -> None:
         """On return every event is acknowledged or on disk, or its loss has been logged."""
         began = time.monotonic()
