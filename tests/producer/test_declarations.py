@@ -26,11 +26,11 @@ def work():
 
 def test_the_keywords_reach_the_store_and_a_later_run_clears_them(db):
     limits = {"retry_grace_seconds": "90", "max_duration_seconds": timedelta(days=10**5), "min_rows": "1,000"}
-    with Ledger().run("j", part=0, run_kind="repair", cumulative="YES", severity=" Warning", **limits):
+    with Ledger().run("j", part=0, run_kind="import", cumulative="YES", severity=" Warning", **limits):
         pass
     store(db, *published())
     (run,), (job,) = rows(db, "job_control"), rows(db, "jobs")
-    assert (run.part, run.run_kind) == ("0", "REPAIR")
+    assert (run.part, run.run_kind) == ("0", "IMPORT")
     assert [getattr(job, name) for name in ADDED_IN_VERSION_2[2:]] == [True, 90, 2**31 - 1, 1000, "warning"]
 
     with Ledger().run("j", cumulative=False, severity="", **dict.fromkeys(limits, -(10**12))):
