@@ -20,6 +20,9 @@ def test_once_shows_what_landed_whatever_the_users_settings(tmp_path, monkeypatc
     assert {"load_products SUCCEEDED 40 40 0", "load_orders SUCCEEDED 200 196 4"} <= set(lines)
     assert any(re.match("load_shipments FAILED .*UNIQUE constraint failed", line) for line in lines)
     assert 'etl_job_last_run_failed{job_name="load_shipments"} 1.0' in lines
+    assert "load_shipments load tracking_no=TR00000 DUPLICATE_KEY (tracking_no)" in lines
+    assert {"load_orders REPAIR SUCCEEDED 1 1 0", "Its bad record is resolved."} <= set(lines)
+    assert any(line.startswith("The warehouse has: 1077, SKU-037, 12.90") for line in lines)
     assert done.stderr == ""
     assert list(tmp_path.rglob("*")) == [scratch]
 
@@ -60,6 +63,16 @@ def test_the_printed_lines_report_a_users_job_to_the_demo(serving):
         history = http.get("/api/v1/runs?job=load_orders&until=1h").json()["items"]
         assert [run["run_id"].partition("-")[0] for run in history] == ["generated"] * 14
         assert "made-up history" in http.get("/").text
+
+        # Of the four bad orders, only the two whose amount was their one fault are right after this.
+        body = {"job": "load_orders", "set": {"amount": "9.50"}, "note": "a visitor", "yes": True}
+        http.post("/api/v1/records/send-back", json=body).raise_for_status()
+
+        def outcomes():
+            return sorted(one["state"] for one in http.get("/api/v1/corrections").json()["items"])
+
+        wait_for(lambda: outcomes() == ["loaded", "loaded", "rejected", "rejected"])
+        assert http.get("/api/v1/runs?job=load_orders&status=skipped").json()["items"] == []
     process.terminate()
     assert process.wait(60) == 0
     assert not spool.parent.exists()

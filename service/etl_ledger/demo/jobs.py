@@ -1,13 +1,19 @@
-"""Three real little jobs. They load a SQLite warehouse, and report through the library as any job would."""
+"""Three real little jobs, and a repair. They load a SQLite warehouse, and use the library as any job would."""
 
 import csv
+import re
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing, suppress
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
 
+from etl_ledger.load import check, load_rows
 from etl_ledger.producer.ledger import Ledger
 
 NAMES = ("load_products", "load_orders", "load_shipments")
+ORDERS = "ods.orders"
 
 _WAREHOUSE = """
 CREATE TABLE products (sku TEXT PRIMARY KEY, name TEXT NOT NULL);
@@ -34,31 +40,33 @@ def load_products(ledger: Ledger, warehouse: sqlite3.Connection, day: str) -> No
         run.count(read=len(products), written=len(products))
 
 
-def _order_errors(order: dict[str, str], skus: set[str]) -> list[dict[str, str]]:
-    errors = []
-    if order["sku"] not in skus:
-        errors.append({"code": "UNKNOWN_PRODUCT", "field": "sku", "message": "no product has this SKU"})
-    try:
-        if Decimal(order["amount"]) <= 0:
-            errors.append({"code": "NOT_POSITIVE", "field": "amount", "message": "must be above zero"})
-    except InvalidOperation:
-        errors.append({"code": "NOT_A_NUMBER", "field": "amount", "message": "write it as 12.90"})
-    return errors
+def _order_rules(warehouse: sqlite3.Connection) -> dict[tuple[str, str, str], Callable[[Any], Any]]:
+    """Each error's code, field and message, and the test that an order must pass."""
+    skus = {sku for (sku,) in warehouse.execute("SELECT sku FROM products")}
+
+    def amount(order: dict[str, Any]) -> Decimal | None:
+        return Decimal(order["amount"]) if re.fullmatch(r"-?\d+(\.\d+)?", order["amount"] or "") else None
+
+    return {
+        ("UNKNOWN_PRODUCT", "sku", "no product has this SKU"): lambda order: order["sku"] in skus,
+        ("NOT_A_NUMBER", "amount", "write it as 12.90"): lambda order: amount(order) is not None,
+        ("NOT_POSITIVE", "amount", "must be above zero"): lambda order: (value := amount(order)) is None or value > 0,
+    }
 
 
 def load_orders(ledger: Ledger, warehouse: sqlite3.Connection, day: str) -> None:
     """It withholds the bad rows and loads the rest."""
-    with ledger.run("load_orders", batch_id=day, owner="sales", checked_dataset="ods.orders") as run:
+    with ledger.run("load_orders", batch_id=day, owner="sales", checked_dataset=ORDERS) as run:
         orders, good = list(csv.DictReader(_orders_file(day))), []
-        skus = {sku for (sku,) in warehouse.execute("SELECT sku FROM products")}
+        rules = _order_rules(warehouse)
         with run.step("validate") as step:
             for line, order in enumerate(orders, 2):
-                if errors := _order_errors(order, skus):
+                if errors := [error for error, passes in rules.items() if not passes(order)]:
                     step.reject(
                         order,
                         key=["order_id"],
                         errors=errors,
-                        dataset="ods.orders",
+                        dataset=ORDERS,
                         source="orders.csv",
                         source_position=line,
                     )
@@ -69,32 +77,49 @@ def load_orders(ledger: Ledger, warehouse: sqlite3.Connection, day: str) -> None
         run.count(read=len(orders), written=len(good))
 
 
+def repair_orders(ledger: Ledger, path: Path) -> str:
+    """It loads the orders that have been sent back, under the same rules. Gives the run's id."""
+    with closing(sqlite3.connect(path)) as warehouse:
+        rules = _order_rules(warehouse)
+    checks = [check(passes, code, field=field, message=message) for (code, field, message), passes in rules.items()]
+    with ledger.repair("load_orders", dataset=ORDERS) as run:
+        load_rows(run, f"sqlite:///{path}", "orders", run.rows(), checks=checks, step="load")
+    return run.run_id
+
+
+def loaded_order(path: Path, order_id: str) -> tuple[Any, ...] | None:
+    with closing(sqlite3.connect(path)) as warehouse:
+        row: tuple[Any, ...] | None = warehouse.execute(
+            "SELECT * FROM orders WHERE order_id = ?", [order_id]
+        ).fetchone()
+    return row
+
+
 def load_shipments(ledger: Ledger, warehouse: sqlite3.Connection, day: str) -> None:
     """It dies on a constraint, since two shipments have one tracking number. With no retry, it pages at once."""
     with ledger.run("load_shipments", batch_id=day, owner="logistics", retry_grace_seconds=0) as run:
         shipments = [{"tracking_no": f"TR{n % 59:05}", "order_id": str(1000 + n), "carrier": "post"} for n in range(60)]
         orders = {order_id for (order_id,) in warehouse.execute("SELECT order_id FROM orders")}
+        labels: dict[str, Any] = {"key": ["tracking_no"], "dataset": "ods.shipments", "source": "carrier feed"}
         run.count(read=len(shipments), written=0)
         with run.step("match_orders") as step:
             for shipment in shipments:
                 if shipment["order_id"] not in orders:
-                    step.reject(
-                        shipment,
-                        key=["tracking_no"],
-                        dataset="ods.shipments",
-                        source="carrier feed",
-                        code="UNKNOWN_ORDER",
-                        field="order_id",
-                        message="this order was not loaded",
-                    )
+                    step.reject(shipment, errors=[("UNKNOWN_ORDER", "order_id", "this order was not loaded")], **labels)
         matched = [shipment for shipment in shipments if shipment["order_id"] in orders]
-        with run.step("load"), warehouse:
-            warehouse.executemany("INSERT INTO shipments VALUES (:tracking_no, :order_id, :carrier)", matched)
+        with run.step("load") as step, warehouse:
+            for shipment in matched:
+                try:
+                    warehouse.execute("INSERT INTO shipments VALUES (:tracking_no, :order_id, :carrier)", shipment)
+                except sqlite3.IntegrityError:
+                    error = ("DUPLICATE_KEY", "tracking_no", "another shipment has this number")
+                    step.reject(shipment, errors=[error], **labels)
+                    raise
         run.count(written=len(matched))
 
 
-def run_all(ledger: Ledger, day: str) -> None:
-    with closing(sqlite3.connect(":memory:")) as warehouse:
+def run_all(ledger: Ledger, path: Path, day: str) -> None:
+    with closing(sqlite3.connect(path)) as warehouse:
         warehouse.executescript(_WAREHOUSE)
         load_products(ledger, warehouse, day)
         load_orders(ledger, warehouse, day)
