@@ -32,8 +32,10 @@ def list_incidents(
     every: Annotated[bool, typer.Option("--all", help="The closed ones too.")] = False,
     job: Job = None,
     owner: Owner = None,
-    state: Annotated[State | None, typer.Option(help="Only these.", show_default="open")] = None,
-    severity: Annotated[Severity | None, typer.Option(help="Only these. A critical one pages.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only these.", show_default="open", case_sensitive=False)] = None,
+    severity: Annotated[
+        Severity | None, typer.Option(help="Only these. A critical one pages.", case_sensitive=False)
+    ] = None,
     limit: Limit = 20,
     json: Json = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """The `rejects` commands: list and export rejected and flagged rows."""
 
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,6 +40,16 @@ Step = Annotated[str | None, text_option("Only this step.")]
 Disposition = Annotated[str | None, text_option("Only rejected, or only flagged.")]
 
 
+class Match(StrEnum):
+    whole = "whole"
+    part = "part"
+
+
+Matching = Annotated[
+    Match, typer.Option(help="With part, --key may be only some of a key's columns.", case_sensitive=False)
+]
+
+
 def _wanted(context: typer.Context) -> "RejectFilter":
     """From the options that both commands take."""
     from etl_ledger.store.queries.find_rejects import RejectFilter
@@ -49,6 +60,7 @@ def _wanted(context: typer.Context) -> "RejectFilter":
         batch_id=given["batch"],
         disposition=parse_disposition(given["disposition"]),
         key=given["key"] or (),
+        by_part=given["match"] == Match.part,
         since=when(given["since"]),
         until=when(given["until"]),
     )
@@ -68,6 +80,7 @@ def list_rejects(
     field: Field = None,
     disposition: Disposition = None,
     key: Key = None,
+    match: Matching = Match.whole,
     since: Since = None,
     until: Until = None,
     limit: Limit = 20,
@@ -82,6 +95,7 @@ def list_rejects(
     wanted = _wanted(context)
     with ledger() as db, db.read() as conn:
         page = find_rejects.page(conn, wanted, limit=limit, whole=True)
+        parts_since = find_rejects.parts_sought_since(conn, wanted)
     found = page.items
     if json:
         print_json(found)
@@ -101,6 +115,8 @@ def list_rejects(
     else:
         say("No rejects found.")
     say_if_more(page.next, limit, "raise --limit, or use `etl-ledger rejects export`")
+    if parts_since:
+        say(f"Older rejects were searched only for the whole key; go on with --until {parts_since.isoformat()}")
 
 
 @app.command()
@@ -117,6 +133,7 @@ def export(
     field: Field = None,
     disposition: Disposition = None,
     key: Key = None,
+    match: Matching = Match.whole,
     since: Since = None,
     until: Until = None,
     output: Output = None,

@@ -2,39 +2,75 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from zoneinfo import ZoneInfo
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.rules.visible_text import as_it_looks
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_YEARS = range(1000, 9001)  # leaves room for arithmetic
+_UNITS = {
+    spelling: unit
+    for unit, short in {"second": "s sec", "minute": "m min", "hour": "h hr", "day": "d", "week": "w wk"}.items()
+    for word in (unit, *short.split())
+    for spelling in ([word] if len(word) == 1 else [word, f"{word}s"])
+}
+_AGE = re.compile(r"(?:last |past )?([0-9]+) ?([a-z]+)(?: ago)?")
+_FROM_NOW = re.compile(r"(?:in )?([0-9]+) ?([a-z]+)")
+_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+# The console's own forms among them. None has the day and the month both as numbers first: 1/2/2026 has two meanings.
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_CLOCK = re.compile(r"(.+?)(?: ([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?)?")
+
+
+def _tidy(text: str) -> str:
+    return as_it_looks(text.replace(", ", " ")).lower()
+
+
+def _day(words: str, zone: tzinfo | None) -> date | None:
+    if words in _DAYS:
+        return datetime.now(UTC).astimezone(zone).date() + timedelta(days=_DAYS[words])
+    with suppress(ValueError):
+        return date.fromisoformat(words.upper())
+    for form in _DATES:
+        with suppress(ValueError):
+            return datetime.strptime(words, form).replace(tzinfo=UTC).date()
+    return None
+
+
+def _moment(text: str, zone: tzinfo | None, ahead: bool) -> datetime:
+    words = _tidy(text)
+    if words == "now":
+        return datetime.now(UTC)
+    # 6M may mean months, and a purge that took it for minutes could not be undone.
+    if (age := (_FROM_NOW if ahead else _AGE).fullmatch(words)) and not re.search(r"[0-9 ]M\b", text):
+        return datetime.now(UTC) + timedelta(**{f"{_UNITS[age[2]]}s": int(age[1])}) * (1 if ahead else -1)
+    if (found := _CLOCK.fullmatch(words)) and (day := _day(found[1], zone)):
+        hour, minute, second = (int(part or 0) for part in found.groups()[1:])
+        return datetime.combine(day, time(hour, minute, second), zone)
+    moment = datetime.fromisoformat(words.upper())
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
 def parse_time(text: str, zone: tzinfo | None = None, *, ahead: bool = False) -> datetime:
-    """An age, or an ISO date or time. With no offset it is in `zone`, by default the local one.
+    """An age, a day or a time. With no offset it is in `zone`, by default the local one.
 
     With `ahead`, "2h" is two hours from now, and not two hours ago.
     """
-    given = text.strip()
-    try:
-        if age := re.fullmatch(r"(\d+)([smhdw])", given):
-            moment = datetime.now(UTC) + timedelta(**{_UNITS[age[2]]: int(age[1])}) * (1 if ahead else -1)
-        else:
-            moment = datetime.fromisoformat(given)
-            moment = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
-        if 1000 <= moment.year <= 9000:  # leaves room for arithmetic
+    with suppress(KeyError, ValueError, OverflowError, OSError):
+        if (moment := _moment(text, zone, ahead).astimezone(UTC)).year in _YEARS:
             return moment
-    except (ValueError, OverflowError, OSError):
-        pass
-    length = "a time from now" if ahead else "an age"
+    length, day = ("a time from now", "tomorrow") if ahead else ("an age", "yesterday")
     raise LedgerError(
-        f"{text!r} is not a time; give {length} such as 90m, 12h, 30d or 2w, or a date such as 2026-12-31"
+        f"{text[:100]!r} is not a time; give {length} such as 90m, 12h, 30d or 2w, or a day such as {day} or 2026-12-31"
     )
 
 
 def is_date(text: str) -> bool:
     """With no time of day."""
-    return bool(re.fullmatch(r"\d{4}-?\d\d-?\d\d", text.strip()))
+    return _day(_tidy(text), UTC) is not None
 
 
 def parse_key(pairs: Iterable[str]) -> dict[str, str]:
@@ -49,27 +85,29 @@ def parse_key(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def parse_day(text: str, zone: tzinfo | None) -> date:
-    if text in ("today", "yesterday"):
-        return datetime.now(UTC).astimezone(zone).date() - timedelta(days=text == "yesterday")
-    try:
-        if 1000 <= (day := date.fromisoformat(text)).year <= 9000:
-            return day
-    except ValueError:
-        pass
-    raise LedgerError(f"{text!r} is not a day; give today, yesterday or a date such as 2026-12-31")
+    if (day := _day(_tidy(text), zone)) and day.year in _YEARS:
+        return day
+    raise LedgerError(f"{text[:100]!r} is not a day; give today, yesterday or a date such as 2026-12-31")
+
+
+@cache
+def _zones_by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
 
 
 def parse_zone(name: str) -> tzinfo:
-    try:
+    with suppress(KeyError, ValueError, OSError):
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise LedgerError(f"{name!r} is not a time zone; give a name such as Europe/Paris or UTC") from None
+    if known := _zones_by_lower_case().get(_tidy(name).replace(" ", "_")):
+        return ZoneInfo(known)
+    raise LedgerError(f"{name[:100]!r} is not a time zone; give a name such as Europe/Paris or UTC")
 
 
 def parse_disposition(text: str | None) -> str | None:
-    if text and text.upper() not in ("REJECTED", "FLAGGED", "UNKNOWN"):
-        raise LedgerError(f"{text!r} is not a disposition; give rejected or flagged")
-    return text and text.upper()
+    word = text and _tidy(text).upper()
+    if text and word not in ("REJECTED", "FLAGGED", "UNKNOWN"):
+        raise LedgerError(f"{text[:100]!r} is not a disposition; give rejected or flagged")
+    return word
 
 
 def parse_record_id(text: str) -> bytes:

@@ -21,10 +21,11 @@ from etl_ledger.reports.parsing import parse_zone
 from etl_ledger.rules.statuses import FAILURES
 from etl_ledger.store.queries import find_names
 from etl_ledger.store.queries.find_rejects import NONE
-from etl_ledger.web.console import charts, notices
+from etl_ledger.web.console import charts, notices, slips
 from etl_ledger.web.console.values import KEY_CHARACTERS, value_html
 
 ZONE_COOKIE = "etl_ledger_zone"
+FRESHNESS_PATH = "/api/console/freshness"  # for console.js alone
 
 _TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "Unavailable just now"}
 MEDIA_TYPES = {
@@ -69,6 +70,7 @@ _templates.filters.update(
     (name, getattr(formatting, name))
     for name in ("number", "counted", "percent", "duration", "ago", "brief", "errors_text", "counts_text")
 )
+_templates.filters["sentence"] = lambda text: f"{text[:1].upper()}{text[1:]}."
 _templates.filters["key_text"] = partial(formatting.shown_key, most=KEY_CHARACTERS)
 
 
@@ -94,8 +96,11 @@ def _suggestions(request: Request, name: str) -> list[str]:
 
 
 def page(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
-    given = request.query_params
-    query = {name: [value for value in given.getlist(name) if value] for name in given}
+    given, slipped = request.query_params, slips.of(request)
+    unknown, repeated = slips.without_effect(request) if status < 400 else ([], [])
+    watch, freshness = getattr(request.state, "watched", (None, None)) if status < 400 else (None, None)
+    query = {name: [value for value in given.getlist(name) if value] for name in given if name not in unknown}
+    query |= {name: query[name][-1:] for name in repeated}
     filters = {name: values for name, values in query.items() if values and name != "cursor"}
     shared = {
         "path": request.scope["path"],
@@ -105,10 +110,18 @@ def page(request: Request, template: str, *, status: int = 200, **values: Any) -
         "zone": _browser_zone(request) if status >= 400 else zone_of(request),
         "banner": request.app.state.banner,
         "user": request.app.state.access.signed_in(request),
+        "slips": slipped,
+        "unknown_names": unknown,
+        "repeated_names": repeated,
+        "freshness": freshness,
+        "freshness_address": watch and link(FRESHNESS_PATH, **msgspec.structs.asdict(watch)),
+        "drawn_at": datetime.now(UTC),
         "shown_notice": notices.waiting(request),
         "suggestions": partial(_suggestions, request),
     }
-    response = HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+    response = HTMLResponse(
+        _templates.get_template(f"{template}.html").render(shared | values), max(status, slipped.status)
+    )
     if shared["shown_notice"]:
         response.delete_cookie(notices.COOKIE)
     return response
@@ -120,6 +133,8 @@ def as_json(value: Any, status: int = 200) -> Response:
 
 def problem(request: Request, status: int, detail: str, *, styled: bool = True) -> Response:
     """Not `styled` where the stylesheet would be refused too."""
+    if again := slips.second_try(request, status, detail):
+        return again
     path = request.scope["path"]
     if path.startswith("/api/") or path == "/openapi.json":
         response = as_json({"detail": detail}, status)

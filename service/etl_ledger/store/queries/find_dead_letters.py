@@ -21,7 +21,7 @@ def page(
     columns = [_c[name] for name in DeadLetterSummary.__struct_fields__ if name in _c]
     query = select(*columns, func.length(_c.value).label("size")).order_by(_c.id.desc()).limit(limit + 1)
     if reason:
-        query = query.where(_c.reason == reason)
+        query = query.where(_c.reason == reason.strip().lower())
     if before := place_of(cursor, Id):
         query = query.where(_c.id < before)
     return page_of(list(map(DeadLetterSummary.from_row, conn.execute(query))), limit, lambda last: last.id)

@@ -15,7 +15,7 @@ from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.incidents.situation import STANDS
-from etl_ledger.store.queries.find_rejects import owned_by
+from etl_ledger.store.queries.find_rejects import is_named, owned_by
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of
 from etl_ledger.store.queries.results import AnyRow, from_columns
 from etl_ledger.store.tables import acknowledgements, audit_log, findings, incidents, job_attempts, jobs, pauses
@@ -120,11 +120,11 @@ class IncidentFilter(Filter, kw_only=True):
 
 
 def _conditions(conn: Connection, wanted: IncidentFilter) -> list[ColumnElement[bool]]:
-    about = [_f[name] == value for name in ("job", "run_id") if (value := getattr(wanted, name))]
+    about = [is_named(_f[name], value) for name in ("job", "run_id") if (value := getattr(wanted, name))]
     about += [] if wanted.any_of_jobs is None else [sql.one_of(conn, _f.job, wanted.any_of_jobs)]
     return [
         *([_i.id.in_(select(_f.incident_id).where(*about))] if about else []),
-        *([or_(_i.owner == wanted.owner, *owned_by(_i.job, wanted.owner))] if wanted.owner else []),
+        *([or_(is_named(_i.owner, wanted.owner), *owned_by(_i.job, wanted.owner))] if wanted.owner else []),
         *([_IS_OPEN if wanted.state is State.OPEN else _i.state == wanted.state.value] if wanted.state else []),
         *([_i.severity == wanted.severity.value] if wanted.severity else []),
         *([_i.alerted_at.is_not(None)] if wanted.alerted else []),

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import (
     Boolean,
+    Column,
     ColumnElement,
     Connection,
     Select,
@@ -24,12 +25,11 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from etl_ledger.events.key_text import untyped_text
-from etl_ledger.events.sanitize import clean_text
+from etl_ledger.rules import typed_key
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.queries import cut_offs
+from etl_ledger.store.queries import cut_offs, key_parts
 from etl_ledger.store.queries.paging import (
     PAGE_SIZE,
     Filter,
@@ -74,21 +74,16 @@ class RejectFilter(Filter, kw_only=True):
     field: str | None = None
     disposition: str | None = None
     key: Sequence[str] = ()
+    by_part: bool = False  # `key` may also be a part of a key; see parts_sought_since
     since: datetime | None = None
     until: datetime | None = None
 
 
 class KeySearch:
-    """A whole key, as name=value or as bare values; in parts, or in one with commas between.
-
-    A value may itself hold a comma or an equals sign, so every reading is tried.
-    """
+    """A whole key, as name=value or as bare values; in parts, or in one with commas between; or as it is shown."""
 
     def __init__(self, parts: Sequence[str]) -> None:
-        given = [clean_text(part) for part in parts]
-        readings = [given, [piece.strip() for part in given for piece in part.split(",")]]
-        # 42.0 may be how someone's spreadsheet shows the key 42.
-        readings += [["=".join(map(untyped_text, part.split("=", 1))) for part in one] for one in readings]
+        readings = typed_key.readings(parts)
         self._bare = [sorted(filter(None, reading)) for reading in readings]
         self.named = [dict(p.split("=", 1) for p in parts) for parts in readings if all("=" in p for p in parts)]
         values = [*self._bare, *(list(key.values()) for key in self.named)]
@@ -100,14 +95,24 @@ class KeySearch:
         return sorted(filled.values()) in self._bare or filled in named
 
 
+def is_named(column: Column[Any], name: str) -> ColumnElement[bool]:
+    """Spaces around a name are taken for a slip, unless something has that very name."""
+    if name == name.strip():
+        return column == name
+    stored = column.table.alias().c[column.name]
+    return column == func.coalesce(select(stored).where(stored == name).limit(1).scalar_subquery(), name.strip())
+
+
 def equal(table: Table, wanted: Filter, *names: str) -> list[ColumnElement[bool]]:
     given = {name: value for name in names if (value := getattr(wanted, name))}
-    return [table.c[name].is_(None) if value == NONE else table.c[name] == value for name, value in given.items()]
+    return [
+        table.c[name].is_(None) if value == NONE else is_named(table.c[name], value) for name, value in given.items()
+    ]
 
 
 def owned_by(job: ColumnElement[Any], owner: str | None) -> list[ColumnElement[bool]]:
     """Match on who owns the job now, since a new owner takes over its old runs too."""
-    return [job.in_(select(jobs.c.job).where(jobs.c.owner == owner))] if owner else []
+    return [job.in_(select(jobs.c.job).where(is_named(jobs.c.owner, owner)))] if owner else []
 
 
 def _groups(conn: Connection, wanted: RejectFilter) -> list[ColumnElement[bool]]:
@@ -117,7 +122,7 @@ def _groups(conn: Connection, wanted: RejectFilter) -> list[ColumnElement[bool]]
     if not (wanted.code or wanted.field):
         conditions.append(c.position == 0)
     if wanted.batch_id:
-        runs = select(job_control.c.job, job_control.c.run_id).where(job_control.c.batch_id == wanted.batch_id)
+        runs = select(job_control.c.job, job_control.c.run_id).where(is_named(job_control.c.batch_id, wanted.batch_id))
         conditions.append(tuple_(c.job, c.run_id).in_(runs))
     if oldest := max(filter(None, [wanted.since, cut_offs.oldest_reject_time(conn)]), default=None):
         conditions.append(c.last_at >= oldest)
@@ -166,7 +171,7 @@ def _newest(conn: Connection, wanted: RejectFilter, cursor: str | None, count: i
     place = place_of(cursor, tuple[Moment, Id])
     bounds = [*_in_time(wanted), *past([_r.occurred_at, _r.id], place)]
     if wanted.key:
-        return _newest_with_key(conn, wanted, bounds, count)
+        return _newest_with_key(conn, wanted, _window(conn, wanted), bounds, count)
     return _newest_of_groups(conn, wanted, bounds, place and place[0], count)
 
 
@@ -174,16 +179,38 @@ def _place(row: Any) -> Place:
     return row.occurred_at, row.id
 
 
-def _newest_with_key(conn: Connection, wanted: RejectFilter, bounds: list[Any], count: int) -> list[Place]:
+def _window(conn: Connection, wanted: RejectFilter) -> key_parts.Window | None:
+    return key_parts.window(conn, _groups(conn, wanted), _in_time(wanted)) if wanted.key and wanted.by_part else None
+
+
+def parts_sought_since(conn: Connection, wanted: RejectFilter) -> datetime | None:
+    """Before this time, `page` finds only whole keys. None if it leaves nothing out."""
+    window = _window(conn, wanted)
+    return window.since if window else None
+
+
+def _newest_with_key(
+    conn: Connection, wanted: RejectFilter, window: key_parts.Window | None, bounds: list[Any], count: int | None
+) -> list[Place]:
     search = KeySearch(wanted.key)
+    hits = key_parts.KEYED.where(_r.key_hash.in_(search.hashes), *bounds)
+    found = _newest_hits(conn, wanted, hits, search.matches, count)
+    if window and (part := typed_key.KeyPart(wanted.key)).words:
+        hits = key_parts.candidates(conn, part, window, bounds, quick=count is not None)
+        found += _newest_hits(conn, wanted, hits, part.matches, count)
+    return sorted(set(found), reverse=True)[:count]
+
+
+def _newest_hits(
+    conn: Connection, wanted: RejectFilter, hits: Select[Any], matches: Callable[[keys.Key], bool], count: int | None
+) -> list[Place]:
     # Materialized, or the planner may walk the index on time in the hope of meeting the key soon.
-    hits = select(_r.id, _r.occurred_at, _r.record_key, _r.origin_id).where(_r.key_hash.in_(search.hashes), *bounds)
     keyed = hits.cte().prefix_with("MATERIALIZED")
     in_group = select(reject_causes).where(_o.id == keyed.c.origin_id, reject_causes.c.group_id == _o.group_id)
     query = select(keyed).where(in_group.where(*_groups(conn, wanted)).exists())
     query = query.order_by(keyed.c.occurred_at.desc(), keyed.c.id.desc())
     with conn.execute(query.execution_options(yield_per=20)) as found:
-        return list(islice((_place(row) for row in found if search.matches(json.loads(row.record_key))), count))
+        return list(islice((_place(row) for row in found if matches(json.loads(row.record_key))), count))
 
 
 def _first_of(
@@ -255,7 +282,7 @@ def count_by_step(conn: Connection, wanted: RejectFilter) -> Counter[str | None]
 def stream(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:
     """Every match, run by run, in the order of rejection. It holds no connection while its reader is slow."""
     if wanted.key:
-        yield from _stream_of_key(db, wanted)
+        yield from (_stream_of_part if wanted.by_part else _stream_of_key)(db, wanted)
         return
     g = reject_causes.c
     with db.read() as conn:
@@ -294,6 +321,19 @@ def _stream_of_key(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]
         yield from found.items
         if not (cursor := found.next):
             return
+
+
+def _stream_of_part(db: Database, wanted: RejectFilter) -> Iterator[StoredReject]:
+    """Window after window, so that it leaves nothing out."""
+    while True:
+        with db.read() as conn:
+            window = key_parts.window(conn, _groups(conn, wanted), _in_time(wanted))
+            bounds = _in_time(replace(wanted, since=window.since or wanted.since))
+            places = _newest_with_key(conn, wanted, window, bounds, None)
+        yield from at_places(db, places)
+        if not window.since:
+            return
+        wanted = replace(wanted, until=window.since)
 
 
 def get(conn: Connection, reject_id: int, occurred_at: datetime | None = None) -> StoredReject | None:

@@ -1,6 +1,7 @@
 """The query parameters of each API call."""
 
-from typing import Annotated, Any, Literal
+from enum import EnumType
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -15,8 +16,13 @@ from etl_ledger.web.filters import (
     RejectParams,
     RowId,
     RunParams,
+    Search,
     Text,
 )
+
+
+def _is_choice(kind: Any) -> bool:
+    return isinstance(kind, EnumType) or get_origin(kind) is Literal or any(map(_is_choice, get_args(kind)))
 
 
 class Strict(BaseModel):
@@ -35,6 +41,16 @@ class Strict(BaseModel):
             raise LedgerError(f"{min(unknown)[:100]!r} is not a parameter here; these are: {known}")
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy_choices(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """One of a fixed set of words is taken in any letter case, and with spaces around it."""
+        choices = {name for name, field in cls.model_fields.items() if _is_choice(field.annotation)}
+        return {
+            name: value.strip().lower() if name in choices and isinstance(value, str) else value
+            for name, value in given.items()
+        }
+
 
 class Continued(Strict):
     cursor: Cursor = None
@@ -50,7 +66,7 @@ class Exported(Strict):
 
 class Overview(Continued):
     owner: Text = None
-    search: Text = None
+    search: Search = None
 
 
 class Job(Continued):

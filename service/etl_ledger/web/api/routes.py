@@ -1,5 +1,6 @@
 """The JSON API. Each page of the console has a call here that gives the same data."""
 
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -46,7 +47,10 @@ class AcknowledgedRun(Struct, frozen=True):
 
 
 class RejectPage(Page[StoredReject], frozen=True):
+    """With `match=part`, only whole keys were sought before `parts_since`. Give that as `until` to go on."""
+
     total: int | None
+    parts_since: datetime | None
 
 
 class Retried(Struct, frozen=True):
@@ -129,7 +133,9 @@ def list_rejects(db: Db, zone: Zone, given: Annotated[query_models.Rejects, Quer
     wanted = given.as_filter(zone)
     with db.read() as conn:
         found = find_rejects.page(conn, wanted, given.cursor, given.limit)
-        return RejectPage(found.items, found.next, find_rejects.total(conn, wanted))
+        return RejectPage(
+            found.items, found.next, find_rejects.total(conn, wanted), find_rejects.parts_sought_since(conn, wanted)
+        )
 
 
 @route(router, "GET", "/rejects/export", "rejects", files=EXPORT_TYPES)

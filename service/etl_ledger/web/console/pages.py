@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from etl_ledger.reports import dead_letters, explain, overview, period
+from etl_ledger.reports import dead_letters, explain, freshness, overview, period
 from etl_ledger.reports.incidents import story, summary
 from etl_ledger.rules.incidents.kinds import Severity, State
 from etl_ledger.rules.statuses import RunStatus
@@ -14,6 +14,7 @@ from etl_ledger.store.queries import find_incidents, find_jobs, find_rejects, fi
 from etl_ledger.store.queries.find_incidents import IncidentFilter
 from etl_ledger.store.queries.find_rejects import RejectFilter
 from etl_ledger.store.queries.find_runs import RunFilter
+from etl_ledger.web.console import slips
 from etl_ledger.web.filters import (
     Cursor,
     Db,
@@ -22,22 +23,23 @@ from etl_ledger.web.filters import (
     RejectParams,
     RowId,
     RunParams,
+    Search,
     Text,
     Zone,
 )
-from etl_ledger.web.render import page
+from etl_ledger.web.render import FRESHNESS_PATH, as_json, link, page, redirect_back
 
 router = APIRouter(include_in_schema=False)
 
 
 # FastAPI takes a model only as a function's one query parameter, so each filter is a dependency beside `cursor`.
-# Unlike the API, a page ignores parameters that it does not know, such as `done` and `count` after a form.
+# Where the API refuses a parameter, a page leaves it out and says so: see slips.py.
 async def _runs(given: Annotated[RunParams, Query()], zone: Zone) -> RunFilter:
     return given.as_filter(zone)
 
 
 async def _rejects(given: Annotated[RejectParams, Query()], zone: Zone) -> RejectFilter:
-    return given.as_filter(zone)
+    return replace(given.as_filter(zone), by_part=given.match != "whole")
 
 
 async def _period(given: Annotated[PeriodParams, Query()], zone: Zone) -> RunFilter:
@@ -55,7 +57,9 @@ Period = Annotated[RunFilter, Depends(_period)]
 
 
 @router.get("/")
-def overview_page(request: Request, db: Db, owner: Text = None, search: Text = None, cursor: Cursor = None) -> Response:
+def overview_page(
+    request: Request, db: Db, owner: Text = None, search: Search = None, cursor: Cursor = None
+) -> Response:
     with db.read() as conn:
         data, owners = overview.overview(conn, db.settings, owner, search, cursor), find_jobs.owners(conn)
     return page(request, "overview", RECENT_RUNS=overview.RECENT_RUNS, owners=owners, **asdict(data))
@@ -109,12 +113,17 @@ def run_page(request: Request, db: Db, job: str, run_id: Text = None) -> Respons
 def rejects_page(request: Request, db: Db, wanted: Rejects, cursor: Cursor = None) -> Response:
     with db.read() as conn:
         found, total = find_rejects.page(conn, wanted, cursor), find_rejects.total(conn, wanted)
-        owners = find_jobs.owners(conn)
-    return page(request, "rejects", rejects=found.items, next=found.next, total=total, owners=owners)
+        owners, parts_since = find_jobs.owners(conn), find_rejects.parts_sought_since(conn, wanted)
+    search: dict[str, Any] = {"by_part": wanted.by_part and bool(wanted.key), "parts_since": parts_since}
+    return page(request, "rejects", rejects=found.items, next=found.next, total=total, owners=owners, **search)
 
 
 @router.get("/report")
 def report_page(request: Request, db: Db, wanted: Period, zone: Zone) -> Response:
+    """Its address is made to name the dates and the zone, so that it gives the same figures to whoever is sent it."""
+    address = period.address(wanted, zone)
+    if dict(request.query_params) != address and not slips.any_to_show(request):
+        return redirect_back(link("/report", **address))
     with db.read() as conn:
         data, owners = period.report(conn, wanted, zone), find_jobs.owners(conn)
     return page(request, "report", report=period.as_document(data, zone), owners=owners)
@@ -138,3 +147,10 @@ def dead_letter_page(request: Request, db: Db, id: RowId) -> Response:
         readable=dead_letters.readable,
         shown_bytes=dead_letters.SHOWN_BYTES,
     )
+
+
+@router.get(FRESHNESS_PATH)
+def page_freshness(
+    db: Db, subject: freshness.Subject | None = None, job: Text = None, incident: RowId | None = None
+) -> Response:
+    return as_json(freshness.check(db, freshness.Watch(subject, job, incident)))

@@ -13,6 +13,11 @@ if (zone && !zoneIsKnown()) {
 
 for (const form of document.querySelectorAll("form.filters")) {
   form.addEventListener("formdata", ({ formData }) => {
+    // Spaces typed around a name are a slip, unless it was suggested so. A key's are left to the search.
+    for (const field of form.querySelectorAll("input[type=text]:not([name=key])")) {
+      const meant = [field.defaultValue, ...[...(field.list?.options ?? [])].map((option) => option.value)];
+      if (!meant.includes(field.value)) formData.set(field.name, field.value.trim());
+    }
     for (const [name, value] of [...formData]) if (!value) formData.delete(name);
   });
 }

@@ -1,0 +1,70 @@
+// Keeps ages moving, and says when the page is out of date. It never reloads unasked, since a decision must cover
+// what the person has read.
+const EVERY_MS = 15_000;
+const DRAFT = "etl_ledger_draft";
+
+const bar = document.querySelector("[data-watch]");
+const behind = document.getElementById("behind");
+const clockError = Date.now() - Date.parse(document.documentElement.dataset.drawnAt);
+const words = new Intl.RelativeTimeFormat("en");
+
+// As formatting.ago.
+function ago(moment) {
+  const seconds = (Date.parse(moment) - Date.now() + clockError) / 1000;
+  const unit = [[86_400, "day"], [3600, "hour"], [60, "minute"]].find(([size]) => Math.abs(seconds) >= size);
+  return unit ? words.format(Math.trunc(seconds / unit[0]), unit[1]) : "just now";
+}
+
+function say(text) {
+  if (bar.querySelector("span").textContent !== text) bar.querySelector("span").textContent = text;
+  bar.querySelector("p").hidden = !text;
+}
+
+let changed = false;
+let asking = false;
+
+async function ask() {
+  try {
+    const answer = await fetch(bar.dataset.watch, { signal: AbortSignal.timeout(EVERY_MS) });
+    if (!answer.ok) throw new Error(answer.statusText);
+    const { stamp, behind_since: since } = await answer.json();
+    behind.hidden = !since;
+    if (since) behind.textContent = `Kafka was last read to its end ${ago(since)}, so newer runs and rows may be missing here.`;
+    changed = stamp !== bar.dataset.stamp;
+    say(changed ? "Things have changed since this page was loaded." : "");
+  } catch {
+    say("The service does not answer, so this page may be out of date.");
+  }
+  if (!changed) return;
+  document.title = `(out of date) ${document.title}`;
+  for (const status of document.querySelectorAll(".status.running")) {
+    status.classList.remove("running");
+    status.textContent = "Was running";
+  }
+}
+
+// A hidden page asks nothing, and nor does one that knows that it is out of date.
+async function look() {
+  if (document.hidden) return;
+  for (const time of document.querySelectorAll("time[data-age]")) time.textContent = ago(time.dateTime);
+  if (changed || asking) return;
+  asking = true;
+  await ask();
+  asking = false;
+}
+setInterval(look, EVERY_MS);
+document.addEventListener("visibilitychange", look);
+
+// Refresh keeps what has been typed. It keeps no tick, since the row may no longer be what was ticked.
+const fields = [...document.querySelectorAll("form[method=post] :is(textarea, input:not([type]), input[type=text])")];
+const nameOf = (field) => `${location.href} ${field.form.getAttribute("action")} ${field.name}`;
+
+bar.querySelector("button").addEventListener("click", () => {
+  const typed = fields.filter((field) => field.value !== field.defaultValue);
+  sessionStorage.setItem(DRAFT, JSON.stringify(typed.map((field) => [nameOf(field), field.value])));
+  location.reload();
+});
+
+const draft = new Map(JSON.parse(sessionStorage.getItem(DRAFT)));
+sessionStorage.removeItem(DRAFT);
+for (const field of fields) field.value = draft.get(nameOf(field)) ?? field.value;
