@@ -182,7 +182,7 @@ def test_bad_input_gets_one_clear_line(web, nights):
     }
     for address, (code, words) in expected.items():
         for answer in (web.get(address), web.get(f"/api/v1{address}")):
-            assert (answer.status_code, words in answer.text) == (code, True), (address, answer.text[-300:])
+            assert (answer.status_code, words in answer.text.lower()) == (code, True), (address, answer.text[-300:])
     assert "Tick at least one" in web.post("/records/decide", data={"verdict": "resolve", "note": "n"}).text
 
 
