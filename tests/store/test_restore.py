@@ -71,7 +71,7 @@ def history(db):
 
     def decide(verdict, *names):
         ids = [keys.record_id("orders", None, {"id": name}) for name in names]
-        assert decisions.decide_records(db, ids, verdict, "Zoe asked", "steward") == len(names)
+        assert decisions.decide_records(db, ids, verdict, "Zoe asked", "steward").decided == len(names)
 
     for job in ("failed", "retried", "second attempt", *silent):
         acknowledging.acknowledge_run(db, job, None, "Zoe knows", "steward")

@@ -11,7 +11,7 @@ from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.db import schema
 from etl_ledger.store.ingest.batch import DeadLetter, WriteBatch
 from etl_ledger.store.ingest.write import write
-from etl_ledger.store.queries import find_records, find_rejects
+from etl_ledger.store.queries import find_causes, find_records, find_rejects
 from tests.ledger_state import carry_decisions, empty_ledger, everything, records
 from tests.support import decoded, reject, rows, store
 from tests.upgrade.dumps import FOLDER, differences_from_declared
@@ -77,6 +77,17 @@ def test_its_records_do_not_split_from_their_later_rejects_and_text_stays_apart(
 
     store(upgraded, reject(2, dataset="posted", key={"id": "43.0"}, disposition="RESOLVED"))  # from an old spool
     assert records(upgraded, dataset="posted") == {"43": ("resolved", 2)}
+
+
+def test_a_record_that_has_outlived_its_reject_is_found_by_its_own_cause(released):
+    errors = '[{"code":"OWN","field":null,"message":"its run had other causes too"}]'
+    with released.write(any_revision=True) as conn:
+        conn.exec_driver_sql(f"UPDATE bad_records SET errors = '{errors}' WHERE dataset = 'purged'")
+    schema.migrate(released)
+    with released.read() as conn:
+        (own,) = find_records.page(conn, find_records.RecordFilter(dataset="purged")).items
+        causes = find_causes.of_records(conn, find_records.RecordFilter(dataset="purged")).items
+    assert [one.code for one in causes] == [own.errors[0]["code"]] == ["OWN"]
 
 
 def test_erase_finds_a_number_in_its_old_spelling(upgraded):

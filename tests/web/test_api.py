@@ -25,6 +25,10 @@ def test_each_answer_fits_its_schema_and_has_no_other_field(db, web, api, nights
     (record,) = api("/records", key="1", state="resolved")["items"]
     calls = {
         ("post", "/records/decide"): {"ids": [record["id"]], "verdict": "ignore", "note": "known"},
+        ("get", "/records/causes"): {},
+        ("post", "/causes/ignore"): {"job": "orders", "code": "NEGATIVE", "until": "2d", "note": "known"},
+        ("get", "/causes/ignored"): {},
+        ("post", "/causes/unignore"): {"job": "orders", "code": "NEGATIVE"},
         ("post", "/dead-letters/retry"): {"ids": [1]},
         **{("get", path): {} for path in ("/overview", "/runs", "/rejects", "/records", "/datasets", "/dead-letters")},
         ("get", "/job"): {"name": "orders"},

@@ -140,7 +140,7 @@ def test_acknowledging_takes_a_run_off_the_attention_list(api, web, nights):
 def test_a_keys_history_has_what_jobs_and_people_said(db, api, web, nights):
     (record,) = api("/records", key="1")["items"]
     done = web.post("/api/v1/records/decide", json={"ids": [record["id"]], "verdict": "ignore", "note": "known"})
-    assert done.json() == {"decided": 1}
+    assert done.json() == {"decided": 1, "unchanged": 0, "stale": 0}
     store(
         db,
         reject(20, key={"order_id": "1"}, dataset="ods.orders", disposition="RESOLVED"),
@@ -150,7 +150,7 @@ def test_a_keys_history_has_what_jobs_and_people_said(db, api, web, nights):
     assert [entry["what"] for entry in seen["history"]] == ["ignored", "resolved", "resolved", "rejected", "rejected"]
     assert (seen["history"][0]["actor"], seen["history"][0]["note"]) == ("api", "known")
     assert (seen["bad_record"]["state"], seen["reject"]["run_id"]) == ("ignored", "bad")
-    assert "Ignored by api" in web.get("/record", params={"id": record["id"]}).text
+    assert "Ignored by <bdi>api</bdi>" in web.get("/record", params={"id": record["id"]}).text
 
 
 def test_times_are_shown_and_read_in_the_browsers_zone(db, web):
@@ -192,5 +192,5 @@ def test_the_api_is_described(web):
 
 
 def test_an_export_refuses_a_filter_that_it_would_ignore(web):
-    answer = web.get("/api/v1/records/export?code=NOPE")
-    assert (answer.status_code, "'code' is not a parameter" in answer.text) == (400, True)
+    answer = web.get("/api/v1/records/export?step=NOPE")
+    assert (answer.status_code, "'step' is not a parameter" in answer.text) == (400, True)

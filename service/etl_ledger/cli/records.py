@@ -1,9 +1,10 @@
-"""The `records` commands: list, export, resolve and ignore bad records."""
+"""The `records` commands: list and export bad records, and decide on them."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from etl_ledger.cli import ignored_causes, send_back
 from etl_ledger.cli.connect import actor, ledger
 from etl_ledger.cli.options import (
     Assignee,
@@ -15,20 +16,23 @@ from etl_ledger.cli.options import (
     Json,
     Key,
     Limit,
-    Note,
     Output,
     Owner,
     Source,
     export_format,
     is_listing,
+    text_option,
 )
 from etl_ledger.cli.output import print_json, print_table, say, say_if_more, write
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import formatting
+from etl_ledger.reports import decided, formatting
 from etl_ledger.reports.parsing import parse_record_id
+from etl_ledger.rules.causes import NONE
+from etl_ledger.rules.record_actions import usual_state
 from etl_ledger.rules.record_state import RecordState
 
 if TYPE_CHECKING:
+    from etl_ledger.store.db.database import Database
     from etl_ledger.store.queries.find_records import RecordFilter
     from etl_ledger.store.queries.results import BadRecord
 
@@ -39,6 +43,9 @@ _NARROWING = ("job", "owner", "dataset", "source", "code", "field", "assignee", 
 
 InState = Annotated[RecordState, typer.Option(help="Which records.")]
 Ids = Annotated[list[str] | None, typer.Argument(help="Ids, as listed. Or use the options.", show_default=False)]
+FromState = Annotated[RecordState | None, typer.Option(help="Which records, if not the usual.", show_default=False)]
+AnyNote = Annotated[str | None, text_option("Why, for whoever looks next. Only assigning needs none.")]
+To = Annotated[str | None, text_option("With `assign`: whose they are.")]
 All = Annotated[bool, typer.Option("--all", help="Needed when the options match more than one record.")]
 
 
@@ -63,7 +70,7 @@ def list_records(
     limit: Limit = 20,
     json: Json = False,
 ) -> None:
-    """List the keys that are still wrong; or export, resolve or ignore them."""
+    """List the keys that are still wrong; or export them, or decide on them."""
     if not is_listing(context):
         return
     from etl_ledger.store.queries import find_records
@@ -73,7 +80,7 @@ def list_records(
     if json:
         print_json(page.items)
     elif page.items:
-        print_table(["job", "dataset", "key", "times", "last seen", "errors", "id"], map(_line, page.items))
+        print_table(["job", "dataset", "key", "times", "last seen", "errors", "assignee", "id"], map(_line, page.items))
     else:
         say(f"No {state.value} bad records found.")
     say_if_more(page.next, limit, "raise --limit, or use `etl-ledger records export`")
@@ -87,7 +94,16 @@ def _line(row: "BadRecord") -> list[object]:
         formatting.brief(formatting.key_text(row.record_key), 80),
         formatting.brief(formatting.errors_text(row.errors), 60),
     )
-    return [row.job, row.dataset, key, formatting.number(row.times_seen), row.last_seen_at, errors, row.id]
+    return [
+        row.job,
+        row.dataset,
+        key,
+        formatting.number(row.times_seen),
+        row.last_seen_at,
+        errors,
+        row.assignee,
+        row.id,
+    ]
 
 
 @app.command()
@@ -113,10 +129,9 @@ def export(
         write(of_records(db, _wanted(context, state), form), output)
 
 
-def decide(
+@app.command("causes")
+def count_causes(
     context: typer.Context,
-    note: Note,
-    ids: Ids = None,
     job: Job = None,
     owner: Owner = None,
     dataset: Dataset = None,
@@ -125,22 +140,77 @@ def decide(
     field: Field = None,
     assignee: Assignee = None,
     key: Key = None,
+    state: InState = RecordState.OPEN,
+    json: Json = False,
+) -> None:
+    """Count the matching records by the code and field of their errors."""
+    from etl_ledger.store.queries import find_causes
+
+    with ledger() as db, db.read() as conn:
+        found = find_causes.of_records(conn, _wanted(context, state))
+    if json:
+        print_json(found)
+        return
+    if found.items:
+        lines = ([one.code or NONE, one.field or NONE, formatting.number(one.records)] for one in found.items)
+        print_table(["code", "field", "records"], lines)
+    if not found.complete:
+        say(f"Only the latest {found.records:,} were counted; narrow the options for others.")
+    elif not found.items:
+        say(f"No {state.value} bad records found.")
+
+
+def decide(
+    context: typer.Context,
+    ids: Ids = None,
+    note: AnyNote = None,
+    to: To = None,
+    job: Job = None,
+    owner: Owner = None,
+    dataset: Dataset = None,
+    source: Source = None,
+    code: Code = None,
+    field: Field = None,
+    assignee: Assignee = None,
+    key: Key = None,
+    state: FromState = None,
     every: All = False,
 ) -> None:
-    """The command's own name is the verdict."""
+    """The command's own name is the action."""
     from etl_ledger.store.admin import decisions
 
-    verdict: Any = context.info_name
-    if bool(ids) == bool(every or any(context.params[name] for name in _NARROWING)):
+    action: Any = context.info_name
+    if bool(ids) == bool(every or state or any(context.params[name] for name in _NARROWING)):
         raise LedgerError("name the records either by their ids, or with options such as --job and --key")
+    if action == "assign" and not to:
+        raise LedgerError("say whose they are with --to NAME")
     with ledger() as db:
         if ids:
-            count = decisions.decide_records(db, list(map(parse_record_id, ids)), verdict, note, actor())
+            done = decisions.decide_records(db, list(map(parse_record_id, ids)), action, note, actor(), assignee=to)
         else:
-            count = decisions.decide_matching(db, _wanted(context), verdict, note, actor(), several=every)
-    print(f"{verdict.removesuffix('e').capitalize()}ed {formatting.counted(count, 'record')}.")
+            wanted = _wanted(context, state or usual_state(action))
+            _check_matches(db, wanted, several=every)
+            done = decisions.decide_matching(db, wanted, action, note, actor(), assignee=to)
+    print(decided.sentence(action, done.decided, done.unchanged, done.stale))
+
+
+def _check_matches(db: "Database", wanted: "RecordFilter", *, several: bool) -> None:
+    """A filter may be wider than its author thinks."""
+    from etl_ledger.store.queries import find_records
+
+    with db.read() as conn:
+        first = find_records.page(conn, wanted, limit=1, whole=True)
+    if not first.items:
+        raise LedgerError(f"no {wanted.state} bad record matches; `etl-ledger records` lists them")
+    if first.next and not several:
+        raise LedgerError("more than one record matches; add --all to change them all, or narrow the options")
 
 
 app.command("resolve", help="Say that open records are fine now. One reopens if it is rejected again.")(decide)
 app.command("ignore", help="Keep records quiet, even if they are rejected again.")(decide)
 app.command("unignore", help="Stop ignoring records.")(decide)
+app.command("reopen", help="Say that resolved records are still wrong. Only something newer resolves them.")(decide)
+app.command("assign", help="Give records to someone, with --to NAME.")(decide)
+app.command("unassign", help="Take records from whoever has them.")(decide)
+app.add_typer(ignored_causes.app)
+app.add_typer(send_back.app)

@@ -1,4 +1,4 @@
-"""The slow work beside the loop: topics, lag, how far all is read, missing ends, incidents and large checks."""
+"""The slow work beside the loop: topics, lag, how far all is read, missing ends, incidents and bad records."""
 
 import logging
 import threading
@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from etl_ledger.errors import LedgerError, Unavailable
 from etl_ledger.kafka.cluster import Cluster, each_partition
 from etl_ledger.metrics.service import ServiceMetrics
+from etl_ledger.store.admin import ignoring
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.incidents.review import review
 from etl_ledger.store.ingest import offsets
@@ -53,13 +54,20 @@ class Watcher:
         while not stop.is_set():
             try:
                 self.step()
+                if self.database_ready:
+                    ignoring.end_those_due(self._db, datetime.now(UTC))
                 until = time.monotonic() + INTERVAL_SECONDS
-                while self.database_ready and time.monotonic() < until and bad_records.continue_check(self._db):
+                while self.database_ready and time.monotonic() < until and self._continue_with_records():
                     time.sleep(0.05)  # so that a batch that waits for the dataset's lock gets it
                 stop.wait(max(0.0, until - time.monotonic()))
             except LedgerError as error:  # the loop reports the database's outages
                 log.debug("%s", error)
                 stop.wait(INTERVAL_SECONDS)
+
+    def _continue_with_records(self) -> bool:
+        """False if there was nothing to do."""
+        checked, swept = bad_records.continue_check(self._db), ignoring.continue_sweep(self._db)
+        return checked or swept is not None
 
     def step(self) -> None:
         # Taken before asking, so that the ends cover all that was there by then.

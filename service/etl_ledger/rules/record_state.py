@@ -14,7 +14,7 @@ from etl_ledger.rules import clocks
 class RecordState(StrEnum):
     OPEN = "open"
     RESOLVED = "resolved"
-    IGNORED = "ignored"  # only a person sets this, and only a person ends it
+    IGNORED = "ignored"  # by a person, until one ends it; or with its causes, until they come back
 
 
 class ResolvedEvent(NamedTuple):
@@ -23,9 +23,15 @@ class ResolvedEvent(NamedTuple):
     seconds_ahead: float  # of its run's clock
 
 
-def state_of(last_seen_at: datetime, resolved_at: datetime | None, checked_through: datetime | None) -> RecordState:
-    """Resolved by a RESOLVED event, a person or a complete check that came after its latest reject."""
-    mended = (resolved_at and resolved_at > last_seen_at) or (checked_through and checked_through > last_seen_at)
+def state_of(
+    last_seen_at: datetime,
+    resolved_at: datetime | None,
+    checked_through: datetime | None,
+    reopened_at: datetime | None = None,
+) -> RecordState:
+    """Resolved by a RESOLVED event, a person or a complete check that came after its latest reject and reopening."""
+    wrong_at = max(last_seen_at, reopened_at) if reopened_at else last_seen_at
+    mended = (resolved_at and resolved_at > wrong_at) or (checked_through and checked_through > wrong_at)
     return RecordState.RESOLVED if mended else RecordState.OPEN
 
 

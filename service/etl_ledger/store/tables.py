@@ -428,7 +428,7 @@ record_rows = Table(
     _partial("record_rows_part", "dataset_id", "part", "state", "last_seen_at", where="part IS NOT NULL"),
 )
 
-# The causes that people have ignored, now or earlier. audit_log has the note. See admin/ignoring.py.
+# The causes that people have ignored, now or earlier. See admin/ignoring.py.
 ignored_causes = Table(
     "ignored_causes",
     metadata,
@@ -437,6 +437,7 @@ ignored_causes = Table(
     *_optional(Name, "dataset", "code", "field"),
     *_required(Time, "until", "at"),
     *_required(Name, "actor"),
+    Column("entry_id", BigInteger, nullable=False),  # in audit_log, which has the note
     Column("in_force", Boolean, nullable=False),
     # While its records do not all agree with in_force: the cursor of the next ones to look at, or "" for the first.
     Column("sweep_from", Text),

@@ -7,7 +7,7 @@ The messages are a stored format: a later release must read every one of them.
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,6 +16,7 @@ from sqlalchemy import Connection, select
 from etl_ledger.events.validity import MOST_AHEAD
 from etl_ledger.rules.incidents.kinds import Kind
 from etl_ledger.rules.incidents.pauses import LATEST_END
+from etl_ledger.rules.record_actions import Action
 from etl_ledger.store import keys
 from etl_ledger.store.admin.erase.mentions import Words
 from etl_ledger.store.db import sql
@@ -24,7 +25,6 @@ from etl_ledger.store.tables import outbox, outbox_offsets
 MAX_ITEMS = 2000  # in a message's list, which keeps it far under Kafka's megabyte
 MAX_RUNS = 250  # a run's id may be 500 bytes, and six times that as JSON
 
-Verdict = Literal["resolve", "ignore", "unignore"]
 Moment = Annotated[datetime, Meta(tz=True)]
 Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
 Name = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
@@ -86,9 +86,21 @@ class Retired(_Decision, tag="retire"):
 
 class RecordsDecided(_Decision, tag="verdict"):
     actor: Name
-    verdict: Verdict
-    records: Items[tuple[Digest, Moment | None]]  # each one's id and resolved_at
+    verdict: Action
+    records: Items[tuple[Digest, Moment | None]]  # each one's id and resolved_at; for `reopen`, its reopened_at
     old_spellings: bool = False  # one of them has a key such as "42.00"; see spellings.py
+    assignee: Name | None = None
+
+
+class CauseIgnored(_Decision, tag="ignore-cause"):
+    """See rules.causes.Ignored. It replaces any earlier decision on the cause, and ends it if `until` is `at`."""
+
+    actor: Name
+    job: Name
+    dataset: Name | None
+    code: Name | None
+    field: Name | None
+    until: Moment
 
 
 class DeadLettersRemoved(_Decision, tag="discard"):
@@ -111,6 +123,7 @@ Decision = (
     | Resumed
     | Retired
     | RecordsDecided
+    | CauseIgnored
     | DeadLettersRemoved
     | RecordsJoined
 )
@@ -126,7 +139,7 @@ def read(message: bytes) -> Decision | None:
         _check_times(decision)
     except (ValueError, OverflowError, RecursionError):
         return None
-    if isinstance(decision, Paused) and decision.until > LATEST_END:
+    if isinstance(decision, Paused | CauseIgnored) and decision.until > LATEST_END:
         return None
     if isinstance(decision, Purged):
         repeats = len({id_ for id_, _, _ in decision.runs}) < len(decision.runs)

@@ -15,11 +15,23 @@ from sqlalchemy import Connection, exists, func, select
 from etl_ledger.events.model import RunKey
 from etl_ledger.events.validity import EARLIEST
 from etl_ledger.rules.incidents.model import Acknowledgement
+from etl_ledger.rules.record_actions import ACTIONS, ASSIGNMENTS
 from etl_ledger.store import keys
-from etl_ledger.store.admin import acknowledging, audit, decisions, discard, outbox, pausing, purge, removal_lock
+from etl_ledger.store.admin import (
+    acknowledging,
+    audit,
+    decisions,
+    discard,
+    ignoring,
+    outbox,
+    pausing,
+    purge,
+    removal_lock,
+)
 from etl_ledger.store.admin.erase import erased_keys, repeat
 from etl_ledger.store.admin.outbox import (
     Acknowledged,
+    CauseIgnored,
     DeadLettersRemoved,
     Decision,
     Erased,
@@ -61,9 +73,10 @@ def store(db: Database, topic: outbox.TopicState, start: int, end: int, messages
 
 
 def finish(db: Database) -> None:
-    """The slow part, which `store` leaves: remove what was erased or purged from the rows that were here already."""
+    """The slow part, which `store` leaves: apply erasures, purges and ignored causes to the rows that were here."""
     repeat.finish_pending(db)
     purge.finish_pending(db)
+    ignoring.finish_sweeps(db)
 
 
 def _carry_out(conn: Connection, decision: Decision) -> None:
@@ -86,6 +99,8 @@ def _carry_out(conn: Connection, decision: Decision) -> None:
             _add_waiting(conn, "job", {keys.run_digest(decision.job, None): decision})
             audit.record(conn, decision.actor, "retire", NOTE, **_about(decision))
             _retire(conn, decision)
+        case CauseIgnored():
+            ignoring.apply(conn, decision, NOTE)
         case RecordsJoined():  # respell.in_batch looks these up
             _add_waiting(conn, "join", dict.fromkeys(decision.joins, replace(decision, joins=[])))
         case RecordsDecided():
@@ -190,18 +205,22 @@ def _apply_verdicts(conn: Connection, record_ids: Iterable[bytes]) -> set[bytes]
         verdicts[id_].append(decision)
     for chunk in sql.chunks(list(verdicts), outbox.MAX_ITEMS):
         rows, sets = decisions.lock_records(conn, chunk)
-        c = audit_log.c
-        query = select(c.record_id, func.max(c.at)).where(sql.one_of(conn, c.record_id, chunk)).group_by(c.record_id)
-        last_decided: dict[bytes, datetime] = dict(conn.execute(query).all())
-        entries = []
+        last_decided, entries = _last_decided(conn, chunk), []
         for row in rows:
             for one in verdicts[row["id"]]:
-                if one.at > last_decided.get(row["id"], EARLIEST):
-                    row["resolved_at"] = max(filter(None, [row["resolved_at"], one.records[0][1]]), default=None)
-                    decisions.set_state(row, sets, one.verdict)
-                    about = {"at": one.at, "job": row["job"], "record_id": row["id"]}
+                if one.at > last_decided.get((row["id"], one.verdict in ASSIGNMENTS), EARLIEST):
+                    decisions.carry_out(row, sets, one.verdict, one.records[0][1], one.assignee)
+                    about = {"at": one.at, "job": row["job"], "record_id": row["id"], "assignee": one.assignee}
                     entries.append(audit.entry(one.actor, one.verdict, NOTE, **about))
         decisions.save_records(conn, rows, sets, entries)
         _stop_waiting(conn, [row["id"] for row in rows])
-        ignored.update(row["id"] for row in rows if row["state"] == "ignored")
+        ignored.update(row["id"] for row in rows if row["state"] == "ignored" and not row["by_cause"])
     return ignored
+
+
+def _last_decided(conn: Connection, record_ids: Sequence[bytes]) -> dict[tuple[bytes, bool], datetime]:
+    """By record, and by whether it was an assignment: one of those overrules no verdict, nor the reverse."""
+    c = audit_log.c
+    query = select(c.record_id, c.action, func.max(c.at)).where(sql.one_of(conn, c.record_id, record_ids))
+    found = sorted(conn.execute(query.group_by(c.record_id, c.action)), key=lambda row: row[2])
+    return {(id_, action in ASSIGNMENTS): at for id_, action, at in found if action in ACTIONS}

@@ -101,7 +101,7 @@ def _store(db: Database, conn: Connection, batch: WriteBatch, all_new: bool) -> 
         ignored |= restore.apply_waiting(conn, waits, new, touched, respelt)
 
         # 6. Keep each attempt of those runs, for the watcher to judge.
-        attempts.update(conn, changes, job_rows, excused.by_run(new, ignored))
+        attempts.update(conn, changes, job_rows, excused.by_run(new, ignored, records.causes.ever))
 
         # 7. Keep what could not be read.
         letters = dead_letters.add(conn, fresh.letters, batch.received_at, holds_erased_key)

@@ -1,11 +1,15 @@
 """Bad records, with their latest rejects and what has resolved them. record_search.py finds those that match."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import zip_longest
 from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, func, select
 
+from etl_ledger.errors import LedgerError
+from etl_ledger.rules.record_actions import ACTIONS
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
@@ -93,15 +97,45 @@ def with_latest_rejects(db: Database, wanted: RecordFilter) -> Iterator[tuple[Ba
 
 def latest_rejects(conn: Connection, records: Sequence[BadRecord]) -> dict[str, Place]:
     """By record, where its latest reject is, unless that has been purged."""
+    return {id_.hex(): place for id_, place in _latest_places(conn, [record.stored_id for record in records]).items()}
+
+
+def _latest_places(conn: Connection, ids: Sequence[bytes]) -> dict[bytes, Place]:
     b, r = record_rows.c, reject_rows.c
-    these = sql.one_of(conn, b.id, [record.stored_id for record in records])
+    these = sql.one_of(conn, b.id, ids)
     first, last = conn.execute(select(func.min(_LATEST_REJECT_AT), func.max(_LATEST_REJECT_AT)).where(these)).one()
     if not first:
         return {}
     # A subquery for each record, where a join might be planned as a scan of the rejects.
     its_id = select(r.id).where(IS_LATEST_REJECT, r.occurred_at.between(first, last)).scalar_subquery()
     found = conn.execute(select(b.id, _LATEST_REJECT_AT, its_id).where(these))
-    return {record_id.hex(): (moment, reject_id) for record_id, moment, reject_id in found if reject_id}
+    return {record_id: (moment, reject_id) for record_id, moment, reject_id in found if reject_id}
+
+
+def seen_of(conn: Connection, ids: Sequence[bytes]) -> dict[bytes, str]:
+    query = select(bad_records).where(sql.one_of(conn, bad_records.c.id, ids))
+    return {row.id: BadRecord.from_row(row).seen for row in conn.execute(query, execution_options={"yield_per": 20})}
+
+
+def mark_of_now(conn: Connection) -> str:
+    """The `seen` of a list: the last reject and the last entry of the audit trail. Take it before reading the list."""
+    return "-".join(str(conn.scalar(select(func.max(table.c.id))) or 0) for table in (reject_rows, audit_log))
+
+
+def parse_mark(seen: str | None) -> tuple[int, int] | None:
+    if not seen:
+        return None
+    if not (mark := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", seen)):
+        raise LedgerError("that `seen` is not a list's; take it from the answer of /api/v1/records/causes")
+    return int(mark[1]), int(mark[2])
+
+
+def changed_since(conn: Connection, ids: Sequence[bytes], mark: tuple[int, int]) -> set[bytes]:
+    """Those that have been rejected, or that someone has decided on."""
+    c = audit_log.c
+    entries = conn.execute(select(c.record_id, c.id, c.action).where(sql.one_of(conn, c.record_id, ids)))
+    decided = {record_id for record_id, id_, action in entries if id_ > mark[1] and action in ACTIONS}
+    return decided | {id_ for id_, (_, reject_id) in _latest_places(conn, ids).items() if reject_id > mark[0]}
 
 
 class Resolution(NamedTuple):
@@ -116,6 +150,8 @@ class AuditEntry(NamedTuple):
     action: str
     actor: str
     note: str | None
+    assignee: str | None
+    run_id: str | None  # of a repair that resolved it
 
 
 def resolutions_of(conn: Connection, record: BadRecord, limit: int) -> list[Resolution]:
@@ -126,17 +162,29 @@ def resolutions_of(conn: Connection, record: BadRecord, limit: int) -> list[Reso
     return sorted((Resolution(row.occurred_at, row.run_id) for row in own), reverse=True)[:limit]
 
 
-def decisions_on(conn: Connection, record_id: bytes, limit: int) -> list[AuditEntry]:
+def decisions_on(conn: Connection, record_id: bytes, actions: Collection[str], limit: int) -> list[AuditEntry]:
     c = audit_log.c
-    query = select(c.at, c.action, c.actor, c.note).where(c.record_id == record_id)
+    query = select(c.at, c.action, c.actor, c.note, c.assignee, c.run_id)
+    query = query.where(c.record_id == record_id, c.action.in_(actions))
     return [AuditEntry(*row) for row in conn.execute(query.order_by(c.at.desc()).limit(limit))]
 
 
-def check_that_resolved(conn: Connection, record: BadRecord) -> Resolution | None:
-    """The first run that checked the whole dataset, or the record's part of it, and no longer rejected the record."""
+def checks_that_resolved(
+    conn: Connection, record: BadRecord, wrong_at: Mapping[datetime, str | None]
+) -> list[Resolution]:
+    """After each of these times and before the next, the first run that checked the key and no longer rejected it.
+
+    Each time is that of a reject, with its run, or that of a reopening.
+    """
     c = dataset_checks.c
     part = conn.scalar(select(record_rows.c.part).where(record_rows.c.id == record.stored_id))
-    later = select(c.checked_from, c.run_id).filter_by(job=record.job, dataset=record.dataset)
-    first = later.where(c.checked_from > record.last_seen_at).order_by(c.checked_from, c.run_id).limit(1)
-    found = (row for covered in {None, part} for row in conn.execute(first.where(c.part == covered)))
-    return min((Resolution(*row) for row in found), default=None)
+    clean = select(c.checked_from, c.run_id).filter_by(job=record.job, dataset=record.dataset)
+    clean = clean.order_by(c.checked_from, c.run_id).limit(1)
+    times, found = sorted(wrong_at), []
+    for since, until in zip_longest(times, times[1:]):
+        first = clean.where(c.checked_from > since)
+        if until:  # a run begins its check before it rejects the key again
+            first = first.where(c.checked_from <= until, c.run_id.is_distinct_from(wrong_at[until]))
+        checks = (Resolution(*row) for covered in {None, part} for row in conn.execute(first.where(c.part == covered)))
+        found += sorted(checks)[:1]
+    return found

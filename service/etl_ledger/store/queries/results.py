@@ -12,7 +12,9 @@ from msgspec import Raw, Struct
 from sqlalchemy import Row
 
 from etl_ledger.events.model import Disposition, RowError
+from etl_ledger.rules import record_actions
 from etl_ledger.rules.balance import Balance, balance, rejected_rows
+from etl_ledger.rules.causes import causes_of
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.rules.statuses import RunStatus
 
@@ -179,7 +181,10 @@ class JobCause(Cause, frozen=True):
 
 
 class BadRecord(Struct, frozen=True):
-    """One key of one job and dataset, however often it was rejected. `id` is 32 hexadecimal digits."""
+    """One key of one job and dataset, however often it was rejected. `id` is 32 hexadecimal digits.
+
+    Give `seen` with a decision, which then leaves the record alone if it has changed meanwhile.
+    """
 
     id: str
     job: str
@@ -193,10 +198,16 @@ class BadRecord(Struct, frozen=True):
     times_seen: int
     last_run_id: str
     resolved_at: datetime | None
+    reopened_at: datetime | None
+    ignored_by_cause: bool
+    assignee: str | None
+    seen: str
 
     @classmethod
     def from_row(cls, row: AnyRow) -> Self:
-        return from_columns(cls, row, id=row.id.hex(), state=RecordState(row.state))
+        own = {"id": row.id.hex(), "state": RecordState(row.state), "ignored_by_cause": bool(row.by_cause)}
+        seen = record_actions.seen(row.state, row.reopened_at, causes_of(row.errors), row.times_seen, row.assignee)
+        return from_columns(cls, row, **own, seen=seen)
 
     @property
     def stored_id(self) -> bytes:

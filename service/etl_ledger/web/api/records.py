@@ -1,15 +1,20 @@
 """The API's calls on bad records."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from msgspec import Struct
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from etl_ledger.errors import LedgerError
 from etl_ledger.reports import export, key_history
-from etl_ledger.reports.parsing import parse_record_id
-from etl_ledger.store.admin import decisions
-from etl_ledger.store.queries import find_records
+from etl_ledger.reports.parsing import parse_record_id, parse_time
+from etl_ledger.rules.record_actions import Action, usual_state
+from etl_ledger.store.admin import decisions, ignoring
+from etl_ledger.store.admin.decisions import Decided
+from etl_ledger.store.queries import find_causes, find_records
+from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.paging import Page
 from etl_ledger.store.queries.results import (
     BadRecord,
@@ -17,11 +22,13 @@ from etl_ledger.store.queries.results import (
 )
 from etl_ledger.web.api.answers import route
 from etl_ledger.web.api.query_models import Exported, Paged, Strict
-from etl_ledger.web.filters import Actor, Clean, Db, Text
+from etl_ledger.web.filters import Actor, Clean, Db, Text, Zone
 from etl_ledger.web.record_filter import RecordParams
 from etl_ledger.web.render import EXPORT_TYPES, Download
 
 router = APIRouter(prefix="/api/v1")
+
+Named = Annotated[str, Field(min_length=1)]
 
 
 class RecordsQuery(RecordParams, Paged):
@@ -41,15 +48,66 @@ class DatasetsQuery(Strict):
     owner: Text = None
     dataset: Text = None
 
+    def as_filter(self) -> RecordFilter:
+        return RecordFilter(job=self.job, owner=self.owner, dataset=self.dataset)
+
+
+class CausesQuery(RecordParams, Strict):
+    pass
+
+
+class Matching(RecordParams):
+    """The list's filters. By default `state` is ignored for `unignore`, resolved for `reopen`, and otherwise open."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_empty(cls, value: object) -> object:
+        """An unset variable would become no filter, and change everything."""
+        if value in (None, "", []) or (isinstance(value, list) and "" in value):
+            raise LedgerError("a filter is empty; give it a value, or leave it out")
+        return value
+
 
 class Decision(BaseModel):
-    ids: list[str] = Field(min_length=1, max_length=10_000)
-    verdict: decisions.Verdict
-    note: Clean
+    """Give `ids` or `filter`. `seen` is each record's, by its id; or with a filter, that of /records/causes."""
+
+    ids: list[str] | None = Field(None, min_length=1, max_length=10_000)
+    filter: Matching | None = None
+    verdict: Action
+    note: Clean = ""
+    assignee: Clean | None = None
+    seen: dict[str, str] | str | None = None
 
 
-class Decided(Struct, frozen=True):
-    decided: int
+class Cause(BaseModel):
+    """A dataset, code or field that is left out stands for any."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    job: Named
+    dataset: Named | None = None
+    code: Named | None = None
+    field: Named | None = None
+    note: Clean = ""
+
+    def as_filter(self) -> RecordFilter:
+        return RecordFilter(job=self.job, dataset=self.dataset, code=self.code, field=self.field)
+
+
+class CauseUntil(Cause):
+    until: str = Field(description="A time from now such as 30d, or an ISO date or time.")
+
+
+class Swept(Struct, frozen=True):
+    """How many records became quiet, or open again."""
+
+    records: int
+
+
+class IgnoredCauses(Struct, frozen=True):
+    items: list[find_causes.IgnoredCause]
 
 
 class Datasets(Struct, frozen=True):
@@ -72,9 +130,44 @@ def export_records(db: Db, given: Annotated[ExportQuery, Query()]) -> Download:
 
 @route(router, "POST", "/records/decide", "bad records")
 def decide_records(db: Db, actor: Actor, body: Decision, _: Annotated[Strict, Query()]) -> Decided:
-    """Resolve or ignore bad records, or stop ignoring them. If an id is unknown, nothing changes."""
-    ids = list(map(parse_record_id, body.ids))
-    return Decided(decisions.decide_records(db, ids, body.verdict, body.note, actor))
+    """Resolve, ignore, unignore, reopen, assign or unassign bad records. If an id is unknown, nothing changes."""
+    action = (body.verdict, body.note, actor)
+    if body.ids and not body.filter and not isinstance(body.seen, str):
+        seen = {parse_record_id(id_): own for id_, own in (body.seen or {}).items()}
+        ids = list(map(parse_record_id, body.ids))
+        return decisions.decide_records(db, ids, *action, assignee=body.assignee, seen=seen)
+    if body.filter and not body.ids and not isinstance(body.seen, dict):
+        wanted = body.filter.as_filter()
+        if "state" not in body.filter.model_fields_set:
+            wanted.state = usual_state(body.verdict)
+        return decisions.decide_matching(db, wanted, *action, assignee=body.assignee, seen=body.seen)
+    raise LedgerError("give either `ids`, with any `seen` by id; or `filter`, with any `seen` of the list")
+
+
+@route(router, "GET", "/records/causes", "bad records")
+def count_causes(db: Db, given: Annotated[CausesQuery, Query()]) -> find_causes.RecordCauses:
+    """The matching bad records, counted by code and field."""
+    with db.read() as conn:
+        return find_causes.of_records(conn, given.as_filter())
+
+
+@route(router, "GET", "/causes/ignored", "bad records")
+def list_ignored_causes(db: Db, given: Annotated[DatasetsQuery, Query()]) -> IgnoredCauses:
+    """The causes that are ignored now. The first to come back is first."""
+    with db.read() as conn:
+        return IgnoredCauses(find_causes.ignored(conn, given.as_filter(), datetime.now(UTC)))
+
+
+@route(router, "POST", "/causes/ignore", "bad records")
+def ignore_cause(db: Db, actor: Actor, zone: Zone, body: CauseUntil, _: Annotated[Strict, Query()]) -> Swept:
+    """Keep a cause's records quiet until a date, or change that date."""
+    return Swept(ignoring.ignore(db, body.as_filter(), parse_time(body.until, zone, ahead=True), body.note, actor))
+
+
+@route(router, "POST", "/causes/unignore", "bad records")
+def unignore_cause(db: Db, actor: Actor, body: Cause, _: Annotated[Strict, Query()]) -> Swept:
+    """Stop ignoring a cause."""
+    return Swept(ignoring.end(db, body.as_filter(), body.note, actor))
 
 
 @route(router, "GET", "/record", "bad records")
@@ -87,6 +180,5 @@ def get_record(db: Db, given: Annotated[RecordQuery, Query()]) -> key_history.Ke
 @route(router, "GET", "/datasets", "bad records")
 def list_datasets(db: Db, given: Annotated[DatasetsQuery, Query()]) -> Datasets:
     """Each dataset's bad records, counted by state."""
-    wanted = find_records.RecordFilter(job=given.job, owner=given.owner, dataset=given.dataset)
     with db.read() as conn:
-        return Datasets(find_records.totals(conn, wanted))
+        return Datasets(find_records.totals(conn, given.as_filter()))

@@ -1,26 +1,24 @@
 """The pages of bad records and of one row, and the decisions that they post."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Query, Request, Response
-from msgspec.structs import asdict
+from fastapi.responses import RedirectResponse
+from msgspec.structs import asdict, replace
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.reports import key_history
-from etl_ledger.reports.parsing import parse_record_id
+from etl_ledger.reports import decided, formatting, key_history
+from etl_ledger.reports.parsing import parse_record_id, parse_time
+from etl_ledger.rules.record_actions import Action
 from etl_ledger.rules.record_state import RecordState
-from etl_ledger.store.admin import decisions
-from etl_ledger.store.queries import find_jobs, find_records
+from etl_ledger.store.admin import decisions, ignoring
+from etl_ledger.store.queries import find_causes, find_corrections, find_jobs, find_records
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.web.console.forms import Given, Note
-from etl_ledger.web.filters import (
-    Actor,
-    Cursor,
-    Db,
-    RowId,
-)
+from etl_ledger.web.filters import Actor, Cursor, Db, RowId, Zone
 from etl_ledger.web.record_filter import RecordParams
-from etl_ledger.web.render import page, redirect_back
+from etl_ledger.web.render import link, page, redirect_back
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,6 +28,20 @@ async def _records(given: Annotated[RecordParams, Query()]) -> RecordFilter:
 
 
 Records = Annotated[RecordFilter, Depends(_records)]
+Several = Annotated[list[str] | None, Form()]
+Every = Annotated[bool, Form()]  # all that match the filters in the address, and not only those that are ticked
+
+
+def _as_query(wanted: RecordFilter) -> dict[str, list[str]]:
+    given = {name: value for name, value in asdict(wanted).items() if value and value is not RecordState.OPEN}
+    return {name: [value] if isinstance(value, str) else list(value) for name, value in given.items()}
+
+
+def _unused_filters(request: Request) -> list[str]:
+    """Those in the address that the list does not know, and those that are given twice."""
+    given, known = request.query_params, {*RecordParams.model_fields, "cursor", "tz"}
+    most = {name: int(name in known) for name in given if name != "key"}
+    return [name for name in most if len(set(filter(None, given.getlist(name)))) > most[name]]
 
 
 @router.get("/reject")
@@ -39,24 +51,6 @@ def reject_page(request: Request, db: Db, id: RowId) -> Response:
     return page(request, "row", **asdict(data))
 
 
-@router.get("/records")
-def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = None) -> Response:
-    with db.read() as conn:
-        datasets, owners = find_records.totals(conn, wanted), find_jobs.owners(conn)
-        found = find_records.page(conn, wanted, cursor)
-    counted = wanted.takes_whole_datasets
-    return page(
-        request,
-        "records",
-        records=found.items,
-        next=found.next,
-        state=wanted.state,
-        counts={state: sum(one.count(state) for one in datasets) if counted else None for state in RecordState},
-        datasets=[one for one in datasets if counted and one.count(wanted.state)],
-        owners=owners,
-    )
-
-
 @router.get("/record")
 def record_page(request: Request, db: Db, id: str) -> Response:
     with db.read() as conn:
@@ -64,17 +58,88 @@ def record_page(request: Request, db: Db, id: str) -> Response:
     return page(request, "row", **asdict(data))
 
 
+@router.get("/records")
+def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = None) -> Response:
+    filters = _as_query(wanted)
+    with db.read() as conn:
+        datasets, owners = find_records.totals(conn, wanted), find_jobs.owners(conn)
+        ignored_causes = find_causes.ignored(conn, wanted, datetime.now(UTC))
+        causes = find_causes.of_records(conn, wanted)  # before the list, for its `seen`
+        found = find_records.page(conn, wanted, cursor)
+        under_way = find_corrections.states_of(conn, [record.stored_id for record in found.items])
+    if cursor and not (found.items or found.next):  # what was on the last page has been dealt with
+        return RedirectResponse(link("/records", **filters), 303)
+    counts: dict[RecordState, int | None] = dict.fromkeys(RecordState)
+    if wanted.takes_whole_datasets:
+        counts |= {state: sum(one.count(state) for one in datasets) for state in RecordState}
+    elif causes.complete:
+        counts[wanted.state] = causes.records
+    return page(
+        request,
+        "records",
+        filters=filters,
+        unused_filters=_unused_filters(request),
+        wanted=wanted,
+        records=found.items,
+        under_way=under_way,
+        next=found.next,
+        state=wanted.state,
+        counts=counts,
+        datasets=[one for one in datasets if wanted.takes_whole_datasets and one.count(wanted.state)],
+        causes=causes,
+        ignored_causes=ignored_causes,
+        owners=owners,
+    )
+
+
+def _ticked(ids: list[str] | None) -> list[bytes]:
+    if not ids:
+        raise LedgerError("tick at least one record")
+    return list(map(parse_record_id, ids))
+
+
 @router.post("/records/decide")
 def decide(
     db: Db,
     actor: Actor,
-    verdict: Annotated[decisions.Verdict, Form()],
-    id: Annotated[list[str] | None, Form()] = None,
+    wanted: Records,
+    verdict: Annotated[Action, Form()],
+    id: Several = None,
+    seen: Several = None,
+    every: Every = False,
+    list_seen: Given = "",
     note: Note = "",
+    to: Note = "",
     back: Given = "/records",
 ) -> Response:
-    if not id:
-        raise LedgerError("tick at least one record")
-    return redirect_back(
-        back, verdict, decisions.decide_records(db, list(map(parse_record_id, id)), verdict, note, actor)
-    )
+    """Each `seen` is a record's id and its own `seen`, with a dot between."""
+    assignee = to if verdict == "assign" else None
+    if every:
+        done = decisions.decide_matching(db, wanted, verdict, note, actor, assignee=assignee, seen=list_seen)
+    else:
+        shown = {parse_record_id(id_): own for id_, _, own in (one.partition(".") for one in seen or ())}
+        done = decisions.decide_records(db, _ticked(id), verdict, note, actor, assignee=assignee, seen=shown)
+    notice = decided.sentence(verdict, done.decided, done.unchanged, done.stale)
+    return redirect_back(back, notice=notice, tone="warn" if done.stale else "good")
+
+
+@router.post("/records/send-back")
+def choose_to_send_back(wanted: Records, id: Several = None, every: Every = False) -> Response:
+    """It changes nothing. As a GET, the list's form would put its note in the address."""
+    chosen = _as_query(wanted) if every else {"id": [one.hex() for one in _ticked(id)]}
+    return RedirectResponse(link("/send-back", **chosen), 303)
+
+
+@router.post("/causes/ignore")
+def ignore_cause(
+    db: Db, actor: Actor, zone: Zone, cause: Records, job: Given = "", until: Given = "", note: Note = ""
+) -> Response:
+    end = parse_time(until, zone, ahead=True)
+    cause = RecordFilter(job=job.strip(), dataset=cause.dataset, code=cause.code, field=cause.field)
+    notice = decided.cause_ignored(formatting.exact_time(end, zone), ignoring.ignore(db, cause, end, note, actor))
+    return redirect_back(link("/records", **_as_query(replace(cause, state=RecordState.IGNORED))), notice=notice)
+
+
+@router.post("/causes/unignore")
+def unignore_cause(db: Db, actor: Actor, cause: Records, back: Given = "/records") -> Response:
+    return redirect_back(back, notice=decided.cause_ended(ignoring.end(db, cause, None, actor)))

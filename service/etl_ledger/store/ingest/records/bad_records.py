@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from etl_ledger.events.model import RunKey
@@ -15,7 +16,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.ingest.batch import Origin, WriteBatch
-from etl_ledger.store.ingest.records import checks, record, states, upsert
+from etl_ledger.store.ingest.records import checks, errors, record, states, upsert
 from etl_ledger.store.ingest.records.datasets import Dataset, add_to_totals, lock_datasets
 from etl_ledger.store.ingest.records.record import Record
 from etl_ledger.store.ingest.records.states import Kind, Scope
@@ -24,6 +25,7 @@ from etl_ledger.store.rows import DatasetRow
 from etl_ledger.store.tables import datasets, job_control, pending_checks, record_rows, reject_origins
 
 MOVES_A_TRANSACTION = 5000
+_WHOLE_AT_A_TIME = 200  # a record's errors may be a megabyte
 
 
 class RecordWriter:
@@ -37,6 +39,7 @@ class RecordWriter:
         alone = [*alone, *((event.job, event.dataset or None) for event in self._resolutions)]
         self._locked = lock_datasets(conn, alone, {(one.job, one.dataset) for one in self._origins.values()})
         self._parts = _parts(conn, new, {(origin.job, origin.run_id) for origin in self._origins.values()})
+        self.causes = errors.IgnoredCauses(conn, {group.job for group in new.groups.values()}, new.received_at)
         self._records: dict[bytes, Record] = {}
         self._answered: set[int | None] = set()  # the key hashes of rejects that a stored RESOLVED event may follow
 
@@ -58,8 +61,38 @@ class RecordWriter:
             state = state_of(seen_at, None, checked_through).value if checked_through else "open"
             latest = (row.origin_id, row.event_hash, row.record_key, row.errors_rest)
             one = Record(id_, totals.id, *latest, seen_at, seen_at, part, own_time, 1, state, None, run[1])
-            records[id_] = records[id_].merged(one) if id_ in records else one
-        self._moves, self.ignored = upsert.merge(self._conn, records.values())
+            records[id_] = errors.merged(records[id_], one, self._origins) if id_ in records else one
+        if self.causes.in_force:
+            self._ignore_by_cause()
+        self._moves, self.ignored, left_out = upsert.merge(self._conn, records.values())
+        for some in sql.chunks(left_out, _WHOLE_AT_A_TIME):
+            self._merge_one_by_one(some)
+
+    def _ignore_by_cause(self) -> None:
+        """Most have their origin's causes, and their own errors need not be read."""
+        groups, cover = self._new.groups, self.causes.cover
+        quiet = {id_ for id_, one in self._origins.items() if cover(one.job, one.dataset, groups[one.group_id].causes)}
+        for one in self._records.values():
+            if one.step_errors:
+                self.causes.apply([one], self._origins)
+            elif one.origin_id in quiet and one.state == "open":
+                one.state, one.by_cause = "ignored", True
+
+    def _merge_one_by_one(self, new: Sequence[Record]) -> None:
+        conn = self._conn
+        stored = record.stored(conn, [one.id for one in new], whole=True)
+        self._moves.subtract((one.dataset_id, one.state) for one in stored.values())
+        self._origins |= errors.stored_origins(conn, {one.origin_id for one in stored.values()} - self._origins.keys())
+        merged = [errors.merged(stored[one.id], replace(one), self._origins) for one in new]
+        for one in merged:
+            if one.by_cause:
+                one.state, one.by_cause = "open", None
+        states.assign(conn, merged, self._locked.values())
+        self.causes.apply(merged, self._origins)
+        self._moves.update((one.dataset_id, one.state) for one in merged)
+        self.ignored.update(one.id for one in merged if one.state == "ignored" and not one.by_cause)
+        rows = (dict(zip(record.COLUMNS, record.values_of(one), strict=True)) for one in merged)
+        sql.upsert(conn, record_rows, rows, replace=record.COLUMNS[1:])
 
     def _shared(
         self, origin: Origin, through: dict[tuple[int, str | None], datetime | None]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from etl_ledger.store.tables import job_control, record_rows, reject_origins, re
 
 
 class Record(msgspec.Struct, gc=False):
-    """A row of record_rows as the driver takes it, and then the run of its origin."""
+    """A row of record_rows as the driver takes it, and the run of its origin."""
 
     id: bytes
     dataset_id: int
@@ -31,6 +32,11 @@ class Record(msgspec.Struct, gc=False):
     state: str
     resolved_at: datetime | None
     last_run_id: str
+    by_cause: bool | None = None
+    step_errors: str | None = None
+    causes: str | None = None
+    reopened_at: datetime | None = None
+    assignee: str | None = None
 
     @property
     def occurred_at(self) -> datetime:
@@ -48,8 +54,10 @@ class Record(msgspec.Struct, gc=False):
         newer.first_seen_at = min(newer.first_seen_at, older.first_seen_at)
         newer.times_seen += older.times_seen
         newer._resolve_at(older.resolved_at)
-        if older.state == "ignored":
-            newer.state = "ignored"
+        newer.reopened_at = max(filter(None, [newer.reopened_at, older.reopened_at]), default=None)
+        newer.assignee = newer.assignee or older.assignee
+        if older.state == "ignored" and not older.by_cause:
+            newer.state, newer.by_cause = "ignored", None
         return newer
 
     def resolve(self, events: Sequence[ResolvedEvent], *, newly_rejected: bool = False) -> None:
@@ -68,14 +76,16 @@ class Record(msgspec.Struct, gc=False):
             self.resolved_at = moment
 
 
-COLUMNS = Record.__struct_fields__[:-1]
+COLUMNS = tuple(name for name in Record.__struct_fields__ if name != "last_run_id")
+values_of = attrgetter(*COLUMNS)
 
 
 def stored(conn: Connection, ids: Sequence[bytes], *, whole: bool = False) -> dict[bytes, Record]:
     """Unless `whole`, without their keys and errors, each of which may be a megabyte."""
-    c, long = record_rows.c, () if whole else ("record_key", "errors_rest")
+    c, long = record_rows.c, () if whole else ("record_key", "errors_rest", "step_errors")
     run_id = select(reject_origins.c.run_id).where(reject_origins.c.id == c.origin_id).scalar_subquery()
-    query: Select[*tuple[Any, ...]] = select(*(null() if name in long else c[name] for name in COLUMNS), run_id)
+    columns: dict[str, Any] = {name: null() if name in long else c[name] for name in COLUMNS} | {"last_run_id": run_id}
+    query: Select[*tuple[Any, ...]] = select(*map(columns.__getitem__, Record.__struct_fields__))
     found = (row for chunk in sql.chunks(ids) for row in conn.execute(query.where(sql.one_of(conn, c.id, chunk))))
     return {row.id: Record(*row) for row in found}
 

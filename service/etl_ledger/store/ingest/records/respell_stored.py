@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import astuple
 from sqlalchemy import Connection, bindparam, select
 
+from etl_ledger.rules.record_actions import ACTIONS
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import save_rows
 from etl_ledger.store.ingest.records import states
 from etl_ledger.store.ingest.records.datasets import lock_datasets
-from etl_ledger.store.ingest.records.record import COLUMNS, Record, stored, stored_resolutions
+from etl_ledger.store.ingest.records.record import COLUMNS, Record, stored, stored_resolutions, values_of
 from etl_ledger.store.ingest.records.spellings import Respelling, key_json, number_hash_of
 from etl_ledger.store.tables import (
     audit_log,
@@ -60,12 +60,12 @@ def merge_records(conn: Connection, found: Mapping[bytes, Respelling]) -> set[by
     for record in records.values():
         by_id[record.dataset_id].count(record.state, 1)
     if records:
-        sql.append(conn, record_rows, COLUMNS, (astuple(record)[:-1] for record in records.values()))
+        sql.append(conn, record_rows, COLUMNS, map(values_of, records.values()))
     save_rows(conn, datasets, locked.values())
     _move_verdicts(conn, {id_: found[id_].new_id for id_ in old_records}, records)
     if moves := [{"_old": id_, "record_id": found[id_].new_id} for id_ in old_records]:
         conn.execute(corrections.update().where(corrections.c.record_id == bindparam("_old")), moves)
-    return {id_ for id_, record in records.items() if record.state == "ignored"}
+    return {id_ for id_, record in records.items() if record.state == "ignored" and not record.by_cause}
 
 
 def _delete_returning(conn: Connection, ids: Sequence[bytes]) -> dict[bytes, Record]:
@@ -86,11 +86,13 @@ def _move_verdicts(conn: Connection, new_ids: Mapping[bytes, bytes], records: Ma
     save_rows(conn, audit_log, ({"id": e.id, "record_id": new_ids[e.record_id]} for e in entries), only=["record_id"])
     verdicts = defaultdict(list)
     for entry in entries:
-        id_ = new_ids[entry.record_id]
-        verdicts[entry.at, entry.actor, entry.action].append((id_, records[id_].resolved_at))
-    for (at, actor, verdict), own in sorted(verdicts.items(), key=lambda item: item[0]):
+        if entry.action in ACTIONS:
+            record = records[new_ids[entry.record_id]]
+            moment = record.reopened_at if entry.action == "reopen" else record.resolved_at
+            verdicts[entry.at, entry.actor, entry.action, entry.assignee].append((record.id, moment))
+    for (at, actor, verdict, assignee), own in sorted(verdicts.items(), key=lambda item: item[0][0]):
         for chunk in sql.chunks(own, outbox.MAX_ITEMS):
-            outbox.add(conn, outbox.RecordsDecided(at, actor, verdict, list(chunk)))
+            outbox.add(conn, outbox.RecordsDecided(at, actor, verdict, list(chunk), assignee=assignee))
 
 
 def move_events(conn: Connection) -> None:

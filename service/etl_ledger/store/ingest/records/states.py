@@ -18,7 +18,14 @@ from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.ingest.records.datasets import Dataset, rows_of
 from etl_ledger.store.ingest.records.record import Record
 from etl_ledger.store.rows import DatasetRow, RunRow
-from etl_ledger.store.tables import dataset_checks, job_control, pending_checks, record_rows, reject_origins
+from etl_ledger.store.tables import (
+    dataset_checks,
+    ignored_causes,
+    job_control,
+    pending_checks,
+    record_rows,
+    reject_origins,
+)
 
 _SCOPES_A_TRANSACTION = 200
 
@@ -62,7 +69,7 @@ def assign(conn: Connection, records: Iterable[Record], locked: Iterable[Dataset
                 parts[name] = checked_through(conn, totals, record.part)
             through = parts[name]
         if record.state != "ignored":
-            record.state = state_of(record.last_seen_at, record.resolved_at, through)
+            record.state = state_of(record.last_seen_at, record.resolved_at, through, record.reopened_at)
 
 
 def refresh(conn: Connection, totals: DatasetRow, scopes: Collection[Scope], most: int) -> int:
@@ -111,25 +118,36 @@ def _apply_check(conn: Connection, totals: DatasetRow, part: str | None, most: i
     This is `record_state.state_of` in SQL, since a check may cover millions of records.
     """
     c, through = record_rows.c, checked_through(conn, totals, part)
-    reopened: ColumnElement[bool] = c.resolved_at.is_(None) | (c.resolved_at <= c.last_seen_at)
+    moves = []
+    # Apart, since each time has an index of its own. One that a person has reopened may be in both.
+    for wrong_at in (c.last_seen_at, c.reopened_at):
+        unmended: ColumnElement[bool] = c.resolved_at.is_(None) | (c.resolved_at <= wrong_at)
+        unmended &= wrong_at >= through if through else wrong_at.is_not(None)
+        if not part:
+            later = select(dataset_checks).filter_by(job=totals.job, dataset=totals.dataset, part=c.part)
+            unmended &= c.part.is_(None) | ~exists(later.where(dataset_checks.c.checked_from > wrong_at))
+        moves.append((RecordState.RESOLVED, RecordState.OPEN, unmended))
     if through:
-        reopened &= c.last_seen_at >= through
-    if not part:
-        later = select(dataset_checks).filter_by(job=totals.job, dataset=totals.dataset, part=c.part)
-        reopened &= c.part.is_(None) | ~exists(later.where(dataset_checks.c.checked_from > c.last_seen_at))
-    moves = [(RecordState.RESOLVED, RecordState.OPEN, reopened)]
-    if through:
-        moves.append((RecordState.OPEN, RecordState.RESOLVED, c.last_seen_at < through))
+        not_reopened_since = c.reopened_at.is_(None) | (c.reopened_at < through)
+        moves.append((RecordState.OPEN, RecordState.RESOLVED, (c.last_seen_at < through) & not_reopened_since))
     covered = select(c.id).where(c.dataset_id == totals.id, *([c.part == part] if part else []))
     moved = 0
     for old, new, wrong in moves:
         ids = conn.scalars(covered.where(c.state == old, wrong).limit(most - moved)).all()
         if ids:
             conn.execute(record_rows.update().where(sql.one_of(conn, c.id, ids)).values(state=new))
+        if ids and new == RecordState.OPEN:
+            _sweep_again(conn, totals.job)
         totals.count(old, -len(ids))
         totals.count(new, len(ids))
         moved += len(ids)
     return moved
+
+
+def _sweep_again(conn: Connection, job: str) -> None:
+    """Some of the job's records are open again, and their causes may be ignored. See admin/ignoring.py."""
+    c = ignored_causes.c
+    conn.execute(ignored_causes.update().where(c.job == job, c.in_force).values(sweep_from="", sweeps=c.sweeps + 1))
 
 
 def _copy_part(conn: Connection, totals: DatasetRow, scope: Scope, most: int) -> tuple[int, Scope]:
@@ -142,17 +160,19 @@ def _copy_part(conn: Connection, totals: DatasetRow, scope: Scope, most: int) ->
     (run,) = read_as(RunRow, conn, select_as(RunRow, job_control).filter_by(job=totals.job, run_id=scope.name))
     since = scope.after_time or earliest_time(run.first_event_at, run.seconds_ahead)
     origins = select(reject_origins.c.id).filter_by(job=totals.job, run_id=scope.name)
-    query = select(c.last_seen_at, c.id, c.state, c.resolved_at).where(c.dataset_id == totals.id)
+    query = select(c.last_seen_at, c.id, c.state, c.resolved_at, c.reopened_at).where(c.dataset_id == totals.id)
     query = query.where(c.last_seen_at.between(since, run.last_event_at), c.part.is_distinct_from(run.part))
     query = query.where(c.origin_id.in_(origins).is_(True)).order_by(c.last_seen_at).limit(most)
     found = sorted(row for state in RecordState for row in conn.execute(query.where(c.state == state)))[:most]
     through = checked_through(conn, totals, run.part)
     by_state = defaultdict(list)
-    for last_seen_at, id_, old, resolved_at in found:
-        new = old if old == RecordState.IGNORED else state_of(last_seen_at, resolved_at, through)
+    for last_seen_at, id_, old, resolved_at, reopened_at in found:
+        new = old if old == RecordState.IGNORED else state_of(last_seen_at, resolved_at, through, reopened_at)
         totals.count(old, -1)
         totals.count(new, 1)
         by_state[new].append(id_)
     for state, own in by_state.items():
         conn.execute(record_rows.update().where(sql.one_of(conn, c.id, own)).values(part=run.part, state=state))
+    if RecordState.OPEN in by_state:
+        _sweep_again(conn, totals.job)
     return len(found), scope._replace(after_time=found[-1].last_seen_at) if found else scope

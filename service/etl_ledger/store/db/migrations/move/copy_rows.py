@@ -130,9 +130,12 @@ def bad_records(conn: Connection, chunk: Chunk) -> int:
         f"SELECT origin_id FROM {sql.qualified(conn, 'reject_rows')}"
         " WHERE occurred_at = records.last_seen_at AND event_hash = records.last_event_hash"
     )
-    origin_id = f"coalesce((SELECT o.id FROM {origins} o WHERE o.id = ({latest}) AND {agrees}), {own_id})"
+    shared_id = f"(SELECT o.id FROM {origins} o WHERE o.id = ({latest}) AND {agrees})"
+    rows = f"(SELECT *, {shared_id} AS shared_id FROM {_records(conn, chunk)} {_once(conn)}) AS records"
+    # The group of an origin of its own need not have its causes. records.py fills those in.
+    derived = {"origin_id": f"coalesce(shared_id, {own_id})", "causes": "CASE WHEN shared_id IS NULL THEN '' END"}
     kept = _same("id, dataset_id, times_seen, first_seen_at, last_seen_at, resolved_at, state, last_event_hash")
-    count = _insert(conn, "record_rows", kept | _REST | {"origin_id": origin_id}, _records(conn, chunk), chunk)
+    count = _insert(conn, "record_rows", kept | _REST | derived, rows, chunk)
 
     has_none = f"(SELECT o.id FROM {origins} o WHERE o.id = origin_id) IS NULL"
     orphans = f"id IN (SELECT id FROM {sql.qualified(conn, 'record_rows')} WHERE {chunk.where} AND {has_none})"

@@ -1,11 +1,13 @@
-"""What revision 0002 derives from the bad records: the keys in an old spelling, and people's verdicts for Kafka."""
+"""What revision 0002 derives from the bad records: keys in an old spelling, causes, and verdicts for Kafka."""
 
 import itertools
+from collections import defaultdict
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
+from etl_ledger.rules import causes
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox
 from etl_ledger.store.db import sql
@@ -22,6 +24,7 @@ def _table(name: str, *plain: str, **typed: Any) -> sa.Table:
     return sa.Table(name, sa.MetaData(), *(sa.Column(n, kind, primary_key=n == "id") for n, kind in columns.items()))
 
 
+_origins = _table("reject_origins", "errors_start", id=sa.BigInteger)
 _spellings = _table("key_spellings", "job", "dataset", id=sa.LargeBinary, record_key=Json, number_hash=sa.BigInteger)
 
 
@@ -39,6 +42,23 @@ def list_key_spellings(conn: sa.Connection, name: str, chunk: Chunk) -> None:
                 row = {"id": keys.record_id(job, dataset, key), "job": job, "dataset": dataset or None}
                 rows.append(row | {"record_key": spelt, "number_hash": keys.value_hash(numbers.values())})
         sql.upsert(conn, _spellings, rows)
+
+
+def fill_causes(conn: sa.Connection, chunk: Chunk) -> None:
+    """Of the records that copy_rows.py has marked, since their latest rejects are gone."""
+    records, origins = (
+        _table("record_rows", "causes", "errors_rest", id=sa.LargeBinary, origin_id=sa.BigInteger),
+        _origins.c,
+    )
+    start = sa.select(origins.errors_start).where(origins.id == records.c.origin_id).scalar_subquery()
+    query = sa.select(records.c.id, start + records.c.errors_rest).where(records.c.causes == "")
+    found = conn.execute(query.where(sa.text(chunk.where).bindparams(**chunk.values)), execution_options=_STREAMED)
+    alike = defaultdict(list)
+    for id_, errors in found:
+        alike[causes.as_text(causes.causes_of(msgspec.json.decode(errors)))].append(id_)
+    for own, ids in alike.items():
+        for some in sql.chunks(ids):
+            conn.execute(records.update().where(sql.one_of(conn, records.c.id, some)).values(causes=own))
 
 
 def send_verdicts(conn: sa.Connection) -> None:

@@ -75,7 +75,9 @@ def _copy_bad_records(conn: sa.Connection, _: int | None, size: int) -> Done:
     after = conn.exec_driver_sql(f"SELECT {', '.join(key)} FROM {sql.qualified(conn, 'record_rows')} {newest}").first()
     chunk, last = copy_rows.next_chunk(conn, "bad_records", key, after, size)
     records.list_key_spellings(conn, "bad_records", chunk)
-    return Done(copy_rows.bad_records(conn, chunk), not last)
+    copied = copy_rows.bad_records(conn, chunk)
+    records.fill_causes(conn, chunk)
+    return Done(copied, not last)
 
 
 def _read_resolutions(conn: sa.Connection, last_id: int | None, size: int) -> Done:

@@ -101,6 +101,7 @@ def _add_ignored_causes(schema: str | None) -> None:
         *(sa.Column(name, Name) for name in ("dataset", "code", "field")),
         *(sa.Column(name, Time, nullable=False) for name in ("until", "at")),
         sa.Column("actor", Name, nullable=False),
+        sa.Column("entry_id", sa.BigInteger, nullable=False),
         sa.Column("in_force", sa.Boolean, nullable=False),
         sa.Column("sweep_from", sa.Text),
         sa.Column("sweeps", sa.BigInteger, nullable=False, server_default="0"),
