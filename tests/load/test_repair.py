@@ -13,6 +13,7 @@ import pytest
 
 from etl_ledger import Ledger, LedgerError
 from etl_ledger.events.hints import REPAIRED_THROUGH
+from etl_ledger.events.model import JobStatus
 from etl_ledger.load import LoadFailed, Task, check, drive, in_range, load_rows, load_snapshot, load_staged
 from tests.servers.local import wait_for
 from tests.servers.repairs import desk_for
@@ -196,9 +197,12 @@ def test_a_load_under_the_command_loads_each_row_of_the_file_once(lite, desk):
     lite.sql("CREATE TABLE t (id integer, amount numeric)")
     script = f"""
 import csv, os, etl_ledger, etl_ledger.load
-with etl_ledger.Ledger().join() as run, open(os.environ["ETL_LEDGER_ROWS"], newline="") as file:
+with etl_ledger.Ledger().run(part="eu", run_kind="LOAD") as run:
+    file = open(os.environ["ETL_LEDGER_ROWS"], newline="")
     print(etl_ledger.load.load_rows(run, {lite.url!r}, "t", csv.DictReader(file)).written)
 """
     load(lite)
     done = cli("repair", "--job", lite.name, "--dataset", "ods.t", "--", sys.executable, "-c", script)
     assert (done.stdout, lite.ids()) == ("1\n", [1, 2, 3, 4])
+    own = [event for event in lite.log.read(JobStatus) if event.job == lite.name]
+    assert {word for event in own for word in (event.part, event.run_kind)} == {None, "ods.t", "REPAIR"}

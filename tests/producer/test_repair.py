@@ -1,4 +1,4 @@
-"""The job's side of a repair. tests/faults/test_repairs.py has it with the real service."""
+"""The job's side of a repair."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from etl_ledger.events.model import JobStatus, Reject
 from etl_ledger.producer.repair import client
 from tests.servers.local import free_port, wait_for
 from tests.servers.repairs import desk_for
-from tests.support import COMMAND, cli, environment, only, published
+from tests.support import COMMAND, cli, environment, only, published, python, rows
 
 ROWS = [{"id": n, "amount": n} for n in range(1, 6)]
 TOKEN = "open-sesame"
@@ -51,10 +51,10 @@ def test_a_repair_is_a_run_of_its_own_that_reads_its_rows_page_by_page(desk, mon
     monkeypatch.setenv("ETL_LEDGER_RUN_ID", "outer")
     desk.rows[0] = ({"id": "1"}, '{"id": 1, "amount": 0.10, "big": 123456789012345678901234567890}')
     with repair() as run:
-        rows = run.rows()
-        first = next(rows)
+        reading = run.rows()
+        first = next(reading)
         assert (first["amount"].as_tuple(), first["big"] % 100) == (Decimal("0.10").as_tuple(), 90)
-        assert (len(desk.requests), type(first), list(rows)) == (1, dict, ROWS[1:])
+        assert (len(desk.requests), type(first), list(reading)) == (1, dict, ROWS[1:])
         desk.send_back(*ROWS, {"id": 6})
         assert len(list(run.rows())) == 5
         assert TOKEN.encode() not in pickle.dumps((run._origin, run._reporter.destination()))
@@ -189,8 +189,42 @@ def test_a_command_that_is_stopped_resolves_nothing_and_leaves_nothing(desk, tmp
     assert ends() == ([("SUCCEEDED", 0)] if number == signal.SIGTERM else [])
 
 
+def test_a_forked_worker_finds_its_rows_records_and_leaves_the_repair_whole(desk):
+    desk.rows[0] = ({"id": "typo"}, '{"id": 1}')
+    python("""
+        import os, sys
+        with Ledger().repair("orders") as run:
+            for row in run.rows():
+                if row["id"] == 1 and not os.fork():
+                    run.reject(row, code="A")
+                    sys.exit()
+                if row["id"] == 1:
+                    os.wait()
+            assert run.folder.exists()
+    """)
+    assert ([(e.dataset, e.key) for e in only(Reject, published())], ends()) == (
+        [(None, {"id": "typo"})],
+        [("SUCCEEDED", 5)],
+    )
+
+
 def test_a_repair_removes_the_folder_of_a_killed_one_and_no_other(desk, tmp_path):
     (killed := tmp_path / "tmp" / "etl-ledger-repair-killed").mkdir()
     (killed / "lock").write_text("\n")
     with repair() as running, repair():
         assert (killed.exists(), running.folder.exists()) == (False, True)
+
+
+def test_with_the_real_service_a_tools_rejects_stay_open_and_its_other_rows_are_resolved(service, tmp_path):
+    with Ledger().run("orders") as run:
+        for id_ in ("1", "2x"):
+            run.reject({"id": id_, "amount": "12,90"}, key="id", dataset="ods.orders", code="NOT_A_NUMBER")
+    for record in service.wait_for_rows("bad_records", 2):
+        corrected = {"id": record.record_key["id"][0], "amount": "12.90"}
+        body = {"ids": [record.id.hex()], "set": corrected, "note": "a test", "yes": True}
+        service.http.post("/api/v1/records/send-back", json=body).raise_for_status()
+    script = f'printf "id,amount,error_code\\n2,12.90,LATE" > bad.csv; {COMMAND} import bad.csv; cat "$ETL_LEDGER_ROWS"'
+    assert '"1","12.90"' in cli(*REPAIR, "--", "sh", "-ec", script, cwd=tmp_path, url=service.url).stdout
+    service.wait_for_rows("corrections", state="loaded")
+    records = {r.record_key["id"]: (r.state, r.errors[0]["code"]) for r in rows(service.db, "bad_records")}
+    assert records == {"1": ("resolved", "NOT_A_NUMBER"), "2x": ("open", "LATE")}

@@ -98,6 +98,8 @@ class Ledger:
         ratio = arguments.number(max_reject_ratio, "max_reject_ratio")
         silence = arguments.seconds(silence_limit_seconds, "silence_limit_seconds") or SILENCE_LIMIT_SECONDS
         given = PartAndKind.of(part, run_kind)
+        if self._taken:  # a job's usual script may run inside a repair, and must not turn that into a load
+            given = PartAndKind(None if joined_run_id else given.part, "REPAIR")
         work = given.within(PartAndKind.enclosing())
         sent = given if joined_run_id else work  # the run that it joins may not be the enclosing one
         declared = Declarations(
@@ -159,7 +161,6 @@ class Ledger:
         run = self._for_repair(taken, partial(Repair, client=Client(self.settings))).run(
             job,
             run_id=new_run_id(),  # it holds its rows under this id, so it never joins an enclosing run
-            run_kind="REPAIR",
             part=taken.dataset or "",  # or a repair of one dataset would mend the failure of another's
             batch_id=batch_id,
             owner=owner,

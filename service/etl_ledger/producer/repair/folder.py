@@ -17,14 +17,15 @@ _LOCK = "lock"
 @contextmanager
 def private_folder() -> Iterator[Path]:
     _remove_abandoned()
-    path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    path, pid = Path(tempfile.mkdtemp(prefix=_PREFIX)), os.getpid()
     try:
         with open(path / _LOCK, "wb", 0) as file:
             lock(file.fileno(), wait=True)
             file.write(b"\n")
             yield path
     finally:
-        shutil.rmtree(path, ignore_errors=True)
+        if os.getpid() == pid:  # not a forked worker that is exiting
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _remove_abandoned() -> None:

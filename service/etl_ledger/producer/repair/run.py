@@ -61,9 +61,6 @@ class Repair(Run):
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
-        if self._reporter.forked:  # the files are its parent's
-            super().__exit__(kind, error, trace)
-            return
         with self._files:
             self._first = None
             super().__exit__(kind, error, trace)
