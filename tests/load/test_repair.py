@@ -17,7 +17,7 @@ from etl_ledger.events.model import JobStatus
 from etl_ledger.load import LoadFailed, Task, check, drive, in_range, load_rows, load_snapshot, load_staged
 from tests.servers.local import wait_for
 from tests.servers.repairs import desk_for
-from tests.support import cli
+from tests.support import ROOT, cli
 
 ROWS = [{"id": 1, "amount": 1.5}, {"id": 2, "amount": -2}, {"id": 3, "amount": None}, {"id": 4, "amount": 4.25}]
 CHECKS = [in_range("amount", min=0)]
@@ -150,11 +150,14 @@ def test_old_tickets_are_deleted_but_not_those_of_the_last_repair(job, desk):
     assert (load(job), job.sql("SELECT count(*) FROM etl_ledger_repaired")) == ((1, 0, 0, 1), [(1,)])
 
 
-def test_without_its_table_a_repair_loads_nothing(pg, desk):
+def test_without_its_table_a_repair_loads_nothing_and_the_docs_make_one(pg, desk):
     pg.sql("CREATE TABLE t (id integer, amount numeric)", "CREATE TYPE etl_ledger_repaired AS ENUM ()")
     with pytest.raises(LoadFailed, match="needs the table etl_ledger_repaired"):
         load(pg)
     assert pg.ids() == []
+    made = (ROOT / "docs/repair-jobs.md").read_text().partition("```sql")[2].partition("```")[0]
+    pg.sql("DROP TYPE etl_ledger_repaired", made.replace("ods.", ""))
+    assert [load(pg), load(pg)] == [(4, 3, 1, 0), (4, 0, 1, 3)]
 
 
 def test_loads_that_would_wipe_the_table_or_ignore_the_rows_are_refused(lite, desk):
