@@ -30,16 +30,16 @@ def test_the_commands_count_assign_and_ignore_by_cause(command, nights):
         command("records", "assign", "--code", "NEGATIVE", "--to", "Ana")
     assert command("records", "assign", "--code", "NEGATIVE", "--to", "Ana", "--all") == "Assigned 2 records.\n"
     assert command("records", "--assignee", "Ana").count("Ana") == 2
-    cause = ("--job", "orders", "--field", "amount")
+    cause = ("--job", "orders", "--field", "amount ")
     assert "2 records quiet" in command("records", "ignore-cause", *cause, "--until", "30d", "--note", "refunds")
     assert "refunds" in command("records", "ignored-causes")
     assert "2 records again" in command("records", "unignore-cause", *cause)
 
 
-def test_the_list_names_a_filter_that_it_does_not_use(web, nights):
-    assert "does not use" not in web.get("/records?code=NEGATIVE&job=&key=1&key=2&tz=UTC").text
-    for query in ("run_id=good", "code=NEGATIVE&code=NO_PRODUCT"):
-        assert f"<code>{query.partition('=')[0]}</code>." in web.get(f"/records?{query}").text
+def test_the_list_uses_each_filter_or_says_that_it_does_not(web, nights):
+    assert web.get("/records?code=NO_PRODUCT+&source=+late.csv").text.count('name="id"') == 1
+    page = web.get("/records?run_id=good&code=NEGATIVE").text
+    assert ("run_id" in page, 'action="/records/decide?code=NEGATIVE"' in page) == (True, True)
 
 
 def test_sending_back_leads_on_with_the_ticked_records_or_the_filters(web):

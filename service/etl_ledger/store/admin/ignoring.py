@@ -16,7 +16,7 @@ from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys
 from etl_ledger.store.admin import audit, decisions, outbox, removal_lock
 from etl_ledger.store.db.database import Database
-from etl_ledger.store.queries import find_records
+from etl_ledger.store.queries import find_records, record_search
 from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_rejects import equal
 from etl_ledger.store.tables import audit_log, ignored_causes, jobs, reject_causes
@@ -28,7 +28,7 @@ _c = ignored_causes.c
 
 def ignore(db: Database, cause: RecordFilter, until: datetime, note: str, actor: str) -> int:
     """Ignore the filter's job, dataset, code and field, or change the date. Says how many records it made quiet."""
-    note, decision = audit.required_note(note), _decision(cause, actor, until)
+    note, decision = audit.required_note(note), _decision(db, cause, actor, until)
     if until <= decision.at:
         raise LedgerError("that date has passed; give one that is still to come, such as 30d")
     if until > LATEST_END:
@@ -45,7 +45,7 @@ def ignore(db: Database, cause: RecordFilter, until: datetime, note: str, actor:
 
 def end(db: Database, cause: RecordFilter, note: str | None, actor: str) -> int:
     """Says how many records are open again."""
-    decision = _decision(cause, actor, None)
+    decision = _decision(db, cause, actor, None)
     with db.write() as conn:
         removal_lock.wait_for_writers(conn)
         in_force = conn.scalar(select(_c.in_force).where(_c.id == _id_of(decision)))
@@ -57,10 +57,12 @@ def end(db: Database, cause: RecordFilter, note: str | None, actor: str) -> int:
     return finish_sweeps(db, _c.id == _id_of(decision))
 
 
-def _decision(cause: RecordFilter, actor: str, until: datetime | None) -> outbox.CauseIgnored:
+def _decision(db: Database, cause: RecordFilter, actor: str, until: datetime | None) -> outbox.CauseIgnored:
+    with db.read() as conn:
+        cause = record_search.as_stored(conn, cause)
     if not (cause.job and (cause.code or cause.field)):
         raise LedgerError("a cause is a job with a code, a field or both")
-    now, names = datetime.now(UTC), (cause.job, cause.dataset, short(cause.code), short(cause.field))
+    now, names = datetime.now(UTC), (cause.job, cause.dataset, cause.code, cause.field)
     return outbox.CauseIgnored(now, clean_text(actor), *names, until or now)
 
 

@@ -11,13 +11,14 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.row_locks import read_as
 from etl_ledger.store.queries import find_records, record_search
 from etl_ledger.store.queries.find_rejects import equal, owned_by
-from etl_ledger.store.queries.paging import top_of_each
-from etl_ledger.store.queries.record_search import RecordFilter
+from etl_ledger.store.queries.paging import Page, keep_index_order, top_of_each
+from etl_ledger.store.queries.results import BadRecord
+from etl_ledger.store.queries.record_search import Found, RecordFilter
 from etl_ledger.store.tables import audit_log, datasets, ignored_causes, record_rows, reject_causes, reject_origins
 
 # No total is kept by cause, since every reject would pay for it. So records are counted, up to this many.
 MOST_COUNTED = 50_000
-MOST_MATCHES_COUNTED = 10_000  # where they must be searched for
+MOST_MATCHES_COUNTED = 5000  # where they must be searched for
 MOST_CAUSES = 100
 MOST_IGNORED = 500
 
@@ -56,19 +57,36 @@ class IgnoredCause(Struct, frozen=True):
 
 
 def of_records(conn: Connection, wanted: RecordFilter) -> RecordCauses:
+    return _of_records(conn, wanted)[0]
+
+
+def with_page(conn: Connection, wanted: RecordFilter, cursor: str | None) -> tuple[RecordCauses, Page[BadRecord]]:
+    """One search serves both the counts and a first page."""
+    counted, found = _of_records(conn, wanted)
+    return counted, find_records.first_of(conn, found) if found and not cursor else find_records.page(conn, wanted, cursor)
+
+
+def _of_records(conn: Connection, wanted: RecordFilter) -> tuple[RecordCauses, Found | None]:
     seen = find_records.mark_of_now(conn)
     if wanted.takes_whole_datasets:
-        sizes = {id_: one.count(wanted.state) for id_, one in record_search.datasets_by_id(conn, wanted).items()}
-        each = _share(sorted(sizes.values()), MOST_COUNTED)
-        counted, total = sum(min(size, each) for size in sizes.values()), sum(sizes.values())
-        own = sql.one_of(conn, datasets.c.id, [id_ for id_, size in sizes.items() if size])
-        parents = select(datasets.c.id).where(own).subquery()
-        newest = select(_b.origin_id, _b.causes).where(_b.dataset_id == parents.c.id, _b.state == wanted.state)
-        records = top_of_each(conn, parents, record_rows, newest.order_by(_b.last_seen_at.desc()).limit(each))
-        return RecordCauses(_count(conn, records), counted, counted == total, seen)
-    found = find_records.page_of_ids(conn, wanted, None, MOST_MATCHES_COUNTED)
-    records = select(_b.origin_id, _b.causes).where(sql.one_of(conn, _b.id, found.items)).subquery()
-    return RecordCauses(_count(conn, records), len(found.items), not found.next, seen)
+        return _of_datasets(conn, wanted, seen), None
+    found = record_search.search(conn, wanted, None, MOST_MATCHES_COUNTED + 1, to_the_end=False)
+    ids = [place[-1] for place in found.places[:MOST_MATCHES_COUNTED]]
+    records = select(_b.origin_id, _b.causes).where(sql.one_of(conn, _b.id, ids)).subquery()
+    complete = len(ids) == len(found.places) and not found.paused_at
+    return RecordCauses(_count(conn, records), len(ids), complete, seen), found
+
+
+def _of_datasets(conn: Connection, wanted: RecordFilter, seen: str) -> RecordCauses:
+    sizes = {id_: one.count(wanted.state) for id_, one in record_search.datasets_by_id(conn, wanted).items()}
+    each = _share(sorted(sizes.values()), MOST_COUNTED)
+    own = sql.one_of(conn, datasets.c.id, [id_ for id_, size in sizes.items() if size])
+    parents = select(datasets.c.id).where(own).subquery()
+    newest = select(_b.origin_id, _b.causes).where(_b.dataset_id == parents.c.id, _b.state == wanted.state)
+    keep_index_order(conn)
+    records = top_of_each(conn, parents, record_rows, newest.order_by(_b.last_seen_at.desc()).limit(each))
+    counted = sum(min(size, each) for size in sizes.values())
+    return RecordCauses(_count(conn, records), counted, counted == sum(sizes.values()), seen)
 
 
 def _share(sizes: list[int], room: int) -> int:

@@ -21,7 +21,7 @@ from etl_ledger.store.queries.paging import (
     sized_page,
 )
 from etl_ledger.store.queries.record_search import RecordFilter as RecordFilter
-from etl_ledger.store.queries.record_search import datasets_by_id, search
+from etl_ledger.store.queries.record_search import Found, datasets_by_id, search
 from etl_ledger.store.queries.results import (
     BadRecord,
     Dataset,
@@ -55,9 +55,12 @@ def page(
 
     Unless it must be `whole`, a page has fewer than `limit`, or even none, if its rows are large or far apart.
     """
-    places, paused_at = search(conn, wanted, cursor, limit + 1, to_the_end=whole)
-    found = sized_page(conn, list(bad_records.c), places, limit, whole, BadRecord.from_row)
-    return Page(found.items, found.next or paused_at)
+    return first_of(conn, search(conn, wanted, cursor, limit + 1, to_the_end=whole), limit, whole=whole)
+
+
+def first_of(conn: Connection, found: Found, limit: int = PAGE_SIZE, *, whole: bool = False) -> Page[BadRecord]:
+    first = sized_page(conn, list(bad_records.c), found.places, limit, whole, BadRecord.from_row)
+    return Page(first.items, first.next or found.paused_at)
 
 
 def page_of_ids(conn: Connection, wanted: RecordFilter, cursor: str | None, limit: int) -> Page[bytes]:

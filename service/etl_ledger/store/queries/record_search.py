@@ -18,7 +18,7 @@ from etl_ledger.rules import causes
 from etl_ledger.rules.record_state import RecordState, earliest_time
 from etl_ledger.store import keys
 from etl_ledger.store.db import sql
-from etl_ledger.store.queries.find_rejects import NONE, KeySearch, equal, owned_by
+from etl_ledger.store.queries.find_rejects import NONE, KeySearch, equal, is_named, owned_by
 from etl_ledger.store.queries.paging import Filter, Moment, cursor_of, keep_index_order, past, place_of
 from etl_ledger.store.queries.results import Dataset
 from etl_ledger.store.tables import datasets, job_control, record_rows, reject_causes, reject_origins, reject_rows
@@ -72,6 +72,16 @@ def datasets_by_id(conn: Connection, wanted: RecordFilter) -> dict[int, Dataset]
     return {row.id: Dataset.from_row(row) for row in conn.execute(query.order_by(c.job, func.coalesce(c.dataset, "")))}
 
 
+def as_stored(conn: Connection, wanted: RecordFilter) -> RecordFilter:
+    """With each name as the tables have it, since not all of them are compared in SQL. See `is_named`."""
+    wanted = replace(wanted, code=causes.short(wanted.code), field=causes.short(wanted.field))
+    for column in (datasets.c.job, datasets.c.dataset, _o.source, _g.code, _g.field, _b.assignee):
+        if (name := getattr(wanted, column.name)) and name != name.strip():
+            stored = conn.scalar(select(column).where(is_named(column, name)).limit(1))
+            setattr(wanted, column.name, stored or name.strip() or name)
+    return wanted
+
+
 def search(conn: Connection, wanted: RecordFilter, cursor: str | None, count: int, *, to_the_end: bool) -> Found:
     """The next `count`: by job and dataset, and within those the last seen first."""
     return _Search(conn, wanted, count, float("inf") if to_the_end else EFFORT).after(cursor)
@@ -80,7 +90,7 @@ def search(conn: Connection, wanted: RecordFilter, cursor: str | None, count: in
 class _Search:
     def __init__(self, conn: Connection, wanted: RecordFilter, count: int, effort: float) -> None:
         self._conn, self._count, self._effort = conn, count, effort
-        self._wanted = replace(wanted, code=causes.short(wanted.code), field=causes.short(wanted.field))
+        self._wanted = as_stored(conn, wanted)
         self._by_cause = bool(wanted.code or wanted.field)
         self._places: list[Place] = []
 

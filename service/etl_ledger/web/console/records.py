@@ -37,13 +37,6 @@ def _as_query(wanted: RecordFilter) -> dict[str, list[str]]:
     return {name: [value] if isinstance(value, str) else list(value) for name, value in given.items()}
 
 
-def _unused_filters(request: Request) -> list[str]:
-    """Those in the address that the list does not know, and those that are given twice."""
-    given, known = request.query_params, {*RecordParams.model_fields, "cursor", "tz"}
-    most = {name: int(name in known) for name in given if name != "key"}
-    return [name for name in most if len(set(filter(None, given.getlist(name)))) > most[name]]
-
-
 @router.get("/reject")
 def reject_page(request: Request, db: Db, id: RowId) -> Response:
     with db.read() as conn:
@@ -60,15 +53,13 @@ def record_page(request: Request, db: Db, id: str) -> Response:
 
 @router.get("/records")
 def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = None) -> Response:
-    filters = _as_query(wanted)
     with db.read() as conn:
         datasets, owners = find_records.totals(conn, wanted), find_jobs.owners(conn)
         ignored_causes = find_causes.ignored(conn, wanted, datetime.now(UTC))
-        causes = find_causes.of_records(conn, wanted)  # before the list, for its `seen`
-        found = find_records.page(conn, wanted, cursor)
+        causes, found = find_causes.with_page(conn, wanted, cursor)
         under_way = find_corrections.states_of(conn, [record.stored_id for record in found.items])
     if cursor and not (found.items or found.next):  # what was on the last page has been dealt with
-        return RedirectResponse(link("/records", **filters), 303)
+        return RedirectResponse(link("/records", **_as_query(wanted)), 303)
     counts: dict[RecordState, int | None] = dict.fromkeys(RecordState)
     if wanted.takes_whole_datasets:
         counts |= {state: sum(one.count(state) for one in datasets) for state in RecordState}
@@ -77,8 +68,6 @@ def records_page(request: Request, db: Db, wanted: Records, cursor: Cursor = Non
     return page(
         request,
         "records",
-        filters=filters,
-        unused_filters=_unused_filters(request),
         wanted=wanted,
         records=found.items,
         under_way=under_way,
@@ -135,7 +124,7 @@ def ignore_cause(
     db: Db, actor: Actor, zone: Zone, cause: Records, job: Given = "", until: Given = "", note: Note = ""
 ) -> Response:
     end = parse_time(until, zone, ahead=True)
-    cause = RecordFilter(job=job.strip(), dataset=cause.dataset, code=cause.code, field=cause.field)
+    cause = RecordFilter(job=job, dataset=cause.dataset, code=cause.code, field=cause.field)
     notice = decided.cause_ignored(formatting.exact_time(end, zone), ignoring.ignore(db, cause, end, note, actor))
     return redirect_back(link("/records", **_as_query(replace(cause, state=RecordState.IGNORED))), notice=notice)
 
