@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, Connection, exists, select
 
 from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.events.sanitize import clean_text
-from etl_ledger.rules.causes import short
 from etl_ledger.rules.incidents.pauses import LATEST_END
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys

@@ -12,8 +12,8 @@ from etl_ledger.store.db.row_locks import read_as
 from etl_ledger.store.queries import find_records, record_search
 from etl_ledger.store.queries.find_rejects import equal, owned_by
 from etl_ledger.store.queries.paging import Page, keep_index_order, top_of_each
-from etl_ledger.store.queries.results import BadRecord
 from etl_ledger.store.queries.record_search import Found, RecordFilter
+from etl_ledger.store.queries.results import BadRecord
 from etl_ledger.store.tables import audit_log, datasets, ignored_causes, record_rows, reject_causes, reject_origins
 
 # No total is kept by cause, since every reject would pay for it. So records are counted, up to this many.
@@ -63,7 +63,9 @@ def of_records(conn: Connection, wanted: RecordFilter) -> RecordCauses:
 def with_page(conn: Connection, wanted: RecordFilter, cursor: str | None) -> tuple[RecordCauses, Page[BadRecord]]:
     """One search serves both the counts and a first page."""
     counted, found = _of_records(conn, wanted)
-    return counted, find_records.first_of(conn, found) if found and not cursor else find_records.page(conn, wanted, cursor)
+    return counted, find_records.first_of(conn, found) if found and not cursor else find_records.page(
+        conn, wanted, cursor
+    )
 
 
 def _of_records(conn: Connection, wanted: RecordFilter) -> tuple[RecordCauses, Found | None]:

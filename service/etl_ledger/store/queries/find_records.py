@@ -20,8 +20,8 @@ from etl_ledger.store.queries.paging import (
     page_of,
     sized_page,
 )
-from etl_ledger.store.queries.record_search import RecordFilter as RecordFilter
 from etl_ledger.store.queries.record_search import Found, datasets_by_id, search
+from etl_ledger.store.queries.record_search import RecordFilter as RecordFilter
 from etl_ledger.store.queries.results import (
     BadRecord,
     Dataset,

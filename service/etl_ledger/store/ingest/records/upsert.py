@@ -54,10 +54,10 @@ _MERGE = f"""ON CONFLICT (id) DO UPDATE SET {_LATEST},
     by_cause = CASE WHEN {_KEEPS_ITS_STATE} THEN stored.by_cause
         WHEN {_RESOLVED_SINCE} THEN NULL ELSE excluded.by_cause END
     WHERE {_IS_PLAIN}
-    RETURNING dataset_id, state_before, state, state = 'ignored' AND by_cause IS NULL AS ignored, id, 1"""
+    RETURNING dataset_id, state_before, state, by_cause, id, 1"""
 # It names the records that a person has ignored, and all of them if some were left out.
-_SUMMARY = """SELECT dataset_id, state_before, state, ignored,
-    CASE WHEN ignored OR (SELECT count(*) FROM merged) < {sent} THEN id END, count(*)
+_SUMMARY = """SELECT dataset_id, state_before, state, by_cause,
+    CASE WHEN (state = 'ignored' AND by_cause IS NULL) OR (SELECT count(*) FROM merged) < {sent} THEN id END, count(*)
     FROM merged GROUP BY 1, 2, 3, 4, 5"""
 
 _usual_values = attrgetter(*_USUAL)
@@ -83,11 +83,11 @@ def merge(conn: Connection, records: Iterable[Record]) -> Merged:
     rest, summary = _MERGE.format(origins=sql.qualified(conn, "reject_origins")), _SUMMARY.format(sent=len(rows))
     done, named = 0, set()
     for row in filter(None, sql.merge(conn, record_rows, columns, rows, rest, summary)):
-        dataset_id, before, state, ignored, id_, count = row
+        dataset_id, before, state, by_cause, id_, count = row
         merged.moves[dataset_id, state] += count
         if before:
             merged.moves[dataset_id, before] -= count
-        if ignored:
+        if state == "ignored" and not by_cause:  # not in RETURNING, where SQLite 3.40 gets IS NULL wrong
             merged.ignored.add(id_)
         done += count
         named.add(id_)
