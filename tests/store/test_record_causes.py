@@ -119,6 +119,14 @@ def test_an_ignored_cause_quiets_old_and_new_records_with_no_other_error_until_i
     assert [states(db)[key] for key in ("old", "new", "checked", "own")] == ["open", "open", "resolved", "ignored"]
 
 
+def test_the_service_brings_a_cause_back_on_its_date(service):
+    store(service.db, bad(1, code="LATE"))
+    assert ignoring.ignore(service.db, LATE, NEXT_WEEK, "the feed is down", "steward") == 1
+    with service.db.write() as conn:
+        conn.execute(tables.ignored_causes.update().values(until=at(0)))
+    assert len(service.wait_for_rows("bad_records", state="open")) == 1
+
+
 def test_a_record_that_a_failed_check_opens_again_is_quiet_if_its_cause_is(db):
     store(db, bad(1, code="LATE"), *check(100))
     ignoring.ignore(db, LATE, NEXT_WEEK, "the feed is down", "steward")
