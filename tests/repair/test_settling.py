@@ -73,7 +73,9 @@ def test_a_reject_counts_under_a_corrected_key_and_in_a_child_run(loop, three):
 
 
 def test_rows_that_the_job_never_read_wait_for_the_next(loop, three):
-    loop.say("SUCCEEDED", loop.repair()[0], attributes={REPAIRED_THROUGH: "1"})
+    run_id, _ = loop.repair()
+    loop.reject(2, run_id=run_id)
+    loop.say("SUCCEEDED", run_id, attributes={REPAIRED_THROUGH: "1"})
     loop.settle()
     assert loop.outcomes() == {1: LOADED, 2: WAITING, 3: WAITING}
 

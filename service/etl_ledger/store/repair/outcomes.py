@@ -63,7 +63,7 @@ def settle(db: Database, repair: Any) -> Iterator[None]:
     if not ended:
         return
     matched = 0
-    for ids in _in_chunks(db, ended.run, ended.through) if ended.withheld else ():
+    for ids in _in_chunks(db, ended.run, repair.taken) if ended.withheld else ():
         with db.read() as conn:
             matched += len({id_ for one in _reported(conn, ended, ids).values() for id_ in one.withheld})
         yield
