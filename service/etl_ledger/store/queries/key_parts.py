@@ -12,7 +12,7 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.queries.paging import top_of_each
 from etl_ledger.store.tables import reject_causes, reject_origins, reject_rows
 
-WINDOW_REJECTS = 100_000
+WINDOW_REJECTS = 50_000
 _WINDOW_GROUPS = 500
 
 _r = reject_rows.c
