@@ -11,7 +11,7 @@ from etl_ledger.rules.visible_text import MARK, as_it_looks, from_visible, visib
 
 _MOST_DOUBTFUL_COMMAS = 5
 _MOST_WORDS = 8
-_UNSEEN_IN_JSON = r"(?:[^!-~]|\\[bfnrt]|\\u....)*"  # or any other character that is not ASCII
+_UNSEEN_IN_JSON = r"[^!-~]|\\[bfnrt]|\\u...."  # or any other character that is not ASCII
 
 
 def readings(parts: Sequence[str]) -> list[list[str]]:
@@ -45,14 +45,9 @@ class KeyPart:
         self._start = from_visible(text[:-1]) if text.endswith("…") else None
         looks = (frozenset(filter(None, map(as_it_looks, one))) for one in readings(parts))
         self._readings = set(filter(None, looks))
-        words = re.findall(r"[^ ,=]+", MARK.sub(" ", visible(text.removesuffix("…"))))
         # For a database to narrow the keys by: a match's JSON has a spelling of each word, and fits the pattern.
-        self.words = [_spellings(word) for word in sorted(words, key=len)[-_MOST_WORDS:]]
-        self.pattern = None
-        if words and not text.endswith(("…", "=", ",")):
-            before = f'"{_UNSEEN_IN_JSON}' if len(words) == 1 else ""
-            last = "|".join(map(re.escape, _spellings(words[-1])))
-            self.pattern = f'{before}(?:{last}){_UNSEEN_IN_JSON}"[,}}]'
+        self.words = sorted(_words(text.removesuffix("…")), key=lambda word: len(word[0]))[-_MOST_WORDS:]
+        self.pattern = None if text.endswith(("…", "=")) else _ends_a_value(_words(text.rpartition(",")[2]))
 
     def matches(self, key: Mapping[str, str | None]) -> bool:
         if self._start:
@@ -60,6 +55,18 @@ class KeyPart:
         values = {as_it_looks(name): as_it_looks(value or "") for name, value in key.items()}
         columns = {*values.values(), *(f"{name}={value}" for name, value in values.items())}
         return any(reading <= columns for reading in self._readings)
+
+
+def _words(text: str) -> list[list[str]]:
+    return [_spellings(word) for word in re.findall(r"[^ ,=]+", MARK.sub(" ", visible(text)))]
+
+
+def _ends_a_value(words: Sequence[Sequence[str]]) -> str | None:
+    """A pattern for JSON in which these words, from a quote or a comma on, run to the end of a value."""
+    if not 0 < len(words) <= _MOST_WORDS:
+        return None
+    in_order = f'(?:{_UNSEEN_IN_JSON}|[=":])*'.join(f"(?:{'|'.join(map(re.escape, word))})" for word in words)
+    return f'[",](?:{_UNSEEN_IN_JSON}|=)*{in_order}(?:{_UNSEEN_IN_JSON})*"[,}}]'
 
 
 def _spellings(word: str) -> list[str]:

@@ -168,20 +168,11 @@ class Download(StreamingResponse):
 
 
 def redirect_back(
-    address: str,
-    done: str | None = None,
-    count: int = 1,
-    *,
-    notice: str | None = None,
-    tone: notices.Tone = "good",
-    newer: Sequence[int] = (),
+    address: str, *, notice: str | None = None, tone: notices.Tone = "good", newer: Sequence[int] = ()
 ) -> Response:
     """Only ever to a page of the console. It shows `notice` once, which must quote no row."""
     own = address if re.fullmatch(r"(/|(/[a-z-]+)+)(\?[!-~]*)?", address) else "/"
     response = RedirectResponse(own, 303)
-    if done:
-        verb = {"resolve": "Resolved", "ignore": "Ignored", "unignore": "No longer ignoring"}[done]
-        notice = f"{verb} {formatting.counted(count, 'record')}."
     if notice:
         notices.send(response, notices.Notice(own.partition("?")[0], notice, tone, list(newer)))
     return response
