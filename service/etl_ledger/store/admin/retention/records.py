@@ -8,6 +8,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, exists, func, select, tuple_
 
 from etl_ledger.events.validity import MOST_AHEAD
+from etl_ledger.rules.record_actions import VERDICTS
 from etl_ledger.rules.record_state import RecordState
 from etl_ledger.store import keys
 from etl_ledger.store.admin import outbox, removal_lock
@@ -143,16 +144,17 @@ def _purge_checks(db: Database, scope: Scope) -> None:
 
 def _purge_waiting_verdicts(db: Database, scope: Scope) -> None:
     """After a restore, a verdict on a purged record would wait for ever. Only `ignore` bears on later rejects."""
-    c, later = waiting_decisions.c, waiting_decisions.alias("later").c
-    is_last = ~exists().where(later.subject == c.subject, later.decided_at > c.decided_at)
-    query = select(c.subject, c.message).where(c.kind.in_(["record", "spelling"]), c.decided_at < scope.before, is_last)
-    for rows in in_chunks(db, query):
-        over = [
-            subject
-            for subject, message in rows
-            if cast(outbox.RecordsDecided, outbox.decode(message)).verdict != "ignore"
-        ]
+    c = waiting_decisions.c
+    old = select(c.subject).where(c.kind.in_(["record", "spelling"]), c.decided_at < scope.before).distinct()
+    for rows in in_chunks(db, old):
+        subjects = [subject for (subject,) in rows]
         with db.write() as conn:
+            query = select(c.subject, c.message).where(sql.one_of(conn, c.subject, subjects)).order_by(c.decided_at)
+            said = (
+                (id_, cast(outbox.RecordsDecided, outbox.decode(text)).verdict) for id_, text in conn.execute(query)
+            )
+            last = {subject: action for subject, action in said if action in VERDICTS}
+            over = [subject for subject in subjects if last.get(subject) != "ignore"]
             conn.execute(
                 waiting_decisions.delete().where(sql.one_of(conn, c.subject, over), c.decided_at < scope.before)
             )
