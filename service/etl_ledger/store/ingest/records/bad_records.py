@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
@@ -38,7 +39,9 @@ class RecordWriter:
         self._origins = {row.origin_id: row.origin for row, id_ in new.rejects if id_}
         alone = [*alone, *((event.job, event.dataset or None) for event in self._resolutions)]
         self._locked = lock_datasets(conn, alone, {(one.job, one.dataset) for one in self._origins.values()})
-        self._parts = _parts(conn, new, {(origin.job, origin.run_id) for origin in self._origins.values()})
+        self._parts, self._repairs = _parts(
+            conn, new, {(origin.job, origin.run_id) for origin in self._origins.values()}
+        )
         self.causes = errors.IgnoredCauses(conn, {group.job for group in new.groups.values()}, new.received_at)
         self._records: dict[bytes, Record] = {}
         self._answered: set[int | None] = set()  # the key hashes of rejects that a stored RESOLVED event may follow
@@ -62,11 +65,21 @@ class RecordWriter:
             latest = (row.origin_id, row.event_hash, row.record_key, row.errors_rest)
             one = Record(id_, totals.id, *latest, seen_at, seen_at, part, own_time, 1, state, None, run[1])
             records[id_] = errors.merged(records[id_], one, self._origins) if id_ in records else one
+        if self._repairs:
+            self._keep_parts()
         if self.causes.in_force:
             self._ignore_by_cause()
         self._moves, self.ignored, left_out = upsert.merge(self._conn, records.values())
         for some in sql.chunks(left_out, _WHOLE_AT_A_TIME):
             self._merge_one_by_one(some)
+
+    def _keep_parts(self) -> None:
+        """A repair has rows of any part, and each key still belongs to the one whose load rejected it."""
+        runs = {id_: (origin.job, origin.run_id) for id_, origin in self._origins.items()}
+        repaired = [one for one in self._records.values() if runs[one.origin_id] in self._repairs]
+        stored = record.stored(self._conn, [one.id for one in repaired])
+        for one in repaired:
+            one.part = stored[one.id].part if one.id in stored else None
 
     def _ignore_by_cause(self) -> None:
         """Most have their origin's causes, and their own errors need not be read."""
@@ -135,14 +148,17 @@ class RecordWriter:
         save_rows(conn, record_rows, stored.values(), only=["state", "resolved_at"])
 
 
-def _parts(conn: Connection, new: WriteBatch, runs: Collection[RunKey]) -> dict[RunKey, str | None]:
-    """Read without the runs' locks. Where one turns out to have changed, its records are put right afterwards."""
+def _parts(conn: Connection, new: WriteBatch, runs: Collection[RunKey]) -> tuple[dict[RunKey, str | None], set[RunKey]]:
+    """Each run's part, and those of the runs that are repairs.
+
+    Read without the runs' locks. Where a part turns out to have changed, its records are put right afterwards.
+    """
     c, parts = job_control.c, dict[RunKey, str | None].fromkeys(runs)
-    parts |= {run: event.part for event in new.statuses if event.part and (run := (event.job, event.run_id)) in parts}
+    said: list[Any] = [event for event in new.statuses if (event.job, event.run_id) in parts]
     for chunk in sql.chunks(list(runs), 200):
-        query = select(c.job, c.run_id, c.part).where(sql.one_of_runs(job_control, chunk), c.part.is_not(None))
-        parts |= {(job, run_id): part for job, run_id, part in conn.execute(query)}
-    return parts
+        said += conn.execute(select(c.job, c.run_id, c.part, c.run_kind).where(sql.one_of_runs(job_control, chunk)))
+    parts |= {(one.job, one.run_id): one.part for one in said if one.part}
+    return parts, {(one.job, one.run_id) for one in said if one.run_kind == "REPAIR"}
 
 
 def _outdated(
@@ -155,6 +171,8 @@ def _outdated(
         before, run = change.before, change.after
         for dataset, part in checks.record(conn, change):
             found[run.job, dataset].add(Scope(Kind.PART, part) if part else Scope(Kind.DATASET))
+        if run.run_kind == "REPAIR":
+            continue
         # The two counts are of the shown attempt, which is the whole run until it has a status.
         may_have_records = before.status != RunStatus.UNKNOWN or before.rejects_stored or before.flagged_stored
         if (before.part != run.part and may_have_records) or assumed_parts.get(run.key, run.part) != run.part:
