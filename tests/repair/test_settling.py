@@ -138,3 +138,22 @@ def test_only_a_running_repair_takes_rows_and_a_wrong_dataset_is_told(db, loop, 
         loop.take("load")
     loop.say("STARTED", "typo")
     assert taking.take(db, ("orders", "typo"), "orders", 0).elsewhere == [taking.WaitingRows(DATASET, 3)]
+
+
+def test_a_key_that_a_repair_rejects_again_stays_in_its_part(db, loop):
+    loop.say("STARTED", "night", run_kind=None, part="north")
+    loop.reject(1, run_id="night")
+    loop.send_back(1)
+    run_id, _ = loop.repair()
+    loop.say("RUNNING", run_id, part=DATASET)
+    loop.reject(1, run_id=run_id)
+    assert [record.part for record in rows(db, "bad_records")] == ["north"]
+
+
+def test_ignoring_their_cause_drops_no_correction(db, loop, three, command):
+    command("records", "ignore-cause", "--job", "orders", "--code", "NEGATIVE", "--until", "2d", "--note", "known")
+    loop.settle()
+    assert set(loop.outcomes().values()) == {("waiting", "ignored")}
+    loop.say("SUCCEEDED", loop.repair()[0])
+    loop.settle()
+    assert set(loop.outcomes().values()) == {LOADED}

@@ -30,6 +30,7 @@ from etl_ledger.store.tables import audit_log, datasets, jobs, record_rows
 Row = dict[str, Any]
 
 LONGEST_NAME = 200
+REPAIR = "repair"  # as an actor
 _DECIDED = ("state", "by_cause", "resolved_at", "reopened_at", "assignee")
 
 
@@ -153,6 +154,19 @@ def _decide(
             save_records(conn, rows, sets, [entry | {"job": row["job"], "record_id": row["id"]} for row in rows])
             outbox.add(conn, outbox.RecordsDecided(now, actor, action, records, _old_spellings(conn, ids), assignee))
     return Decided(len(rows), len(found) - len(to_change), len(to_change) - len(rows))
+
+
+def resolve_repaired(conn: Connection, moments: Mapping[bytes, datetime], run_id: str) -> None:
+    """Resolve each record from its moment on. It is kept as a person's verdict is, so that it survives a restore."""
+    if not (ids := list(moments)):
+        return
+    rows, sets = lock_records(conn, ids)
+    for row in rows:
+        carry_out(row, sets, "resolve", moments[row["id"]], None)
+    entry = audit.entry(REPAIR, "resolve", run_id=run_id)
+    save_records(conn, rows, sets, [entry | {"job": row["job"], "record_id": row["id"]} for row in rows])
+    records = [(row["id"], row["resolved_at"]) for row in rows]
+    outbox.add(conn, outbox.RecordsDecided(entry["at"], REPAIR, "resolve", records, _old_spellings(conn, ids)))
 
 
 def _moment(action: Action, row: Row, now: datetime) -> datetime | None:

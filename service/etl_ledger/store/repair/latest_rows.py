@@ -5,15 +5,19 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, case, func, select
 
+from etl_ledger.rules import causes
 from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
+from etl_ledger.store.ingest.records import errors
 from etl_ledger.store.tables import job_control, record_rows, reject_origins, reject_rows
 
 _b, _o, _r = record_rows.c, reject_origins.c, reject_rows.c
-_OF_THE_REJECT = [_r.id, _r.record, _r.raw, _r.truncated, _r.errors_rest]
+_OF_THE_REJECT = [_r.id, _r.record, _r.raw, _r.truncated]
 _REJECTED_AT = func.coalesce(_b.last_occurred_at, _b.last_seen_at)
+# To ignore a cause only keeps its records quiet, and is no reason to drop a person's correction of one.
+OWN_STATE = case((_b.by_cause, "open"), else_=_b.state)
 
 
 class LatestRow(NamedTuple):
@@ -48,12 +52,13 @@ def of(conn: Connection, record_ids: Sequence[bytes], *, with_rows: bool = True)
     reject_id = select(_r.id).where(_r.occurred_at == _REJECTED_AT, _r.event_hash == _b.last_event_hash, *near)
     kind = select(job_control.c.run_kind).where(job_control.c.job == _o.job, job_control.c.run_id == _o.run_id)
     query = select(
-        *(_b.id, _b.dataset_id, _o.job, _o.dataset, _b.record_key, _b.state, _b.last_seen_at, _b.last_event_hash),
-        *(_o.disposition, _o.errors_start, kind.scalar_subquery().label("run_kind")),
+        *(_b.id, _b.dataset_id, _o.job, _o.dataset, _b.record_key, OWN_STATE, _b.last_seen_at, _b.last_event_hash),
+        *(_o.disposition, _b.origin_id, _b.causes, kind.scalar_subquery().label("run_kind")),
         reject_id.scalar_subquery().label("reject_id"),
     )
     found = {row.id: row for row in conn.execute(query.where(these, _o.id == _b.origin_id))}
     records = [found[id_] for id_ in record_ids if id_ in found]
+    shared = errors.causes_of_origins(conn, {record.origin_id for record in records}) if with_rows else {}
     ids = [record.reject_id or 0 for record in records]
     while ids:
         part = sizes.fitting(conn, _OF_THE_REJECT, ids, near) if with_rows else ids
@@ -64,9 +69,9 @@ def of(conn: Connection, record_ids: Sequence[bytes], *, with_rows: bool = True)
             latest = LatestRow(
                 *record[:4], msgspec.json.decode(record.record_key), *record[5:9], record.run_kind == "REPAIR"
             )
+            own = causes.from_text(record.causes) if record.causes else shared.get(record.origin_id, ())
+            fields = [field for _, field in own if field]
             if reject := rejects.get(record.reject_id):
-                errors = msgspec.json.decode(record.errors_start + reject.errors_rest)
-                fields = [error["field"] for error in errors if error["field"]]
                 latest = latest._replace(
                     record=reject.record, raw=reject.raw, truncated=reject.truncated, wrong_fields=fields
                 )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +15,7 @@ from etl_ledger.rules.corrections import UNDER_WAY, CorrectionState
 from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY
 from etl_ledger.rules.statuses import RunStatus
 from etl_ledger.store import keys
-from etl_ledger.store.admin import audit, decisions, outbox
+from etl_ledger.store.admin import decisions
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import read_as, select_as
@@ -28,8 +28,6 @@ from etl_ledger.store.repair.ending import Outcome
 from etl_ledger.store.repair.taking import of_repair
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import corrections, job_control, job_events, reject_causes, reject_origins, reject_rows
-
-ACTOR = "repair"
 
 _MOST_RUNS = 200  # of a repair and its descendants
 _INCOMPLETE = "the repair succeeded, but some of its rows or rejects are not accounted for"
@@ -178,20 +176,4 @@ def _settle(conn: Connection, ended: _Ended, ids: Sequence[int], doubt: str | No
         for record in latest_rows.of(conn, list(clean), with_rows=False)
         if record.state == "open" and (record.by_repair or record.event_hash == clean[record.id].event_hash)
     }
-    resolve(conn, mended, ended.run[1])
-
-
-def resolve(conn: Connection, moments: dict[bytes, datetime], run_id: str) -> None:
-    """As a person's verdict, so that it survives a restore."""
-    if not moments:
-        return
-    rows, sets = decisions.lock_records(conn, list(moments))
-    now = datetime.now(UTC)
-    for row in rows:
-        row["resolved_at"] = moments[row["id"]]
-        decisions.set_state(row, sets, "resolve")
-    entries = [
-        audit.entry(ACTOR, "resolve", at=now, job=row["job"], run_id=run_id, record_id=row["id"]) for row in rows
-    ]
-    decisions.save_records(conn, rows, sets, entries)
-    outbox.add(conn, outbox.RecordsDecided(now, ACTOR, "resolve", list(moments.items())))
+    decisions.resolve_repaired(conn, mended, ended.run[1])

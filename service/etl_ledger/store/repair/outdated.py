@@ -22,7 +22,9 @@ _SENT_OTHERWISE = "the source has since sent this key with other values"
 
 # Its record is no longer open, or has been rejected again.
 MAY_BE_OUTDATED: ColumnElement[bool] = ~(
-    exists().where(_b.id == _c.record_id, _b.state == "open", _b.last_event_hash == _c.event_hash).is_(True)
+    exists()
+    .where(_b.id == _c.record_id, latest_rows.OWN_STATE == "open", _b.last_event_hash == _c.event_hash)
+    .is_(True)
 )
 
 

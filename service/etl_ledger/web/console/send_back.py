@@ -58,7 +58,7 @@ def choose(request: Request, db: Db, wanted: Records, id: Ids = None, as_before:
         if ids:
             records = list(filter(None, (find_records.get(conn, id_) for id_ in ids[:_RECORDS_SHOWN])))
         else:
-            records = find_records.page(conn, wanted, limit=_RECORDS_SHOWN).items
+            records = find_records.page(conn, wanted, limit=_RECORDS_SHOWN, whole=True).items
         fields = corrections.row_to_correct(conn, records[0].stored_id, as_before=False).fields if records else []
     columns = [field.name for field in fields[:MAX_COLUMNS]]
     return page(request, "send_back", count=len(ids), records=records, columns=columns, lines=_CHANGES_AT_ONCE)

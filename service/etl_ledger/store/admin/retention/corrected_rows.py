@@ -7,13 +7,14 @@ from etl_ledger.store.admin.retention.scope import Scope, in_chunks
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.repair import ending
+from etl_ledger.store.repair.latest_rows import OWN_STATE
 from etl_ledger.store.tables import corrections, record_rows
 
 _c = corrections.c
 
 
 def _old(scope: Scope) -> list[ColumnElement[bool]]:
-    is_open = exists().where(record_rows.c.id == _c.record_id, record_rows.c.state == "open")
+    is_open = exists().where(record_rows.c.id == _c.record_id, OWN_STATE == "open")
     return [scope.covers(_c.job), _c.rejected_at < scope.before, _c.state.not_in(UNDER_WAY) | ~is_open]
 
 
