@@ -17,7 +17,7 @@ def test_an_incident_is_listed_shown_noted_and_acknowledged(command, nights):
     assert json.loads(command("incidents", "--json")) == []
     assert [one["state"] for one in json.loads(command("incidents", "--all", "--json"))] == ["acknowledged"]
     for text in (command("incidents", "show", 1), command("explain", "orders")):
-        assert all(part in text for part in ("23505", "order_id=3", "looking", "the feed is late", "it came")), text
+        assert all(part in text for part in ("23505", "3 reject", "looking", "the feed is late", "it came")), text
 
 
 def test_runs_ack_takes_a_job_that_has_ended_no_run(db, command):

@@ -122,7 +122,7 @@ def test_the_sums_in_sql_agree_with_the_balance_rule(db):
         expected[job] = (rule.rejected, rule.missing_rejects, abs(rule.unaccounted or 0))
     store(db, *events)
     with db.read() as conn:
-        each, whole = run_totals.of_each_job(conn, RunFilter()), run_totals.of_all(conn, RunFilter())
+        whole, each, _ = run_totals.figures(conn, RunFilter(), ())
     assert {one.job: (one.rejected, one.missing_rejects, one.unaccounted_rows) for one in each} == expected
     sums = list(map(sum, zip(*expected.values(), strict=True)))
     assert all(sums)

@@ -102,7 +102,7 @@ def test_the_rows_are_those_of_the_failed_step_in_that_attempt(db, web, api):
     ]
     assert found == [(207, 2, ["3", "4"]), (7, 1, ["1"])]
     links = map(html.unescape, re.findall(r'href="(/rejects\?[^"]*)"', web.get("/incident?id=1").text))
-    assert [len(web.get(f"/api/v1{link}").json()["items"]) for link in links] == [2, 1]
+    assert [len(web.get(f"/api/v1{link}").json()["items"]) for link in links] == [2, 1, 2]  # the last has both steps
 
 
 def test_an_incident_says_whether_it_pages_warns_or_waits_and_for_what(db, web, api):

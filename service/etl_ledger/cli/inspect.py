@@ -91,7 +91,7 @@ def _run_line(run: "Run") -> list[object]:
     return [
         run.started_at or run.first_event_at,
         run.job,
-        run.status + (" (ack)" if run.acknowledged_at else ""),
+        run.status + " (repair)" * (run.run_kind == "REPAIR") + (" (ack)" if run.acknowledged_at else ""),
         formatting.duration(run.duration_seconds),
         formatting.number(run.rows_read),
         formatting.number(run.rows_written),

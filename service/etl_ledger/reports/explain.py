@@ -1,22 +1,22 @@
 """Why a run ended as it did."""
 
-from collections import Counter
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from etl_ledger.events.connect import CONNECT_RUN
-from etl_ledger.reports import formatting, row_values
+from etl_ledger.reports import formatting, row_values, run_causes, totals_text
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.incidents import documents, summary
 from etl_ledger.reports.incidents.summary import IncidentSummary
 from etl_ledger.reports.incidents.wording import sentence
 from etl_ledger.reports.problems import FINDING_KINDS, ProblemKind
+from etl_ledger.reports.run_causes import ExplainedCause
 from etl_ledger.rules.incidents.kinds import State
 from etl_ledger.rules.statuses import FAILURES, RunStatus
-from etl_ledger.store.queries import find_attempts, find_incidents, find_rejects, find_runs, run_totals
+from etl_ledger.store.queries import find_attempts, find_incidents, find_runs
 from etl_ledger.store.queries.find_attempts import RunAttempt
 from etl_ledger.store.queries.find_incidents import IncidentFilter, Note
 from etl_ledger.store.queries.find_runs import RunFilter
@@ -29,13 +29,10 @@ from etl_ledger.store.queries.results import (
     balance_of,
 )
 
-MAX_CAUSES = 20
 MAX_PARTS = 200  # steps, and child runs
 MAX_ATTEMPTS = 20
 MAX_INCIDENTS = 20
 MAX_FAILED_CHILDREN = 5
-SAMPLES = 3
-_CAUSES_COMPARED = 10_000
 
 
 class RunBalance(Struct, frozen=True):
@@ -51,14 +48,6 @@ class RunBalance(Struct, frozen=True):
         return bool(self.missing_rejects) or self.balanced is False
 
 
-class ExplainedCause(Cause, frozen=True):
-    """`in_last_good_run` is null if the job had not succeeded before."""
-
-    in_last_good_run: int | None
-    new: bool
-    samples: list[StoredReject]
-
-
 class More(Struct, frozen=True):
     """Which lists of an explanation were cut short."""
 
@@ -71,7 +60,11 @@ class More(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
-    """`attempts` has the latest first. Give `seen` back when you acknowledge, and nothing later is covered."""
+    """`attempts` has the latest first. Give `seen` back when you acknowledge, and nothing later is covered.
+
+    `causes` are those of the attempt that the run shows, which ran from `since` to `until`; null is unbounded.
+    `failed_step` is null if the run failed in no step.
+    """
 
     run: RunWithTrace
     over_limit: str | None
@@ -79,7 +72,12 @@ class Explanation(Struct, frozen=True):
     steps: list[Step]
     children: list[Run]
     failed_children: list[Run]  # the first few
+    failed_step: str | None
+    since: datetime | None
+    until: datetime | None
     causes: list[ExplainedCause]
+    causes_estimated: bool
+    rejects_of_other_attempts: int
     last_good_run_id: str | None
     attempts: list[RunAttempt]
     incidents: list[IncidentSummary]
@@ -93,18 +91,28 @@ class Explanation(Struct, frozen=True):
         unjudged = self.run.status in FAILURES and not (self.incidents or self.run.acknowledged_at)
         return unjudged or any(incident.state is State.OPEN for incident in self.incidents)
 
+    @property
+    def cause_notes(self) -> list[str]:
+        others = formatting.counted(self.rejects_of_other_attempts, "reject")
+        notes = [f"Its other attempts had {others}, not counted here."] if self.rejects_of_other_attempts > 0 else []
+        return [*notes, totals_text.ESTIMATED] if self.causes_estimated else notes
+
+    @property
+    def cause_groups(self) -> list[tuple[str, list[ExplainedCause]]]:
+        """Each under its title. After a failure the failed step's come apart from the rest, even if it has none."""
+        if not self.causes or self.causes[0].of_failed_step is None:
+            return [("Rejects by cause", self.causes)] if self.causes else []
+        if not self.failed_step:
+            return [("Rejects from before the failure, which was in no step", self.causes)]
+        own, others = ([cause for cause in self.causes if cause.of_failed_step is one] for one in (True, False))
+        groups = [(f"Rejects of the failed step, {self.failed_step}", own)]
+        return [*groups, ("Rejects from outside the failed step", others)] if others else groups
+
     def shown_status(self, step: Step) -> RunStatus:
         """A step with no end is lost with its run. If the run has ended, nothing is known of it."""
         if step.status is not RunStatus.RUNNING or self.run.status in (RunStatus.RUNNING, RunStatus.UNKNOWN):
             return step.status
         return RunStatus.LOST if self.run.status is RunStatus.LOST else RunStatus.UNKNOWN
-
-
-class Evidence(NamedTuple):
-    """What a sample shows of its cause: the field's value, and the error's message."""
-
-    value: str | None
-    message: str
 
 
 def explain(conn: Connection, job: str, run_id: str | None) -> Explanation:
@@ -113,8 +121,8 @@ def explain(conn: Connection, job: str, run_id: str | None) -> Explanation:
     # After the incidents, so that no attempt that `seen` covers is missing.
     attempts = find_attempts.of_one_run(conn, run.job, run.run_id, MAX_ATTEMPTS + 1)
     notes, more_notes = find_incidents.notes_of_run(conn, run.job, run.run_id)
-    good_run_id = find_runs.last_good_before(conn, run)
-    causes = run_totals.causes_of_run(conn, run.job, run.run_id, _CAUSES_COMPARED)
+    shown = find_attempts.shown(conn, run.job, run.run_id)
+    found = run_causes.of_run(conn, run, shown)
     steps = find_runs.steps(conn, run.job, run.run_id, MAX_PARTS + 1)
     own = RunFilter(parent_job=run.job, parent_run_id=run.run_id)
     children = find_runs.page(conn, own, limit=MAX_PARTS, in_order=True)
@@ -126,8 +134,13 @@ def explain(conn: Connection, job: str, run_id: str | None) -> Explanation:
         steps=steps[:MAX_PARTS],
         children=children.items,
         failed_children=find_runs.failed_children(conn, run, MAX_FAILED_CHILDREN) if children.items else [],
-        causes=_explained(conn, run, causes, good_run_id),
-        last_good_run_id=good_run_id,
+        failed_step=shown.failed_step,
+        since=shown.since,
+        until=shown.until,
+        causes=found.causes,
+        causes_estimated=found.estimated,
+        rejects_of_other_attempts=found.of_other_attempts,
+        last_good_run_id=found.last_good_run_id,
         attempts=attempts[:MAX_ATTEMPTS],
         incidents=incidents.items,
         notes=notes,
@@ -135,31 +148,12 @@ def explain(conn: Connection, job: str, run_id: str | None) -> Explanation:
         more=More(
             steps=len(steps) > MAX_PARTS,
             children=bool(children.next),
-            causes=len(causes) > MAX_CAUSES,
+            causes=found.more,
             attempts=len(attempts) > MAX_ATTEMPTS,
             incidents=bool(incidents.next),
             notes=more_notes,
         ),
     )
-
-
-def _explained(conn: Connection, run: Run, causes: list[Cause], good_run_id: str | None) -> list[ExplainedCause]:
-    """The first MAX_CAUSES, new ones first, each with its count in the last good run and with samples."""
-    before: Counter[tuple[str | None, ...]] = Counter()
-    if good_run_id and causes:
-        for cause in run_totals.causes_of_run(conn, run.job, good_run_id, _CAUSES_COMPARED):
-            before[cause.step, cause.code, cause.field] += cause.rejects
-    compared = [(cause, before[cause.step, cause.code, cause.field] if good_run_id else None) for cause in causes]
-    compared.sort(key=lambda pair: pair[1] != 0)
-    return [
-        ExplainedCause(
-            **asdict(cause),
-            in_last_good_run=earlier,
-            new=earlier == 0,
-            samples=find_rejects.samples(conn, run.job, run.run_id, cause, SAMPLES),
-        )
-        for cause, earlier in compared[:MAX_CAUSES]
-    ]
 
 
 def _balance(run: Run) -> RunBalance:
@@ -187,27 +181,13 @@ def _balance(run: Run) -> RunBalance:
     return RunBalance(balanced, left, missing, text)
 
 
-def evidence(reject: StoredReject, cause: Cause) -> Evidence:
-    # A cause may have only the start of a very long code or field.
-    messages = (
-        error["message"]
-        for error in reject.errors
-        if (error["code"] or "").startswith(cause.code or "") and (error["field"] or "").startswith(cause.field or "")
-    )
-    values = row_values.columns(reject.record) if reject.record else {}
-    value = None
-    if cause.field in values:
-        value = "null" if (given := values[cause.field]) is None else formatting.brief(given, 60) or '""'
-    return Evidence(value, formatting.brief(next(messages, None)))
-
-
 def as_document(explained: Explanation, *, trace: bool = False) -> Document:
     run, more = explained.run, explained.more
     silent = f"Nothing has been heard from it since {formatting.clock(run.last_event_at)}."
     facts: list[tuple[str, object]] = [
         ("Run", run.run_id + (f" (attempt {run.attempts})" if run.attempts > 1 else "")),
         (
-            "Failed step" if run.status in FAILURES else "Last step",
+            "Failed step" if explained.failed_step else "Last step",
             run.status != "SUCCEEDED" and run.last_step,
         ),
         ("Message", silent if run.status == "LOST" else run.message),
@@ -239,16 +219,20 @@ def as_document(explained: Explanation, *, trace: bool = False) -> Document:
         if lines:
             blocks += [Heading(title), Table([label, *headers], lines)]
             blocks += [f"Only {MAX_PARTS} are shown."] if cut else []
-    if causes := explained.causes:
-        headers = ["rows", "last good run", "step", "code", "field", "for example"]
-        title = f"Rejects by cause, in all {run.attempts} attempts" if run.attempts > 1 else "Rejects by cause"
-        blocks += [Heading(title), Table(headers, [line for cause in causes for line in _cause_lines(cause)])]
-        blocks += ["There are more causes; `etl-ledger rejects` lists every row."] if more.causes else []
+    blocks += _cause_blocks(explained)
     if len(explained.attempts) > 1:
         blocks += documents.attempt_blocks(explained.attempts, trace=trace)
         blocks += [f"Only the last {MAX_ATTEMPTS} attempts are shown."] if more.attempts else []
     blocks += documents.note_blocks(explained.notes, more.notes)
     return Document(f"{run.job} {run.status}", blocks)
+
+
+def _cause_blocks(explained: Explanation) -> list[Block]:
+    blocks: list[Block] = []
+    for title, causes in explained.cause_groups:
+        blocks += [Heading(title), _cause_table(causes)] if causes else [Heading(f"{title}: none")]
+    blocks += ["There are more causes; `etl-ledger rejects` lists every row."] if explained.more.causes else []
+    return [*blocks, *explained.cause_notes]
 
 
 def child_name(child: Run) -> str:
@@ -272,13 +256,44 @@ def _line(name: str, status: RunStatus, part: Run | Step) -> list[str]:
     ]
 
 
+def _cause_table(causes: list[ExplainedCause]) -> Table:
+    headers = ["rows", "last good run", "first seen", "step", "code", "field", "for example"]
+    return Table(headers, [line for cause in causes for line in _cause_lines(cause)])
+
+
 def _cause_lines(cause: ExplainedCause) -> list[list[str | None]]:
     code = f"{cause.code or ''} (flagged)" if cause.disposition == "FLAGGED" else cause.code
-    before = "NEW" if cause.new else formatting.number(cause.in_last_good_run)
-    first = [formatting.number(cause.rejects), before, cause.step, code, cause.field]
+    seen = "NEW" if cause.new else formatting.clock(cause.first_seen_at).partition(" ")[0]
+    before = formatting.number(None if cause.new else cause.in_last_good_run)
+    first = [formatting.number(cause.rejects), before, seen, cause.step, code, cause.field]
     examples = []
     for sample in cause.samples[:2]:
         shown = evidence(sample, cause)
-        value = shown.value and f"{cause.field}={shown.value}"
+        text = "null" if shown.value is None else formatting.shown_value(shown.value, 60) or '""'
+        value = f"{cause.field}={text}" if shown.has_field else None
         examples.append("  ".join(filter(None, [row_values.label(sample), value, shown.message])))
-    return [[*([None] * 5 if index else first), example] for index, example in enumerate(examples or ["(purged)"])]
+    blank = [None] * len(first)
+    return [[*(blank if index else first), example] for index, example in enumerate(examples or ["(purged)"])]
+
+
+class Evidence(NamedTuple):
+    """What a sample shows of its cause: the field's value if the row has that field, and the error's message."""
+
+    has_field: bool
+    value: str | None
+    message: str
+
+
+def evidence(reject: StoredReject, cause: Cause) -> Evidence:
+    # A cause may have only the start of a very long code or field.
+    messages = (
+        error["message"]
+        for error in reject.errors
+        if (error["code"] or "").startswith(cause.code or "") and (error["field"] or "").startswith(cause.field or "")
+    )
+    values = row_values.columns(reject.record) if reject.record else {}
+    return Evidence(
+        cause.field in values,
+        values.get(cause.field) if cause.field is not None else None,
+        formatting.brief(next(messages, None)),
+    )

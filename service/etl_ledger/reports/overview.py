@@ -9,6 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from etl_ledger.errors import NotFound
+from etl_ledger.reports import totals_text
 from etl_ledger.reports.incidents import summary
 from etl_ledger.reports.incidents.summary import IncidentSummary
 from etl_ledger.reports.incidents.wording import DescribedFinding, described
@@ -26,6 +27,7 @@ from etl_ledger.store.queries import (
     find_runs,
     run_totals,
 )
+from etl_ledger.store.queries.counting.batches import BatchRejects, rejects_by_batch
 from etl_ledger.store.queries.find_attempts import RunAttempt
 from etl_ledger.store.queries.find_incidents import IncidentFilter, StoredFinding, StoredPause
 from etl_ledger.store.queries.find_jobs import Declarations, JobHealth
@@ -33,7 +35,7 @@ from etl_ledger.store.queries.find_records import RecordFilter
 from etl_ledger.store.queries.find_runs import RunFilter
 from etl_ledger.store.queries.paging import PAGE_SIZE, page_of, place_of
 from etl_ledger.store.queries.results import Run, RunSummary
-from etl_ledger.store.queries.run_totals import Totals
+from etl_ledger.store.queries.run_totals import CountedTwice, Totals
 
 RECENT_RUNS = 14
 RUNS_A_PAGE = 30
@@ -81,18 +83,11 @@ class ListedJob(Job, frozen=True):
         return self.last_run or next(reversed(self.recent_runs), None)
 
 
-class BatchRejects(Struct, frozen=True):
-    """A job's rejected rows in one batch. A run with no batch is listed by its `run_id` instead."""
-
-    batch_id: str | None
-    run_id: str | None
-    at: datetime
-    by_step: dict[str, int]
-    by_code: dict[str, int]
-
-
 class JobDetails(Job, frozen=True):
-    """`not_loaded` has a finding for each batch and part whose work is not done, acknowledged or not."""
+    """`not_loaded` has a finding for each batch and part whose work is not done, acknowledged or not.
+
+    `charted_runs` and `batches` begin where `runs` does, and leave out repairs.
+    """
 
     declared: Declarations
     incidents: list[IncidentSummary]
@@ -102,8 +97,13 @@ class JobDetails(Job, frozen=True):
     pauses: list[StoredPause]
     open_bad_records: int
     runs: list[Run]
+    charted_runs: list[Run]
     batches: list[BatchRejects]
     next: str | None
+
+    @property
+    def estimate_note(self) -> str | None:
+        return totals_text.ESTIMATED if any(batch.estimated for batch in self.batches) else None
 
 
 class OverviewTotals(Struct, frozen=True):
@@ -128,10 +128,16 @@ class Overview(Struct, frozen=True):
 
 
 class BatchDetails(Struct, frozen=True):
-    """`retried` has the failed attempts of runs that were then started again."""
+    """`retried` has the failed attempts of runs that were then started again.
+
+    `done_again` has the ids of those of `runs` whose work a later run did again. `notes` explain the totals in words.
+    """
 
     batch_id: str
     totals: Totals
+    counted_twice: CountedTwice
+    done_again: list[int]
+    notes: list[str]
     retried: list[RunAttempt]
     retried_total: int
     runs: list[Run]
@@ -177,7 +183,9 @@ def _attention(conn: Connection, troubled: Sequence[JobHealth], standing: Standi
     found = []
     for job in first:
         attempt = attempts.get(standing[job.job][0].attempt)
-        step, message = (attempt.step, attempt.message) if attempt and attempt.status in FAILURES else (None, None)
+        step, message = (
+            (attempt.failed_step, attempt.message) if attempt and attempt.status in FAILURES else (None, None)
+        )
         found.append(_described(JobNeedingAttention, job, standing, step=step, message=message))
     return found
 
@@ -227,7 +235,7 @@ def job_details(conn: Connection, settings: Settings, name: str, cursor: str | N
         raise NotFound(f"there is no job {name!r}")
     runs = find_runs.page(conn, RunFilter(job=name), cursor, RUNS_A_PAGE)
     still_open = sum(dataset.open for dataset in find_records.totals(conn, RecordFilter(job=name)))
-    batches = _rejects_by_batch(conn, name, runs.items[::-1])
+    charted = find_runs.page(conn, RunFilter(job=name, without_repairs=True), cursor, RUNS_A_PAGE).items[::-1]
     incidents = summary.listing(conn, IncidentFilter(job=name), limit=INCIDENTS_OF_A_JOB)
     not_loaded, not_loaded_total = find_incidents.work_not_loaded(conn, name, MAX_NOT_LOADED)
     return _described(
@@ -242,22 +250,10 @@ def job_details(conn: Connection, settings: Settings, name: str, cursor: str | N
         pauses=find_incidents.pauses_not_over(conn, datetime.now(UTC), name),
         open_bad_records=still_open,
         runs=runs.items,
-        batches=batches,
+        charted_runs=charted,
+        batches=rejects_by_batch(conn, name, charted),
         next=runs.next,
     )
-
-
-def _rejects_by_batch(conn: Connection, job: str, runs: Sequence[Run]) -> list[BatchRejects]:
-    batches: dict[tuple[str | None, str | None], BatchRejects] = {}
-    of_run = {}
-    for run in runs:
-        ids = (run.batch_id, None if run.batch_id else run.run_id)
-        of_run[run.run_id] = batches.setdefault(ids, BatchRejects(*ids, run.first_event_at, Counter(), Counter()))
-    for run_id, step, count in find_runs.rejects_by(conn, "step", job, list(of_run)):
-        of_run[run_id].by_step[step or ""] += count
-    for run_id, code, count in find_runs.rejects_by(conn, "code", job, list(of_run)):
-        of_run[run_id].by_code[code or ""] += count
-    return list(batches.values())
 
 
 def batch_details(conn: Connection, batch_id: str, cursor: str | None) -> BatchDetails:
@@ -266,4 +262,19 @@ def batch_details(conn: Connection, batch_id: str, cursor: str | None) -> BatchD
     retried, retried_total = find_attempts.failed_and_retried(conn, wanted, MAX_RETRIED) if batch_id else ([], 0)
     if not (batch_id and (runs.items or retried or cursor)):
         raise NotFound(f"no run has the batch {batch_id!r}")
-    return BatchDetails(batch_id, run_totals.of_all(conn, wanted), retried, retried_total, runs.items, runs.next)
+    again = run_totals.done_again(conn, wanted)
+    sums = run_totals.figures(conn, wanted, again)
+    notes = totals_text.left_out(sums.totals, sums.counted_twice)
+    if sums.totals.rows_read and sums.totals.rejected != sums.totals.rejected_of_read:
+        notes.insert(0, f"It rejected {totals_text.rejected(sums.totals)}.")
+    return BatchDetails(
+        batch_id=batch_id,
+        totals=sums.totals,
+        counted_twice=sums.counted_twice,
+        done_again=[run.id for run in runs.items if run.id in again],
+        notes=notes,
+        retried=retried,
+        retried_total=retried_total,
+        runs=runs.items,
+        next=runs.next,
+    )

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from etl_ledger.errors import LedgerError, NotFound
-from etl_ledger.reports import formatting
+from etl_ledger.reports import formatting, totals_text
 from etl_ledger.reports.document import Block, Document, Facts, Heading, Table
 from etl_ledger.reports.parsing import parse_day, parse_time
 from etl_ledger.rules.statuses import FAILURES
@@ -18,12 +18,13 @@ from etl_ledger.store.queries.results import (
     JobCause,
     Run,
 )
-from etl_ledger.store.queries.run_totals import JobTotals, Totals
+from etl_ledger.store.queries.run_totals import CountedTwice, JobTotals, Totals
 
 MAX_FAILURES = 100
 TOP_CAUSES = 15
 _TREND_DAYS = 7  # at least
 _TREND_ROWS = 31  # at most
+_FAILURE = ["when", "job", "status", "last step", "message"]
 _FIGURES = ["runs", "failed", "read", "written", "rejected", "reject rate", "complete"]
 
 
@@ -35,19 +36,27 @@ class TrendRow(Totals, frozen=True, rename={"first": "from", "last": "to"}):
 
 
 class Report(Struct, frozen=True):
-    """`retried` has the failed attempts of runs that were then started again. The totals count runs, not attempts."""
+    """`retried` has the failed attempts of runs that were then started again. The totals count runs, not attempts.
+
+    `done_again` has the ids of the `failures` whose work another run did again. `causes_estimated` says that some
+    retried run's rejects were shared out among its causes, and not counted. `address` is the query for this report.
+    """
 
     since: datetime | None
     until: datetime | None
     batch_id: str | None
     owner: str | None
     time_zone: str
+    address: dict[str, str]
     totals: Totals
+    counted_twice: CountedTwice
     failures: list[Run]
+    done_again: list[int]
     retried: list[RunAttempt]
     retried_total: int
     jobs: list[JobTotals]
     top_causes: list[JobCause]
+    causes_estimated: bool
     trend: list[TrendRow]
 
 
@@ -77,19 +86,22 @@ def scope(
     return RunFilter(since=start, until=end, owner=owner)
 
 
-def address(wanted: RunFilter, zone: tzinfo) -> dict[str, str]:
-    """The query that gives this report to anyone, at any time: it has no "today", no age and no browser's zone."""
+def address(wanted: RunFilter, zone: tzinfo | None) -> dict[str, str]:
+    """The query that gives this report to anyone, at any time: it has no "today", no age and no browser's zone.
+
+    The machine's own zone has no name to give, so there the times have their offsets.
+    """
     if not (wanted.since and wanted.until):
         subject = {"batch_id": wanted.batch_id or ""}
-    elif day := _one_day(wanted.since, wanted.until, zone):
+    elif zone and (day := _one_day(wanted.since, wanted.until, zone)):
         subject = {"day": day.isoformat()}
     else:
         # With its offset, since an hour comes twice when the clocks go back.
         subject = {
-            name: str(_day_from(moment, zone) or moment.astimezone(zone).isoformat())
+            name: str((zone and _day_from(moment, zone)) or moment.astimezone(zone).isoformat())
             for name, moment in (("since", wanted.since), ("until", wanted.until))
         }
-    return subject | ({"owner": wanted.owner} if wanted.owner else {}) | {"tz": str(zone)}
+    return subject | ({"owner": wanted.owner} if wanted.owner else {}) | ({"tz": str(zone)} if zone else {})
 
 
 def _day_from(moment: datetime, zone: tzinfo | None) -> date | None:
@@ -110,32 +122,40 @@ def report(conn: Connection, wanted: RunFilter, zone: tzinfo | None) -> Report:
         raise NotFound(f"no run {'of that owner ' if wanted.owner else ''}has the batch {wanted.batch_id!r}")
     end = wanted.until - timedelta(microseconds=1) if wanted.until else (latest or retried)[0].last_event_at
     failures = find_runs.page(conn, replace(wanted, status=FAILURES), limit=MAX_FAILURES)
+    days = _trend_days(wanted, end.astimezone(zone).date(), zone)
+    ends = [_midnight(last + timedelta(days=1), zone) for _, last in days]
+    all_days = RunFilter(owner=wanted.owner, since=_midnight(days[0][0], zone), until=ends[-1])
+    again = run_totals.done_again(conn, all_days)  # which hold any period, but perhaps not all of a batch
+    again |= run_totals.done_again(conn, wanted) if wanted.batch_id else set()
+    trend = zip(days, run_totals.over_time(conn, all_days, again, ends), strict=True)
+    sums = run_totals.figures(conn, wanted, again)
+    causes, estimated = run_totals.top_causes(conn, wanted, again, TOP_CAUSES)
     return Report(
         since=wanted.since,
         until=wanted.until,
         batch_id=wanted.batch_id,
         owner=wanted.owner,
         time_zone=str(zone or end.astimezone().tzname()),
-        totals=run_totals.of_all(conn, wanted),
+        address=address(wanted, zone),
+        totals=sums.totals,
+        counted_twice=sums.counted_twice,
         failures=failures.items,
+        done_again=[run.id for run in failures.items if run.id in again],
         retried=retried,
         retried_total=retried_total,
-        jobs=run_totals.of_each_job(conn, wanted),
-        top_causes=run_totals.top_causes(conn, wanted, TOP_CAUSES),
-        trend=_trend(conn, wanted, end.astimezone(zone).date(), zone),
+        jobs=sums.jobs,
+        top_causes=causes,
+        causes_estimated=estimated,
+        trend=[TrendRow(**asdict(totals), first=first, last=last) for (first, last), totals in trend],
     )
 
 
-def _trend(conn: Connection, wanted: RunFilter, last: date, zone: tzinfo | None) -> list[TrendRow]:
-    """Whole days up to the report's last, several to a row if the period is long."""
+def _trend_days(wanted: RunFilter, last: date, zone: tzinfo | None) -> list[tuple[date, date]]:
+    """Each row's first and last day, up to the report's last. A row has several if the period is long."""
     days = max(_TREND_DAYS, (last - wanted.since.astimezone(zone).date()).days + 1 if wanted.since else 0)
     step = -(-days // _TREND_ROWS)
-    trend = []
-    for back in range(0, days, step):
-        first, final = last - timedelta(days=min(back + step, days) - 1), last - timedelta(days=back)
-        part = RunFilter(owner=wanted.owner, since=_midnight(first, zone), until=_midnight(final + timedelta(1), zone))
-        trend.append(TrendRow(**asdict(run_totals.of_all(conn, part)), first=first, last=final))
-    return trend[::-1]
+    backs = reversed(range(0, days, step))
+    return [(last - timedelta(days=min(back + step, days) - 1), last - timedelta(days=back)) for back in backs]
 
 
 def title(data: Report, zone: tzinfo | None) -> str:
@@ -150,36 +170,41 @@ def title(data: Report, zone: tzinfo | None) -> str:
 
 def _figures(sums: Totals) -> list[str]:
     counts = map(formatting.number, (sums.runs, sums.failures, sums.rows_read, sums.rows_written, sums.rejected))
-    return [*counts, formatting.percent(sums.reject_ratio), formatting.percent(sums.completeness)]
+    return [*counts, totals_text.reject_rate(sums), totals_text.completeness(sums)]
+
+
+def _standing(run: Run, done_again: bool) -> str:
+    notes = {"repair": run.run_kind == "REPAIR", "run again": done_again, "acknowledged": run.acknowledged_at}
+    said = ", ".join(note for note, holds in notes.items() if holds)
+    return run.status + (said and f" ({said})")
 
 
 def as_document(data: Report, zone: tzinfo | None) -> Document:
     totals = data.totals
-    ratio, complete = formatting.percent(totals.reject_ratio), formatting.percent(totals.completeness)
     summary = [
         ("Runs", f"{totals.runs:,}, in {formatting.counted(len(data.jobs), 'job')}"),
         ("Failed, aborted or lost", formatting.number(totals.failures)),
         ("Failed attempts that were retried", formatting.number(data.retried_total or None)),
         ("Rows read", formatting.number(totals.rows_read)),
-        ("Rows rejected", formatting.number(totals.rejected) + (ratio and f" ({ratio})")),
-        ("Completeness", complete and f"{complete} of the rows read and not filtered were written"),
+        ("Rows rejected", totals_text.rejected(totals)),
+        ("Completeness", totals_text.completeness_sentence(totals)),
         ("Rows unaccounted for", formatting.number(totals.unaccounted_rows or None)),
         ("Rejects not stored", formatting.number(totals.missing_rejects or None)),
         ("Time zone", data.time_zone),
     ]
-    blocks: list[Block] = [Facts(summary)]
+    blocks: list[Block] = [Facts(summary), *totals_text.left_out(totals, data.counted_twice)]
     if failures := data.failures:
         lines = [
             [
                 formatting.clock(run.last_event_at, zone),
                 run.job,
-                run.status + (" (acknowledged)" if run.acknowledged_at else ""),
+                _standing(run, run.id in data.done_again),
                 run.last_step,
                 formatting.brief(run.message),
             ]
             for run in failures
         ]
-        blocks += [Heading("Failures"), Table(["when", "job", "status", "step", "message"], lines)]
+        blocks += [Heading("Failures"), Table(_FAILURE, lines)]
         if more := totals.failures - len(failures):
             blocks.append(f"And {more:,} earlier.")
     if data.retried:
@@ -187,7 +212,7 @@ def as_document(data: Report, zone: tzinfo | None) -> Document:
             [
                 formatting.clock(one.last_event_at, zone),
                 one.job,
-                one.status,
+                one.status + " (repair)" * (one.run_kind == "REPAIR"),
                 one.step,
                 "(purged)" if one.purged else formatting.brief(one.message),
             ]
@@ -195,7 +220,7 @@ def as_document(data: Report, zone: tzinfo | None) -> Document:
         ]
         blocks += [
             Heading("Failed attempts that were retried"),
-            Table(["when", "job", "status", "step", "message"], lines),
+            Table(_FAILURE, lines),
         ]
         if more := data.retried_total - len(data.retried):
             blocks.append(f"And {more:,} earlier.")
@@ -205,6 +230,10 @@ def as_document(data: Report, zone: tzinfo | None) -> Document:
         names = ("job", "step", "code", "field")
         lines = [[formatting.number(c.rejects), c.job, c.step, c.code, c.field, c.disposition.lower()] for c in causes]
         blocks += [Heading("Top causes"), Table(["rows", *names, "disposition"], lines)]
+        blocks += [totals_text.ESTIMATED] if data.causes_estimated else []
     days = [[" to ".join(map(str, sorted({d.first, d.last}))), *_figures(d)] for d in data.trend]
-    blocks += [Heading("Trend"), Table(["day", *_FIGURES], days)]
+    blocks += [
+        Heading("Trend of all batches" if data.batch_id else "Trend, in whole days"),
+        Table(["day", *_FIGURES], days),
+    ]
     return Document(title(data, zone), blocks)

@@ -6,7 +6,7 @@ from typing import Any
 
 # Control characters, lone surrogates, and the marks that break a line or reverse its direction.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NUMBER = re.compile(r"-?[\d,]+(\.\d+)?%?")
+_NUMBER = re.compile(r"-?[\d,]+(\.\d+)?%?( \([\d,]+ of [\d,]+\))?")
 _COLOURS = {"SUCCEEDED": "green", "FAILED": "bold red", "ABORTED": "red", "LOST": "bold red", "RUNNING": "cyan"}
 
 

@@ -37,7 +37,7 @@ def attempt_blocks(attempts: Sequence[RunAttempt], *, trace: bool) -> list[Block
             ("Started", clock(one.started_at)),
             ("Took", duration(one.duration_seconds)),
             ("Last heard", None if one.ended_at else clock(one.last_event_at)),
-            ("Step", None if one.status == "SUCCEEDED" else one.step),
+            ("After step" if one.step_succeeded else "Step", None if one.status == "SUCCEEDED" else one.step),
             ("Message", "(purged)" if one.purged else one.message),
             ("SQLSTATE", one.sql_state),
             ("Exit code", one.status_code),
@@ -62,10 +62,12 @@ def _work_line(one: DescribedFinding) -> list[str | None]:
 
 
 def _row_blocks(rows: AttemptRows) -> list[Block]:
+    whose = f"the step {rows.step}" if rows.step else "the attempt"
     facts = [
         (f"Step {rows.step}", rows.counts and counts_text(rows.counts)),
-        ("Stored", counted(rows.rejects, "reject") + (" of that step" if rows.of_step else " of the attempt")),
+        ("Stored", f"{counted(rows.rejects, 'reject')} of {whose}" if rows.step or not rows.of_step else None),
         *((row_values.label(sample), brief(errors_text(sample.errors))) for sample in rows.samples),
+        ("Elsewhere", f"{counted(rows.other_rejects, 'reject')}, not of a failed step" if rows.other_rejects else None),
     ]
     return [Heading(f"Rows of attempt {rows.number} of {rows.job} {rows.run_id}"), Facts(facts)]
 

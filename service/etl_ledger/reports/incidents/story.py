@@ -26,8 +26,8 @@ SAMPLES = 5
 class AttemptRows(Struct, frozen=True):
     """The rows of one attempt, which ran from `since` to `until`.
 
-    `counts` are those of the `step` that failed. `rejects` and `samples` are that step's too if `of_step`, and else the
-    whole attempt's.
+    If `of_step`, then `counts`, `rejects` and `samples` are those of the `step` that failed, which is null if it failed
+    between steps; and `other_rejects` are the rest. Otherwise they are the whole attempt's.
     """
 
     job: str
@@ -40,6 +40,7 @@ class AttemptRows(Struct, frozen=True):
     of_step: bool
     rejects: int
     samples: list[StoredReject]
+    other_rejects: int
 
 
 class MoreOfStory(Struct, frozen=True):
@@ -94,17 +95,16 @@ def _rows(conn: Connection, attempts: Sequence[RunAttempt]) -> list[AttemptRows]
     """Of the first few attempts that have any to show."""
     found: list[AttemptRows] = []
     for attempt in attempts:
-        step = attempt.step if attempt.status in FAILURES else None
+        step, of_step = attempt.failed_step, bool(attempt.step and attempt.status in FAILURES)
         wanted = RejectFilter(job=attempt.job, run_id=attempt.run_id, since=attempt.since, until=attempt.until)
         by_step = find_rejects.count_by_step(conn, wanted)
         counts = find_attempts.step_counts(conn, attempt) if step else None
         counts = None if counts == StepCounts(None, None, None, None) else counts
-        of_step = bool(step and by_step[step])
         if counts or by_step.total():
-            samples = find_rejects.newest_in_brief(conn, replace(wanted, step=step if of_step else None), SAMPLES)
-            rejects = by_step[step] if of_step else by_step.total()
+            rejects = by_step[step] if step else 0 if of_step else by_step.total()
+            samples = find_rejects.newest_in_brief(conn, replace(wanted, step=step), SAMPLES) if rejects else []
             where = (attempt.job, attempt.run_id, attempt.number, attempt.since, attempt.until)
-            found.append(AttemptRows(*where, step, counts, of_step, rejects, samples))
+            found.append(AttemptRows(*where, step, counts, of_step, rejects, samples, by_step.total() - rejects))
         if len(found) == MAX_WITH_ROWS:
             break
     return found

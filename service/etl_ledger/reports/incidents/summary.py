@@ -96,7 +96,7 @@ def summaries(conn: Connection, incidents: Sequence[Incident]) -> list[IncidentS
                 lead_job=lead.job,
                 run_id=lead.run_id,
                 work=work_text(lead),
-                step=failed.step if failed else None,
+                step=failed.step if failed and not failed.step_succeeded else None,
                 message=failed.message if failed else None,
                 findings=extent.findings,
                 jobs=extent.jobs,

@@ -1,5 +1,7 @@
 """A finding in one plain sentence."""
 
+import re
+
 from msgspec.structs import asdict
 
 from etl_ledger.reports.formatting import ago, counted, duration, percent
@@ -34,6 +36,11 @@ def work_text(one: StoredFinding | RunAttempt | Run) -> str:
 
 
 def sentence(finding: StoredFinding) -> str:
+    text = _about_it(finding)
+    return re.sub("^It ", "A repair ", text) if finding.run_id and finding.run_kind == "REPAIR" else text
+
+
+def _about_it(finding: StoredFinding) -> str:
     figure, bound = finding.figure or 0, finding.bound or 0
     rows, limit = counted(round(abs(figure)), "row"), f"{round(bound):,}"
     match finding.kind:

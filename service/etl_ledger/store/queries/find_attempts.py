@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Table, case, exists, func, select
 
 from etl_ledger.events.model import COUNTS
 from etl_ledger.events.validity import EARLIEST
@@ -32,12 +32,19 @@ _a, _c, _e = job_attempts.c, job_control.c, job_events.c
 _KEY = (_a.job, _a.run_id, _a.since)
 _ITS_RUN = (_c.job == _a.job) & (_c.run_id == _a.run_id)
 _IS_SHOWN = (_a.since == _c.attempt_since) | (_c.attempt_since.is_(None) & (_a.since == EARLIEST))
+_STEP_SUCCEEDED = exists().where(
+    job_steps.c.job == _c.job,
+    job_steps.c.run_id == _c.run_id,
+    job_steps.c.step == _c.last_step,
+    job_steps.c.status == RunStatus.SUCCEEDED,
+)
 
 
 class RunAttempt(Struct, frozen=True):
     """One start of a run, and what came of it. Its events are those from `since` to `until`; null is unbounded.
 
-    `purged` says that its own error has been removed by a purge.
+    `step` is the one that failed, or else the last that ran; `step_succeeded` says that it ended well, so that a
+    failure came after it. `purged` says that its own error has been removed by a purge.
     """
 
     job: str
@@ -58,6 +65,7 @@ class RunAttempt(Struct, frozen=True):
     rows_rejected: int | None
     rows_filtered: int | None
     step: str | None
+    step_succeeded: bool
     message: str | None
     sql_state: str | None
     stack_trace: str | None
@@ -69,8 +77,20 @@ class RunAttempt(Struct, frozen=True):
         return self.job, self.run_id, self.since or EARLIEST
 
     @property
+    def failed_step(self) -> str | None:
+        return self.step if self.status in FAILURES and not self.step_succeeded else None
+
+    @property
     def duration_seconds(self) -> float | None:
         return max(0.0, (self.ended_at - self.started_at).total_seconds()) if self.ended_at else None
+
+
+class ShownAttempt(NamedTuple):
+    """The attempt that job_control shows: its bounds, as RunAttempt has them, and the step in which it failed."""
+
+    since: datetime | None
+    until: datetime | None
+    failed_step: str | None
 
 
 class StepCounts(Struct, frozen=True):
@@ -93,6 +113,7 @@ def get(conn: Connection, keys: Collection[AttemptKey]) -> dict[AttemptKey, RunA
     names = ("batch_id", "part", "run_kind", "status", "status_code", "first_at", "last_at", *COUNTS)
     query = select(*_KEY, *(_a[name] for name in names), number.label("number"), until.label("until"))
     query = query.add_columns(_IS_SHOWN.label("is_shown"), _c.last_step.label("step"), cut_for_list(_c.log_url))
+    query = query.add_columns(_STEP_SUCCEEDED.label("step_succeeded"))
     query = query.add_columns(*_texts(job_control)).join_from(job_attempts, job_control, _ITS_RUN)
     found = {}
     for chunk in sql.chunks(sorted(set(keys)), 200):
@@ -125,7 +146,7 @@ def _attempt(conn: Connection, row: AnyRow) -> RunAttempt:
 
 def _error(conn: Connection, row: AnyRow, own: Sequence[ColumnElement[bool]]) -> dict[str, Any]:
     """From its events, chosen as they were when job_control showed this attempt."""
-    events = select(_e.step, *_texts(job_events)).where(*own).limit(1)
+    events = select(_e.step, _e.status, *_texts(job_events)).where(*own).limit(1)
     end = conn.execute(events.where(_e.step.is_(None), _e.status == row.status).order_by(_e.occurred_at)).first()
     again = job_events.alias("again")
     restarted = exists().where(of_run(again, (row.job, row.run_id)), again.c.step == _e.step)  # type: ignore[arg-type]
@@ -136,12 +157,13 @@ def _error(conn: Connection, row: AnyRow, own: Sequence[ColumnElement[bool]]) ->
     failed = steps.where(_e.status.in_(REPORTED_FAILURES), ~restarted)
     failed_step = conn.execute(failed.order_by(_e.status.desc(), other_message, _e.occurred_at, _e.step)).first()
     ran = steps.where(_e.status != "SKIPPED")
-    step = failed_step or conn.execute(ran.order_by(_e.occurred_at.desc(), _e.step)).first()
+    step = failed_step or conn.execute(ran.order_by(_e.occurred_at.desc(), _e.step, _e.status == "STARTED")).first()
     teller = end or (failed_step if row.status in REPORTED_FAILURES else None)  # a failed step fails a success
     cut_off = None if end or step else cut_offs.last_cut_off(conn, row.job)
     return {
         **{name: teller and getattr(teller, name) for name in ("message", "sql_state", "stack_trace")},
         "step": step and step.step,
+        "step_succeeded": bool(step and step.status == "SUCCEEDED"),
         "purged": bool(cut_off and row.last_at < cut_off and not conn.execute(events).first()),
     }
 
@@ -155,6 +177,12 @@ def of_one_run(conn: Connection, job: str, run_id: str, most: int) -> list[RunAt
     """The latest first."""
     query = select(*_KEY).where(of_run(job_attempts, (job, run_id))).order_by(_a.since.desc())
     return _in_order(conn, conn.execute(query.limit(most)))
+
+
+def shown(conn: Connection, job: str, run_id: str) -> ShownAttempt:
+    failed_step = case((_c.status.in_(FAILURES) & ~_STEP_SUCCEEDED, _c.last_step))
+    query = select(_c.attempt_since, _c.attempt_until, failed_step).where(of_run(job_control, (job, run_id)))
+    return ShownAttempt(*conn.execute(query).one())
 
 
 def failed_and_retried(conn: Connection, wanted: RunFilter, most: int) -> tuple[list[RunAttempt], int]:
@@ -204,10 +232,10 @@ def menders(conn: Connection, about: Iterable[StoredFinding]) -> list[AttemptKey
 def step_counts(conn: Connection, attempt: RunAttempt) -> StepCounts | None:
     """What the attempt's `step` said of its rows."""
     run, s = (attempt.job, attempt.run_id), job_steps.c
-    shown = select_as(StepCounts, job_steps).where(of_run(job_steps, run), s.step == attempt.step)
-    shown = shown.where(
+    stored = select_as(StepCounts, job_steps).where(of_run(job_steps, run), s.step == attempt.step)
+    stored = stored.where(
         s.last_event_at >= attempt.key[2], *([s.last_event_at < attempt.until] if attempt.until else [])
     )
     said = select_as(StepCounts, job_events).where(of_run(job_events, run), _e.step == attempt.step)
     said = said.where(*between(job_events, attempt.since, attempt.until)).order_by(_e.occurred_at.desc()).limit(1)
-    return next(iter(read_as(StepCounts, conn, shown) or read_as(StepCounts, conn, said)), None)
+    return next(iter(read_as(StepCounts, conn, stored) or read_as(StepCounts, conn, said)), None)

@@ -192,9 +192,12 @@ def kinds_needing_attention(conn: Connection, job: str | None) -> dict[str, list
     return found
 
 
-def needing_attention(conn: Connection, names: Sequence[str]) -> dict[str, list[StoredFinding]]:
+def needing_attention(
+    conn: Connection, names: Sequence[str], *, repairs: bool = True
+) -> dict[str, list[StoredFinding]]:
     """The latest standing finding of each kind, for each of these jobs; the most urgent first."""
-    latest = _first_of_each([_f.job, _f.kind], [], sql.one_of(conn, _f.job, names), *_NEEDS_ATTENTION)
+    of_kind = [] if repairs else [_f.run_kind != "REPAIR"]
+    latest = _first_of_each([_f.job, _f.kind], [], sql.one_of(conn, _f.job, names), *of_kind, *_NEEDS_ATTENTION)
     found = defaultdict(list)
     for finding in _read(conn, latest, _CRITICAL_FIRST, _URGENCY):
         found[finding.job].append(finding)

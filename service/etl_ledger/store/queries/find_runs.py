@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, exists, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, exists, func, select
 
 from etl_ledger.errors import LedgerError, NotFound
 from etl_ledger.events.model import COUNTS
 from etl_ledger.events.sanitize import clean_text
 from etl_ledger.rules.statuses import FAILURES, RunStatus
 from etl_ledger.store.db import sql
-from etl_ledger.store.ingest.counts import OTHER
 from etl_ledger.store.queries import find_incidents
 from etl_ledger.store.queries.find_rejects import equal, owned_by
 from etl_ledger.store.queries.paging import PAGE_SIZE, Filter, Id, Moment, Page, page_of, past, place_of, top_of_each
@@ -22,10 +21,9 @@ from etl_ledger.store.queries.results import (
     RunWithTrace,
     Step,
 )
-from etl_ledger.store.tables import job_control, job_steps, jobs, reject_counts
+from etl_ledger.store.tables import job_control, job_steps, jobs
 
 MAX_LISTED_LENGTH = 4100
-MAX_NAMES_A_RUN = 100
 
 _c = job_control.c
 _BRIEF = [_c[n] for n in ("id", "job", "run_id", "status", "last_event_at", "rows_rejected", "rejects_stored")]
@@ -52,6 +50,15 @@ class RunFilter(Filter, kw_only=True):
     status: Sequence[RunStatus] = ()
     since: datetime | None = None
     until: datetime | None = None
+    without_repairs: bool = False
+
+
+def kind_of(run: FromClause) -> ColumnElement[str]:
+    return func.coalesce(run.c.run_kind, "LOAD")
+
+
+def is_repair(run: FromClause) -> ColumnElement[bool]:
+    return kind_of(run) == "REPAIR"
 
 
 def statuses(given: Sequence[str]) -> list[RunStatus]:
@@ -69,6 +76,7 @@ def conditions_of(wanted: RunFilter) -> list[ColumnElement[bool]]:
         *([_c.status.in_(wanted.status)] if wanted.status else []),
         *([_c.last_event_at >= wanted.since] if wanted.since else []),
         *([_c.last_event_at < wanted.until] if wanted.until else []),
+        *([~is_repair(job_control)] if wanted.without_repairs else []),
     ]
 
 
@@ -86,20 +94,23 @@ def page(
 
 
 def get(conn: Connection, job: str, run_id: str | None) -> RunWithTrace:
-    """With no `run_id`, that of the job's most urgent open incident; or the last that ended; or else its newest."""
+    """With no `run_id`, that of the job's most urgent open incident; or the last that ended; or else its newest.
+
+    It is a repair only if the job has no other run.
+    """
     job = clean_text(job)
     query = select(*_WHOLE, _c.stack_trace).where(_c.job == job)
     known = conn.execute(select(jobs.c.last_run).where(jobs.c.job == job)).first()
     if known is None:
         raise NotFound(f"there is no job {job!r}; `etl-ledger runs` lists the runs of each")
     if not run_id:
-        standing = find_incidents.needing_attention(conn, [job]).get(job, [])
+        standing = find_incidents.needing_attention(conn, [job], repairs=False).get(job, [])
         run_id = next((finding.run_id for finding in standing if finding.run_id), None)
     if run_id:
         query = query.where(_c.run_id == clean_text(run_id))
     elif known.last_run:
         query = query.where(_c.id == known.last_run)
-    if run := conn.execute(query.order_by(_c.last_event_at.desc()).limit(1)).first():
+    if run := conn.execute(query.order_by(is_repair(job_control), _c.last_event_at.desc()).limit(1)).first():
         return RunWithTrace.from_row(run)
     raise NotFound(f"job {job!r} has no run {run_id!r}; `etl-ledger runs` lists the runs")
 
@@ -126,31 +137,18 @@ def failed_children(conn: Connection, run: Run, limit: int) -> list[Run]:
 
 
 def last_good_before(conn: Connection, run: Run) -> str | None:
-    """The id of the job's last run that succeeded before this one."""
+    """The id of the job's last run that succeeded before this one, repairs aside."""
     query = select(_c.run_id).where(_c.job == run.job, _c.status == "SUCCEEDED", _c.last_event_at < run.last_event_at)
-    run_id: str | None = conn.scalar(query.order_by(_c.last_event_at.desc()).limit(1))
+    run_id: str | None = conn.scalar(query.where(~is_repair(job_control)).order_by(_c.last_event_at.desc()).limit(1))
     return run_id
 
 
 def recent_of_each(conn: Connection, names: Sequence[str], count: int) -> dict[str, list[RunSummary]]:
-    """The latest `count` runs of each of these jobs, oldest first."""
+    """The latest `count` runs of each of these jobs, oldest first, repairs aside."""
     parents = select(jobs.c.job).where(sql.one_of(conn, jobs.c.job, names)).subquery()
-    newest = select(*_BRIEF).where(_c.job == parents.c.job).order_by(_c.last_event_at.desc()).limit(count)
-    tops = top_of_each(conn, parents, job_control, newest)
+    newest = select(*_BRIEF).where(_c.job == parents.c.job, ~is_repair(job_control))
+    tops = top_of_each(conn, parents, job_control, newest.order_by(_c.last_event_at.desc()).limit(count))
     found = defaultdict(list)
     for row in conn.execute(select(tops).order_by(tops.c.last_event_at, tops.c.id)):
         found[row.job].append(RunSummary.from_row(row))
     return found
-
-
-def rejects_by(
-    conn: Connection, name: Literal["step", "code"], job: str, run_ids: Sequence[str]
-) -> list[tuple[str, str | None, int]]:
-    """(run id, step or first error's code, rejected rows). Past MAX_NAMES_A_RUN, the rarest are summed as OTHER."""
-    c, count = reject_counts.c, func.sum(reject_counts.c.rejects)
-    rank = func.row_number().over(partition_by=c.run_id, order_by=(count.desc(), c[name]))
-    ranked = select(c.run_id, case((rank <= MAX_NAMES_A_RUN, c[name]), else_=OTHER).label("name"), count.label("count"))
-    ranked = ranked.where(c.job == job, c.run_id.in_(run_ids), c.disposition == "REJECTED")
-    r = ranked.group_by(c.run_id, c[name]).subquery().c
-    summed = select(r["run_id"], r["name"], func.sum(r["count"])).group_by(r["run_id"], r["name"])
-    return [(run_id, value, int(total)) for run_id, value, total in conn.execute(summed)]

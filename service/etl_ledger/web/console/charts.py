@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from etl_ledger.store.queries.counting.batches import BatchRejects
 from etl_ledger.store.queries.results import (
     Run,
     Step,
@@ -13,6 +14,7 @@ from etl_ledger.store.queries.results import (
 
 MAX_SERIES = 6
 OTHERS = "others"
+NOT_STORED = "(not stored)"
 _FEWEST_SLOTS = 10  # or one bar would fill the chart
 
 
@@ -65,6 +67,12 @@ def stacked(columns: Sequence[Mapping[str, float]], seconds: bool = False) -> Ch
                 pieces.append(Piece(name, value, round(y, 2), round(height, 2)))
         bars.append(Bar(round((index + 0.14) * slot, 2), round(0.72 * slot, 2), pieces))
     return Chart(bars, series, top)
+
+
+def rejects(batches: Sequence[BatchRejects], by: Literal["step", "code"]) -> Chart:
+    """Each bar is as high as its batch's rejected rows, with those that were declared and are not stored."""
+    stored = [Counter(batch.by_step if by == "step" else batch.by_code) for batch in batches]
+    return stacked([one + Counter({NOT_STORED: batch.not_stored}) for one, batch in zip(stored, batches, strict=True)])
 
 
 def durations(runs: Sequence[Run]) -> Chart:

@@ -1,0 +1,1 @@
+"""How a row comes to count once in a total, though retries, parents and repairs report it again."""
