@@ -57,6 +57,7 @@ def _addresses(http):
         "bad records, a later page": link("/records", job=JOB, cursor=get("/records", job=JOB, limit=1000)["next"]),
         "bad records of a source": link("/records", source=reject["source"]),
         "bad records of a cause": link("/records", code=record["errors"][0]["code"]),
+        "rejects with a part of a key that none has": link("/rejects", key="none"),
         "bad records of a key": link("/records", key=values),
         "bad record": link("/record", id=record["id"]),
         "report of a day": link("/report", day=reject["occurred_at"][:10]),

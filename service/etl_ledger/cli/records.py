@@ -41,9 +41,11 @@ app = typer.Typer()
 _NARROWING = ("job", "owner", "dataset", "source", "code", "field", "assignee", "key")
 
 
-InState = Annotated[RecordState, typer.Option(help="Which records.")]
+InState = Annotated[RecordState, typer.Option(help="Which records.", case_sensitive=False)]
 Ids = Annotated[list[str] | None, typer.Argument(help="Ids, as listed. Or use the options.", show_default=False)]
-FromState = Annotated[RecordState | None, typer.Option(help="Which records, if not the usual.", show_default=False)]
+FromState = Annotated[
+    RecordState | None, typer.Option(help="Which records, if not the usual.", show_default=False, case_sensitive=False)
+]
 AnyNote = Annotated[str | None, text_option("Why, for whoever looks next. Only assigning needs none.")]
 To = Annotated[str | None, text_option("With `assign`: whose they are.")]
 All = Annotated[bool, typer.Option("--all", help="Needed when the options match more than one record.")]
