@@ -1,5 +1,6 @@
 """A person's change to a cell is sent, a spreadsheet's is not, and what could be either is refused."""
 
+import unicodedata
 from datetime import date, datetime, time
 
 import pytest
@@ -19,6 +20,9 @@ RESPELT = [
     ("0.123456789012", "0.123456789"),
     ("52.520008", "52.520.008"),
     ("1e5", "1.00E+05", "100000", 100000),
+    ("5.", "5"),
+    ("(5)", -5),
+    ("1:2", "01:02:00 AM"),
     ("5%", "5.00%", "5,00 %", 0.05),
     ("2026-12-31", "12/31/2026", "31.12.26", "31-Dec-26", "46387", date(2026, 12, 31)),
     ("2026-01-02", "1/2/2026", "02/01/2026"),
@@ -155,6 +159,12 @@ def test_a_new_value_that_a_spreadsheet_has_damaged_is_refused(steward):
     ]:
         assert steward.upload([row | new]) == [Says(why)]
     assert steward.upload([row | {"v": date(2026, 1, 3)}], "xlsx") == [Says("for a date")]
+
+
+def test_accents_that_a_program_has_decomposed_are_no_change(steward):
+    steward.rejects({"id": 1, "name": "Zoë"}, {"id": 2, "name": "Renée"})
+    rows = [row | {"name": unicodedata.normalize("NFD", row["name"])} for row in steward.table()]
+    assert steward.upload(rows) == [{}, {}]
 
 
 def test_a_cell_that_was_cut_is_unchanged_and_cannot_be_corrected(steward):

@@ -53,7 +53,7 @@ def test_rows_and_columns_may_be_sorted_deleted_and_added_to(steward, rows):
 
 
 def test_a_row_that_has_changed_since_the_export_gives_no_edit(steward, rows):
-    steward.rejects(ROWS[0] | {"city": "moved"}, seconds=2)
+    steward.rejects(ROWS[0] | {"city": " c1"}, seconds=2)
     (edit,) = steward.edits(steward.save(rows[:1]))
     assert (edit.values, edit.seen) == ({}, keys.row_digest(json.dumps(ROWS[0]), None)[:8])
     del rows[0]["_row_digest"]
@@ -127,6 +127,14 @@ def test_every_sheet_of_the_export_is_read_and_no_other(steward, rows, monkeypat
     book.save(path := steward.folder / "wrong.xlsx")
     edits = steward.edits(path)
     assert (len(edits), edits[-1].place, edits[-1].values) == (4, "sheet 3, row 2", {"product": "new"})
+
+
+def test_a_stray_cell_that_would_fill_memory_is_named(steward, rows):
+    book = openpyxl.load_workbook(io.BytesIO(steward.exported("xlsx")))
+    book.active["B1048576"] = "x"
+    book.save(path := steward.folder / "wrong.xlsx")
+    with pytest.raises(LedgerError, match="reaches to R1048576, which makes over 5,000,000 cells; save it as CSV"):
+        steward.edits(path)
 
 
 def test_json_lines_are_compared_exactly(steward):

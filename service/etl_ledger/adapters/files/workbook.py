@@ -1,7 +1,9 @@
 """One sheet of an xlsx workbook, with each cell's own type."""
 
 import itertools
+import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
@@ -14,7 +16,9 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text
 
 MAX_UNPACKED_BYTES = 256 * 2**20
+MAX_CELLS = 5_000_000
 
+_FILLED_CELL = re.compile(rb'[<:]c\s[^>]*?\br="([A-Z]{1,3})([0-9]{1,7})"[^>]*(?<!/)>')
 _Row = tuple[int, list[Any]]
 
 
@@ -27,7 +31,7 @@ def _opened(file: IO[bytes]) -> Iterator[CalamineWorkbook]:
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             yield book
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, zlib.error):
         raise LedgerError("it is damaged, has a password or is an old .xls; save it as xlsx or CSV") from None
     except CalamineError as error:
         raise LedgerError(f"it cannot be read as an xlsx workbook: {error}") from None
@@ -42,11 +46,31 @@ def load_sheet(file: IO[bytes], name: str | None, wanted: Collection[str]) -> Ca
 def tables(file: IO[bytes], wanted: Collection[str]) -> Iterator[tuple[int, Table]]:
     """Each visible sheet that has `wanted` names, with its number."""
     with _opened(file) as book:
+        _check_extent(file)
         for number, about in enumerate(book.sheets_metadata, 1):
             if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
                 sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
                 if any(table.known_names(cells, wanted) for _, cells in _head(sheet)):
                     yield number, read(sheet, wanted)
+
+
+def _check_extent(file: IO[bytes]) -> None:
+    """A sheet is loaded as a rectangle, so one stray cell in its last row would take most of a gigabyte."""
+    with zipfile.ZipFile(file) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            raise LedgerError("it is not an xlsx workbook; save it as xlsx or CSV")
+        for name in archive.namelist():
+            height, columns, rest = 0, {b"A"}, b""
+            with archive.open(name) as part:
+                while name.endswith(".xml") and (chunk := part.read(2**20)):
+                    if cells := _FILLED_CELL.findall(rest + chunk):
+                        letters, rows = zip(*cells, strict=True)
+                        columns.update(letters)
+                        height = max(height, *map(int, set(rows)))
+                    rest = chunk[-200:]
+            last = max(columns, key=lambda letters: (len(letters), letters))
+            if height * sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last))) > MAX_CELLS:
+                raise TooLarge(f"a sheet reaches to {last.decode()}{height}, which makes over {MAX_CELLS:,} cells")
 
 
 def _choose(book: CalamineWorkbook, name: str | None, wanted: Collection[str]) -> str:

@@ -13,6 +13,7 @@ from etl_ledger.reports.upload import cells, respelling
 from etl_ledger.reports.upload.cells import Cell
 from etl_ledger.reports.upload.evidence import Difference, Evidence
 from etl_ledger.reports.upload.file_rows import FileRow
+from etl_ledger.reports.upload.respelling import By
 from etl_ledger.store import keys
 from etl_ledger.store.repair.latest_rows import LatestRow
 
@@ -121,13 +122,18 @@ def _checked(found: Compared, row: FileRow, record: LatestRow, has_own_key: bool
     only_raw = not (changed or found.extra or record.record)
     if only_raw and not _is_untouched(row, "raw", row_values.raw_text(record.raw) or "", encoding):
         return found._replace(refusal="a change to _raw is not read; give the row's values in columns of their own")
-    by_person = found.exact or any(one.respelling is None for one in found.differences)
+    by_person = found.exact or not all(map(_looks_like_a_spreadsheets, found.differences))
     if by_person and not row.added(export.DIGEST_COLUMN) and _is_older(row, record):
         why = (
             "it has been rejected again since, so its cells may be out of date; correct a new export of the bad records"
         )
         return found._replace(is_outdated=True, refusal=why)
     return found
+
+
+def _looks_like_a_spreadsheets(one: Difference) -> bool:
+    by = one.respelling and one.respelling.by
+    return by is By.SPREADSHEET or (by is By.MOSTLY_SPREADSHEET and not (one.cell.as_typed or one.blamed))
 
 
 def other_record(found: Compared, record: LatestRow) -> bytes | None:

@@ -29,7 +29,7 @@ _MONTHS = (
 _MONTH = re.compile("|".join(f"({names})" for names in _MONTHS))
 _PART = r"[0-9]{1,4}|[^\W\d_]{3,10}"
 _CLOCK = (
-    r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
+    r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-5]?[0-9])(?::(?P<second>[0-5]?[0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
     r"(?:\s?(?P<half>[AaPp])\.?[Mm]\.?)?(?P<zone>\s?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?))?"
 )
 _DATE = re.compile(

@@ -105,6 +105,7 @@ class Evidence:
         self.given_order, self.given_mark = date_order, decimal_mark
         self.columns: defaultdict[int, dict[str, Column]] = defaultdict(dict)  # by dataset
         self.kept: Counter[Hashable] = Counter()
+        self.conversions = 0  # the cells that no error names, and that are respelt as spreadsheets do
         self.datasets_with_rows: set[int] = set()
         self._filled: Counter[str] = Counter()
         self._stands_for: Counter[tuple[str, str]] = Counter()
@@ -167,6 +168,9 @@ class Evidence:
             self._innocent[how.kind, how.by][dataset_id, one.column] += 1
             if one.cell.has_type:
                 self._innocent[None][dataset_id, one.column] += 1
+                if isinstance(old := cells.written(one.stored), WrittenNumber) and old.needed_mark and not how.other_value:
+                    self._implied[old.needed_mark] += 1
+            self.conversions += how.by is By.MOSTLY_SPREADSHEET
             if how.only_if and not how.other_value:
                 self._implied[how.only_if] += 1
 

@@ -9,6 +9,8 @@ from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, com
 from etl_ledger.reports.upload.numbers import DIGITS_KEPT, WrittenNumber
 
 AS_TEXT = "type it in a text cell of the xlsx export, or edit the record itself"
+ASK_MARK = "its mark could set off decimals or thousands; give the file's Decimal mark (--decimal-mark)"
+ASK_ORDER = "its day and month could be either way round; give the file's Date order (--date-order)"
 
 _DAYS_OF_OUR_TIME = range(10_000, 80_000)
 _MOST_YEARS_APART = 30
@@ -16,14 +18,6 @@ _MOST_YEARS_APART = 30
 
 class Unclear(Exception):
     """Refuse the row. The message follows the column's name, and quotes no value."""
-
-
-def ask_mark() -> str:
-    return "its mark could set off decimals or thousands; give the file's Decimal mark (--decimal-mark)"
-
-
-def ask_order() -> str:
-    return "its day and month could be either way round; give the file's Date order (--date-order)"
 
 
 def spelt(one: Difference, dataset_id: int, evidence: Evidence) -> str | None:
@@ -102,7 +96,7 @@ def _number(
         as_the_column = found.mark == own_mark and (cell.as_typed or has_three)
         files_mark = evidence.given_mark if as_the_column and cell.as_typed else evidence.mark
         if not (files_mark or as_the_column):
-            raise Unclear(ask_mark())
+            raise Unclear(ASK_MARK)
         readings = {own_mark: readings[files_mark or own_mark]}
     digits = next(iter(readings.values())).replace(".", own_mark)
     return cell.text if found.unit not in ("", "%") else digits + found.unit
@@ -153,7 +147,7 @@ def _date(one: Difference, found: WrittenDate, kind: type | None, column: Column
         as_the_column = found.style[:2] == style[:2]
         order = evidence.order or (own_order or "DMY" if as_the_column else "")
         if not order or (as_the_column and own_order and order != own_order and not evidence.given_order):
-            raise Unclear(ask_order())
+            raise Unclear(ASK_ORDER)
     if not own_order and not (own_order := order if order != "YMD" else evidence.given_order):
         raise Unclear(f"the column's dates could have the day or the month first; {AS_TEXT}")
     day = found.readings[order]

@@ -12,11 +12,12 @@ _SIGN = "[-+\u2212]"
 _SPACERS = " '\u2019\u00a0\u202f"
 _NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>{_SIGN})?(?:(?P<before>[$€£¥])\s?(?P<late_sign>-)?)?"
-    rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SPACERS}]*[0-9])?)(?P<exponent>[eE][-+]?[0-9]{{1,3}})?"
+    rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_SPACERS}]*[0-9])?[.,]?)(?P<exponent>[eE][-+]?[0-9]{{1,3}})?"
     r"(?:\s?(?P<after>[%$€£¥]))?(?(open)\))"
 )
+_USUAL = re.compile(r"-?([0-9]+)(?:([.,])([0-9]{1,2}))?")
 _BY_MARK = {
-    mark: re.compile(rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_SPACERS}][0-9]{{3}})+)(?:[{mark}]([0-9]+))?")
+    mark: re.compile(rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_SPACERS}][0-9]{{3}})+)(?:[{mark}]([0-9]*))?")
     for mark, other in OTHER_MARK.items()
 }
 
@@ -28,10 +29,11 @@ class WrittenNumber(NamedTuple):
     mark: str  # empty if it has no fraction
     whole: str
     fraction: str
-    grouped: bool
+    grouped: str  # its thousands separator
     plus: bool
     exponent: bool
     unit: str
+    bracketed: bool  # as accounts write a negative number
 
     @property
     def leading_zero(self) -> bool:
@@ -40,7 +42,8 @@ class WrittenNumber(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """As a program writes it."""
-        return self.mark != "," and not (self.grouped or self.plus or self.exponent or self.unit or self.leading_zero)
+        extras = (self.grouped, self.plus, self.exponent, self.unit, self.bracketed, self.leading_zero)
+        return self.mark != "," and not any(extras)
 
     @property
     def digits(self) -> int:
@@ -56,7 +59,7 @@ class WrittenNumber(NamedTuple):
         """A spreadsheet treats numbers of one shape alike."""
         size = (len(self.whole) > 3, len(self.whole) > 11, self.digits > DIGITS_KEPT, len(self.fraction))
         zeros = (self.leading_zero, self.fraction.endswith("0"))
-        return (self.mark, self.grouped, self.plus, self.exponent, self.unit, *size, *zeros)
+        return (self.mark, self.grouped, self.plus, self.exponent, self.unit, self.bracketed, *size, *zeros)
 
     def values(self) -> dict[str, Decimal]:
         shift = -2 if self.unit == "%" else 0
@@ -70,6 +73,10 @@ def _shifted(value: Decimal, places: int) -> Decimal:
 
 
 def read(text: str) -> WrittenNumber | None:
+    if found := _USUAL.fullmatch(text):  # most cells, and far quicker than the general way
+        mark, fraction = found[2] or "", found[3] or ""
+        readings = {mark: text.replace(",", ".")} if mark else {".": text, ",": text}
+        return WrittenNumber(readings, mark, found[1], fraction, "", False, False, "", False)
     if not (found := _NUMBER.fullmatch(text)):
         return None
     sign = "-" if found["open"] or found["late_sign"] or found["sign"] not in (None, "+") else ""
@@ -88,10 +95,11 @@ def read(text: str) -> WrittenNumber | None:
         mark if fraction else "",
         whole,
         fraction,
-        grouped=whole != parts[mark][1],
+        grouped=re.sub(r"\d", "", parts[mark][1])[:1],
         plus=found["sign"] == "+",
         exponent=bool(found["exponent"]),
         unit=found["before"] or found["after"] or "",
+        bracketed=bool(found["open"]),
     )
 
 

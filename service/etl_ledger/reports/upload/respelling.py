@@ -42,7 +42,8 @@ _ROUNDED, _MADE_DATE, _SPACES = "rounded it", "taken it for a date", "removed sp
 def of(stored: str, cell: Cell, encoding: str) -> Respelling | None:
     """None if it is another value, which only a person can have put there."""
     old, new = cells.written(stored), cell.written
-    if not cell.has_type and (found := _of_text(stored, cell.text, encoding)):
+    are_numbers = isinstance(old, WrittenNumber) and isinstance(new, WrittenNumber)
+    if not (cell.has_type or are_numbers) and (found := _of_text(stored, cell.text, encoding)):
         return found
     if cell.is_error and stored.lstrip()[:1] in ("=", "+", "-", "@", "#"):
         return Respelling("taken it for a formula", By.SPREADSHEET)
@@ -71,6 +72,8 @@ def _of_text(stored: str, text: str, encoding: str) -> Respelling | None:
         return Respelling(_SPACES, By.MOSTLY_PERSON)
     if old.isascii():
         return None
+    if unicodedata.normalize("NFC", old) == unicodedata.normalize("NFC", new):
+        return Respelling("composed its accents otherwise", By.EITHER)
     if new in (old.encode().decode(page, "replace") for page in ("cp1252", "latin-1", "mac-roman")):
         return Respelling(GARBLED, By.SPREADSHEET)
     if not encoding.startswith("utf") and len(old) <= len(new):
@@ -116,14 +119,15 @@ def _of_number(stored: str, old: WrittenNumber, new: WrittenNumber, cell: Cell) 
 
 
 def _who_respells(stored: str, old: WrittenNumber, new: WrittenNumber, cell: Cell) -> By:
-    has_extras = old.grouped or old.unit not in ("", "%") or stored != stored.strip()
+    has_extras = old.grouped or old.bracketed or old.unit not in ("", "%") or stored != stored.strip()
     if cell.has_type:
         return By.EITHER if has_extras or old.mark == "," else By.MOSTLY_SPREADSHEET
     if new.leading_zero or new.plus or cell.text != cell.text.strip():
         return By.PERSON
-    # A spreadsheet keeps a unit, and writes a decimal point only where it reads one.
-    if (old.unit and not new.unit) or (old.mark == "," and new.mark == "." and not new.grouped):
+    if old.mark == "," and new.mark == "." and not new.grouped:  # a spreadsheet writes the mark that it reads
         return By.PERSON
+    if old.unit and not new.unit:
+        return By.EITHER
     padded = len(new.fraction) > len(old.fraction) and not (new.unit or new.exponent or isinstance(stored, Number))
     return By.EITHER if new.is_plain and (has_extras or padded) else By.MOSTLY_SPREADSHEET
 

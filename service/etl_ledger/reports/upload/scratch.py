@@ -42,8 +42,9 @@ class Scratch:
             record_id = None if row.is_outdated else row.record_id
             self._db.execute("INSERT INTO compared VALUES (NULL, ?, ?)", (record_id, pickle.dumps(row)))
             for one in (*row.differences, *row.extra):
-                old, new = cells.gist(Cell(one.stored or "")), cells.gist(one.cell)
-                if not one.respelling and old != new:
+                if one.respelling:
+                    continue
+                if (old := cells.gist(Cell(one.stored or ""))) != (new := cells.gist(one.cell)):
                     suspect = one.blamed is False or one.column in row.key_columns
                     self._db.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", (one.column, old, new, suspect))
 

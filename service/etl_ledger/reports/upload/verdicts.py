@@ -8,7 +8,7 @@ from etl_ledger.reports.upload import cells, new_values
 from etl_ledger.reports.upload.comparing import MOVED, Compared
 from etl_ledger.reports.upload.dates import SHORT_YEARS, WrittenDate
 from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, commonest, shape_of
-from etl_ledger.reports.upload.new_values import AS_TEXT, Unclear
+from etl_ledger.reports.upload.new_values import AS_TEXT, ASK_MARK, ASK_ORDER, Unclear
 from etl_ledger.reports.upload.numbers import OTHER_MARK, WrittenNumber
 from etl_ledger.reports.upload.respelling import By, Respelling
 from etl_ledger.store.repair.edits import Edit
@@ -60,49 +60,64 @@ def _value_of(one: Difference, dataset_id: int, evidence: Evidence) -> str | Non
 
 
 def _is_by_person(one: Difference, stored: str, how: Respelling, dataset_id: int, evidence: Evidence) -> bool:
-    if how.by is By.SPREADSHEET:
+    if how.by is By.SPREADSHEET or (one.cell.has_type and one.cell.text == stored):
         return False
     if how.by is By.PERSON or one.cell.as_typed:
         return True
     column, shape = evidence.column(dataset_id, one.column), shape_of(stored)
-    unclear = Unclear(f"a spreadsheet may have {how.kind}, or you may have corrected it; {AS_TEXT}")
     # A spreadsheet treats a column's like values alike, so where most are untouched, someone touched this one.
-    stands_out = column.kept[shape] >= column.respelt[shape] or (one.blamed and column.kept[shape] > 0)
-    if how.only_if:
-        is_mark = how.only_if in OTHER_MARK
-        known = evidence.mark if is_mark else evidence.order
-        if known and known != how.only_if:
-            if one.blamed is False and not stands_out and not evidence.was_written_with(known):
-                raise Unclear(new_values.ask_mark() if is_mark else new_values.ask_order())
-            return True
-        if not known and one.blamed and not (stands_out and how.other_value):
-            raise Unclear(new_values.ask_mark() if is_mark else new_values.ask_order())
+    stands_out = column.kept[shape] >= (1 if one.blamed else column.respelt[shape])
     alone = column.respelt[shape] == 1
-    if how.by is By.MOSTLY_SPREADSHEET:
-        if one.blamed:
-            if stands_out and not (how.other_value and isinstance(one.cell.written, WrittenDate)):
-                return True
-            if how.other_value or not _is_well_spelt(stored, one, column):
-                raise unclear
-        elif how.only_if and how.other_value and alone and not evidence.mark:
-            raise Unclear(new_values.ask_mark())
-        elif shape and (stands_out or (alone and evidence.kept[shape])) and not _is_same_in_its_type(stored, one):
-            raise unclear
-        return False
-    if stands_out:
+    if how.only_if and _is_another_value(one, how, evidence, stands_out=stands_out, alone=alone):
         return True
+    if how.by is not By.MOSTLY_SPREADSHEET:
+        return stands_out or _is_tidied_by_person(one, how, dataset_id, evidence, alone=alone)
+    if one.blamed:
+        if stands_out and not (how.other_value and isinstance(one.cell.written, WrittenDate)):
+            return True
+        is_clear = not how.other_value and _is_well_spelt(stored, one, column)
+    else:
+        only_one = alone and evidence.kept[shape] and evidence.conversions <= 1
+        is_clear = not (stands_out or only_one) or _is_same_in_its_type(stored, one)
+    if not is_clear:
+        raise _either(how)
+    return False
+
+
+def _either(how: Respelling) -> Unclear:
+    return Unclear(f"a spreadsheet may have {how.kind}, or you may have corrected it; {AS_TEXT}")
+
+
+def _is_another_value(one: Difference, how: Respelling, evidence: Evidence, *, stands_out: bool, alone: bool) -> bool:
+    """For a cell that is the stored value with one decimal mark or date order, and not with the other."""
+    is_mark = how.only_if in OTHER_MARK
+    known, ask = (evidence.mark, ASK_MARK) if is_mark else (evidence.order, ASK_ORDER)
+    if known == how.only_if:
+        return False
+    if known and (one.blamed is not False or stands_out or evidence.was_written_with(known)):
+        return True
+    if how.other_value and stands_out:
+        return True
+    if known or one.blamed or (how.other_value and alone):
+        raise Unclear(ask)
+    return False
+
+
+def _is_tidied_by_person(one: Difference, how: Respelling, dataset_id: int, evidence: Evidence, *, alone: bool) -> bool:
+    """For a change that people make more often than spreadsheets, or as often."""
     elsewhere = evidence.done_elsewhere(dataset_id, one, how)
-    found = cells.written(stored)
-    two_ways = one.cell.has_type and isinstance(found, WrittenDate) and found.is_ambiguous
-    if one.blamed or (how.kind, how.by) in column.blamed_respellings or (one.blamed is None and not one.cell.has_type):
-        if elsewhere or two_ways:
-            raise unclear
-        return True
-    if how.by is By.MOSTLY_PERSON and alone and not elsewhere:
-        return True
-    if how.by is By.EITHER and one.blamed is False and (elsewhere or one.cell.has_type or not alone):
+    has_reason = (how.kind, how.by) in evidence.column(dataset_id, one.column).blamed_respellings
+    if has_reason or (one.blamed is None and not one.cell.has_type):
+        old = cells.written(one.stored or "")
+        may_be_misread = one.cell.has_type and isinstance(old, WrittenDate) and old.is_ambiguous
+        if not (elsewhere or may_be_misread):
+            return True
+    elif how.by is By.MOSTLY_PERSON:
+        if alone and not elsewhere:
+            return True
+    elif one.blamed is False and (elsewhere or evidence.conversions or one.cell.has_type or not alone):
         return False
-    raise unclear
+    raise _either(how)
 
 
 def _is_same_in_its_type(stored: str, one: Difference) -> bool:
