@@ -168,7 +168,11 @@ class Evidence:
             self._innocent[how.kind, how.by][dataset_id, one.column] += 1
             if one.cell.has_type:
                 self._innocent[None][dataset_id, one.column] += 1
-                if isinstance(old := cells.written(one.stored), WrittenNumber) and old.needed_mark and not how.other_value:
+                if (
+                    isinstance(old := cells.written(one.stored), WrittenNumber)
+                    and old.needed_mark
+                    and not how.other_value
+                ):
                     self._implied[old.needed_mark] += 1
             self.conversions += how.by is By.MOSTLY_SPREADSHEET
             if how.only_if and not how.other_value:
