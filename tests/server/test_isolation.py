@@ -22,7 +22,7 @@ def test_reads_that_hang_hold_up_neither_storing_nor_a_scrape(postgres, service)
         assert service.metrics().value("etl_ledger_database_up") == 1
     answers = [read.result() for read in reads]
     assert {answer.status_code for answer in answers} == {200, 503}
-    assert any("24 reads are in progress" in answer.text and answer.headers["retry-after"] for answer in answers)
+    assert any("limit of 24 reads" in answer.text and answer.headers["retry-after"] for answer in answers)
     assert "waiting" not in service.log.read_text()
 
 
@@ -33,7 +33,7 @@ def test_stalled_uploads_hold_up_no_other_until_the_limit(service):
         assert service.http.post("/api/v1/rejects", json=RUN).status_code == 200
         last = [stall(stack, service, UPLOAD) for _ in range(81)]
         assert select.select(last, [], [], 20)[0][0].recv(12) == b"HTTP/1.1 503"
-        assert "100 uploads are in progress" in service.http.post("/api/v1/rejects", json=RUN).text
+        assert "limit of 100 uploads" in service.http.post("/api/v1/rejects", json=RUN).text
         assert service.http.get("/api/v1/runs").status_code == 200
     wait_for(lambda: service.http.post("/api/v1/rejects", json=RUN).status_code == 200)
 

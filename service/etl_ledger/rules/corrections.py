@@ -10,7 +10,7 @@ import msgspec
 
 from etl_ledger.events.key_text import number_text
 from etl_ledger.events.model import CUT, REDACTED
-from etl_ledger.events.rows import UNPRINTABLE, fold
+from etl_ledger.events.rows import UNPRINTABLE, fold, on_one_line
 
 Row = dict[str, bytes]  # each value as it is spelt in JSON
 
@@ -118,7 +118,7 @@ def spelt(column: str, text: str | None, like: bytes | None) -> bytes:
     if like[:1] in b"{[":
         with suppress(msgspec.DecodeError, RecursionError):
             msgspec.json.decode(bare, type=msgspec.Raw)
-            return bare.replace("\n", " ").replace("\r", " ").encode()
+            return on_one_line(bare).encode()
         raise CannotGoBack(f"{column!r} holds JSON, and its new value is not valid JSON")
     if like in (b"true", b"false"):
         return bare.lower().encode() if bare.lower() in ("true", "false") else _json(text)

@@ -13,7 +13,7 @@ from etl_ledger.store.db.database import Database
 from etl_ledger.store.repair import previews
 from etl_ledger.web.filters import Clean
 
-PATHS = ("/send-back/upload", "/api/v1/records/send-back/upload", "/send-back/row")  # their bodies may be large
+PATHS = ("/send-back/upload", "/api/v1/records/send-back/upload")
 MAX_BYTES = 200 * 2**20
 
 

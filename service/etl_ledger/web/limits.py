@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etl_ledger.errors import Unavailable
 from etl_ledger.store.db import sizes
+from etl_ledger.store.repair.previews import MAX_ROW_BYTES
 from etl_ledger.web import corrected_file
 from etl_ledger.web.api import ingest
 from etl_ledger.web.render import problem
@@ -42,28 +43,31 @@ class Limits:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._uploads = _Kind("uploads", 100, most_bytes=None)
-        self._files = _Kind("uploads of corrections", 2, most_bytes=corrected_file.MAX_BYTES)
+        self._files = _Kind(
+            "uploads of corrected files", 1, most_bytes=corrected_file.MAX_BYTES
+        )  # a sheet is read whole
+        self._edits = _Kind("edits of a row", 4, most_bytes=MAX_ROW_BYTES)
         self._exports = _Kind("exports", 4)
         self._changes = _Kind("changes", 16)
         self._reads = _Kind("reads", 24, asyncio.Semaphore(4))
         self._scrapes = _Kind("scrapes", 8, asyncio.Semaphore(2))
+        self._posts = dict.fromkeys(ingest.PATHS, self._uploads) | dict.fromkeys(corrected_file.PATHS, self._files)
+        self._posts["/send-back/row"] = self._edits
         self._large_row = threading.Lock()
 
     def _kind_of(self, scope: Scope) -> _Kind | None:
         path = scope.get("path", "")
         if scope["type"] != "http" or path in ("/healthz", "/readyz") or path.startswith("/static/"):
             return None
-        if scope["method"] == "POST" and path in corrected_file.PATHS:
-            return self._files
         if scope["method"] == "POST":
-            return self._uploads if path in ingest.PATHS else self._changes
+            return self._posts.get(path, self._changes)
         return self._scrapes if path == "/metrics" else self._exports if path.endswith("/export") else self._reads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (kind := self._kind_of(scope)):
             await self._app(scope, receive, send)
         elif kind.taken >= kind.most:
-            await _busy(scope, f"{kind.most} {kind.name} are in progress, which is the limit")(scope, receive, send)
+            await _busy(scope, f"the limit of {kind.most} {kind.name} at once is reached")(scope, receive, send)
         else:
             kind.taken += 1
             try:

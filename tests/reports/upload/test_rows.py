@@ -133,7 +133,7 @@ def test_a_stray_cell_that_would_fill_memory_is_named(steward, rows):
     book = openpyxl.load_workbook(io.BytesIO(steward.exported("xlsx")))
     book.active["B1048576"] = "x"
     book.save(path := steward.folder / "wrong.xlsx")
-    with pytest.raises(LedgerError, match="reaches to R1048576, which makes over 5,000,000 cells; save it as CSV"):
+    with pytest.raises(LedgerError, match="reaches to R1048576, which makes over 3,000,000 cells; save it as CSV"):
         steward.edits(path)
 
 

@@ -16,7 +16,7 @@ from etl_ledger.errors import LedgerError
 from etl_ledger.events.rows import as_text
 
 MAX_UNPACKED_BYTES = 256 * 2**20
-MAX_CELLS = 5_000_000
+MAX_CELLS = 3_000_000  # about 300 MB, in the service
 
 _FILLED_CELL = re.compile(rb'[<:]c\s[^>]*?\br="([A-Z]{1,3})([0-9]{1,7})"[^>]*(?<!/)>')
 _Row = tuple[int, list[Any]]

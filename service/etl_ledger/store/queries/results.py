@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 from sqlalchemy import Row
 
 from etl_ledger.events.model import Disposition, RowError
+from etl_ledger.events.rows import on_one_line
 from etl_ledger.rules import record_actions
 from etl_ledger.rules.balance import Balance, balance, rejected_rows
 from etl_ledger.rules.causes import causes_of
@@ -157,8 +158,7 @@ class StoredReject(Struct, frozen=True):
 
     @classmethod
     def from_row(cls, row: AnyRow) -> Self:
-        # On one line, for JSON lines. In JSON a line break can only be white space.
-        record = Raw(row.record.replace("\n", " ").replace("\r", " ")) if row.record else None
+        record = Raw(on_one_line(row.record)) if row.record else None  # for JSON lines
         return from_columns(cls, row, record=record)
 
 
