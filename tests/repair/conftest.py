@@ -46,6 +46,7 @@ class Loop:
         return [one.reason for one in self.shown(preview)]
 
     def take(self, run_id):
+        read_through(self.db, datetime.now(UTC))
         items = []
         while more := taking.take(self.db, ("orders", run_id), DATASET, items[-1].position if items else 0).items:
             items += more

@@ -157,3 +157,14 @@ def test_ignoring_their_cause_drops_no_correction(db, loop, three, command):
     loop.say("SUCCEEDED", loop.repair()[0])
     loop.settle()
     assert set(loop.outcomes().values()) == {LOADED}
+
+
+def test_no_row_is_given_until_all_that_came_before_the_repair_is_read(db, loop, three, monkeypatch):
+    read_through(db, datetime.now(UTC))
+    loop.say("STARTED", "eager")
+    with pytest.raises(taking.NotStarted, match="not yet read all"):
+        taking.take(db, ("orders", "eager"), DATASET, 0)
+    monkeypatch.setattr(taking, "LONGEST_WAIT", timedelta(0))
+    assert taking.take(db, ("orders", "eager"), DATASET, 0) == taking.Taken([], behind=True)
+    loop.reject(1, disposition="RESOLVED")
+    assert [item.key["id"] for item in loop.take("eager")] == ["2", "3"]

@@ -55,6 +55,7 @@ def test_the_api_previews_sends_and_hands_over(loop, web, api):
     take = {"job": "orders", "run_id": "fix", "dataset": DATASET}
     assert post("/repairs/take", **take).status_code == 409
     loop.say("STARTED", "fix")
+    loop.settle()
     assert '"row":{"id":1,"amount":1.50}' in post("/repairs/take", **take).text
     assert [one["note"] for one in api("/corrections", state="taken")["items"]] == ["refunds"] * 2
 

@@ -33,6 +33,7 @@ class Page(msgspec.Struct):
     items: list[Item]
     held: int = 0  # by other repairs
     elsewhere: list[Elsewhere] = []
+    behind: bool = False
 
 
 class _Refusal(msgspec.Struct):

@@ -56,7 +56,7 @@ class Repair(Run):
         if not first.items:
             self.why_empty = self._explain(first)
             self.skip(self.why_empty)
-            level = logging.WARNING if first.held or first.elsewhere else logging.INFO
+            level = logging.WARNING if first.held or first.elsewhere or first.behind else logging.INFO
             log.log(level, "etl-ledger: %s", self.why_empty)
         return self
 
@@ -70,6 +70,8 @@ class Repair(Run):
         return bool(self.taken.count)
 
     def _explain(self, page: Page) -> str:
+        if page.behind:
+            return "the service is behind Kafka, so the rows wait for the next repair"
         said = [f"no rows of {self.job} are waiting for {_named(self.taken.dataset)}"]
         if page.held:
             said.append(f"other repairs hold {page.held:,}, and a killed one keeps its rows until it is LOST")

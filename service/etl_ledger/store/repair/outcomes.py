@@ -19,13 +19,12 @@ from etl_ledger.store.admin import decisions
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import read_as, select_as
-from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.ingest.records import checks
 from etl_ledger.store.ingest.records.datasets import lock_datasets
 from etl_ledger.store.repair import ending, latest_rows
 from etl_ledger.store.repair.ending import Outcome
-from etl_ledger.store.repair.taking import of_repair
+from etl_ledger.store.repair.taking import of_repair, read_through
 from etl_ledger.store.rows import RunRow
 from etl_ledger.store.tables import corrections, job_control, job_events, reject_causes, reject_origins, reject_rows
 
@@ -82,7 +81,7 @@ def _in_chunks(db: Database, run: RunKey, through: int) -> Iterator[Sequence[int
 
 def _ended(conn: Connection, db: Database, repair: Any) -> _Ended | None:
     run = (repair.job, repair.run_id)
-    clock = offsets.clock(conn, [db.settings.rejects_topic, db.settings.status_topic])
+    clock = read_through(conn, db)
     family = _family(conn, run)
     if not (clock and family and family[0].status == RunStatus.SUCCEEDED):
         return None

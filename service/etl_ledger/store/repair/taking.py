@@ -1,9 +1,9 @@
 """Give a repair the rows that wait for it. It holds them for as long as its run is alive."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from msgspec import Raw, Struct
-from sqlalchemy import ColumnElement, Connection, Select, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, literal_column, select
 
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.model import RunKey
@@ -13,14 +13,16 @@ from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import save_rows
+from etl_ledger.store.ingest import offsets
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.repair import ending, outdated
-from etl_ledger.store.tables import corrections, datasets, job_control, repairs
+from etl_ledger.store.tables import corrections, datasets, job_control, job_events, pending_checks, repairs
 
+LONGEST_WAIT = timedelta(seconds=45)  # less than a repair's patience, so that a backlog makes it skip and not fail
 HOLDING = (RunStatus.RUNNING, RunStatus.SUCCEEDED)
 
 _c = corrections.c
-_HANDED_OVER = [_c.id, _c.position, _c.ticket, _c.record_key, _c.row_after]
+_HANDED_OVER = [_c.id, _c.position, _c.ticket, _c.record_key, _c.row_after, _c.hidden]
 _WAITING, _TAKEN = CorrectionState.WAITING, CorrectionState.TAKEN
 # As the partial index has it: SQLite would not use that for a parameter.
 IS_WAITING = _c.state == literal_column("'waiting'")
@@ -31,12 +33,13 @@ class NotStarted(LedgerError):
 
 
 class TakenRow(Struct, frozen=True):
-    """`ticket` stays the same when the row is taken again, so a load can tell that it has it already."""
+    """`ticket` stays the same when the row is taken again. `hidden` has the columns that the job redacts."""
 
     position: int
     ticket: str
     key: dict[str, str | None]
     row: Raw
+    hidden: list[str]
 
 
 class WaitingRows(Struct, frozen=True):
@@ -45,18 +48,26 @@ class WaitingRows(Struct, frozen=True):
 
 
 class Taken(Struct, frozen=True):
-    """With no rows at all, `held` counts those that other repairs have, and `elsewhere` those of other datasets."""
+    """With no rows at all, `held` counts those that other repairs have, and `elsewhere` those of other datasets.
+
+    `behind` means that rows wait, but the service has not yet read the events that might have overtaken them.
+    """
 
     items: list[TakenRow]
     held: int = 0
     elsewhere: list[WaitingRows] = []
+    behind: bool = False
 
 
 def take(db: Database, run: RunKey, dataset: str | None, after: int) -> Taken:
     """The run's next rows after that position. To ask again gives the same ones."""
     dataset_id = keys.dataset_id(run[0], dataset)
     if not after:
-        _begin(db, run, dataset_id)
+        began_at = _begin(db, run, dataset_id)
+        if _is_behind(db, run, dataset_id):
+            if datetime.now(UTC) - began_at > LONGEST_WAIT:
+                return Taken([], behind=True)
+            raise NotStarted("the service has not yet read all that was on Kafka when this run started")
     while True:
         with db.write() as conn:
             ending.lock(conn)
@@ -77,16 +88,38 @@ def _check_running(conn: Connection, run: RunKey) -> None:
         raise LedgerError(f"this run is {found.status}, so it can take no more rows")
 
 
-def _begin(db: Database, run: RunKey, dataset_id: int) -> None:
+def _begin(db: Database, run: RunKey, dataset_id: int) -> datetime:
+    """Gives the time at which it first asked."""
     with db.write() as conn:
         ending.lock(conn)
         _check_running(conn, run)
         own = {"job": run[0], "run_id": run[1], "dataset_id": dataset_id, "began_at": datetime.now(UTC)}
         sql.upsert(conn, repairs, [own])
+        began_at: datetime = conn.execute(select(repairs.c.began_at).where(of_run(repairs, run))).scalar_one()
         others = conn.execute(select(repairs.c.job, repairs.c.run_id).filter_by(dataset_id=dataset_id)).all()
     for job, run_id in others:  # one that has only just failed may not have been looked at yet
         while follow_status(db, (job, run_id)):
             pass
+    return began_at
+
+
+def _is_behind(db: Database, run: RunKey, dataset_id: int) -> bool:
+    """A load that has just ended may have mended these keys, and its rejects and RESOLVED events lag its status."""
+    with db.read() as conn:
+        waits = exists().where(_c.dataset_id == dataset_id, IS_WAITING)
+        if not conn.scalar(select(waits)) or conn.scalar(select(repairs.c.taken).where(of_run(repairs, run))):
+            return False
+        e = job_events.c
+        started = conn.scalar(
+            select(func.min(func.coalesce(e.arrived_at, e.received_at))).where(of_run(job_events, run))
+        )
+        clock = read_through(conn, db)
+        unsettled = conn.scalar(select(exists().where(pending_checks.c.dataset_id == dataset_id)))
+    return bool(unsettled or not (clock and started and clock > started))
+
+
+def read_through(conn: Connection, db: Database) -> datetime | None:
+    return offsets.clock(conn, [db.settings.rejects_topic, db.settings.status_topic])
 
 
 def status_of(conn: Connection, run: RunKey) -> str | None:
@@ -115,7 +148,7 @@ def of_repair(run: RunKey, *conditions: ColumnElement[bool]) -> Select[int]:
 def _after(conn: Connection, run: RunKey, after: int) -> list[TakenRow]:
     ids = conn.scalars(of_repair(run, _c.position > after, _c.state == _TAKEN).limit(ending.ROWS_A_TRANSACTION)).all()
     rows = sizes.rows_by_id(conn, _c.id, _HANDED_OVER, sizes.fitting(conn, _HANDED_OVER, ids))
-    return [TakenRow(row.position, row.ticket.hex(), row.record_key, Raw(row.row_after)) for row in rows]
+    return [TakenRow(row.position, row.ticket.hex(), row.record_key, Raw(row.row_after), row.hidden) for row in rows]
 
 
 def _take_more(conn: Connection, run: RunKey, dataset_id: int) -> bool:
