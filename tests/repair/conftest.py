@@ -24,17 +24,21 @@ class Loop:
 
     def __init__(self, db):
         self.db, self._runs = db, (f"repair{n}" for n in itertools.count(1))
+        self._nights = itertools.count(1)
 
     def reject(self, number, record=None, code="NEGATIVE", **fields):
         own = {"key": {"id": str(number)}, "dataset": DATASET, "occurred_at": datetime.now(UTC)}
+        own["run_id"] = f"night{next(self._nights)}"
         record = f'{{"id":{number},"amount":-1.50}}' if record is None else record or None
         store(self.db, reject(code=code, **own | {"field": "amount", "record": record} | fields))
 
     def say(self, word, run_id, **fields):
         store(self.db, status(word, run_id=run_id, occurred_at=datetime.now(UTC), **{"run_kind": "REPAIR"} | fields))
 
-    def preview(self, *numbers, as_before=False, **values):
-        return previews.make(self.db, previews.of_ids(map(record_id, numbers), values), "ann", as_before=as_before)
+    def preview(self, *numbers, as_before=False, last_only=False, **values):
+        return previews.make(
+            self.db, previews.of_ids(map(record_id, numbers), values), "ann", as_before=as_before, last_only=last_only
+        )
 
     def shown(self, preview):
         with self.db.read() as conn:
@@ -44,6 +48,9 @@ class Loop:
         """Why each cannot go, or None."""
         sending.send(self.db, preview := self.preview(*numbers, **values), "asked the shop", "ann")
         return [one.reason for one in self.shown(preview)]
+
+    def withdraw(self, *numbers):
+        return sending.withdraw(self.db, CorrectionFilter(record_ids=list(map(record_id, numbers))), "a slip", "ann")
 
     def take(self, run_id):
         read_through(self.db, datetime.now(UTC))

@@ -41,7 +41,9 @@ def test_a_field_is_set_in_all_that_match_and_withdrawn_again(loop, web):
     assert ("2 records can go back." in preview.text, loop.corrections()) == (True, [])
     send(web, preview)
     assert loop.outcomes() == {0: ("waiting", "open"), 1: ("waiting", "open")}
-    assert "Withdrew 2" in web.post("/corrections/withdraw?job=orders", data={"every": "true", "note": "no"}).text
+    form = {"every": "true", "note": "no", "seen": inputs(web.get("/corrections?job=orders"))["seen"]}
+    loop.send_back(2)  # after the page was drawn
+    assert "Withdrew 2" in web.post("/corrections/withdraw?job=orders", data=form).text
 
 
 def test_a_file_that_cannot_be_read_comes_back_to_the_form_with_the_cause(web):

@@ -128,7 +128,7 @@ def test_a_correction_is_withdrawn_with_its_reason_unless_the_source_only_repeat
     loop.reject(2, '{"id":2,"amount":-9}')
     loop.reject(3, disposition="RESOLVED")
     decisions.decide_records(db, [record_id(4)], "ignore", "test data", "bob")
-    assert sending.withdraw(db, [record_id(5)], "my mistake", "ann") == 1
+    assert loop.withdraw(5) == 1
     loop.settle()
     loop.reject(6, '{"id":6,"amount":-9}')  # the watcher has not seen this when the repair starts
     assert loop.repair()[1] == ['{"id":1,"amount":1}']
@@ -140,7 +140,7 @@ def test_a_correction_is_withdrawn_with_its_reason_unless_the_source_only_repeat
         "the source has since sent this key with other values",
     ]
     with pytest.raises(LedgerError, match="has taken"):
-        sending.withdraw(db, [record_id(1)], "too late", "ann")
+        loop.withdraw(1)
 
 
 def test_the_last_correction_is_offered_for_the_same_wrong_row_only(loop):
@@ -172,6 +172,7 @@ def test_erase_covers_corrections_previews_and_a_key_that_a_correction_gave(db, 
     loop.send_back(1, name="Zoe Smith")
     loop.preview(1, name="Zoe Smyth")
     loop.send_back(2, id="1", name="Zoe Smithe")
+    loop.reject(2, '{"id":1,"amount":-1,"name":"Zoe Smithe"}', run_id=loop.repair()[0])
     assert erase(db, {"id": "1"}, None, "dpo", dry_run=False)["corrections"] == 3
     assert holders(db, "Zoe") == set()
 
@@ -186,3 +187,34 @@ def test_purge_leaves_only_the_corrections_that_are_still_on_their_way(db, loop)
     assert purge(db, datetime.now(UTC))["corrections"] == 1
     assert holders(db, "111.25") == set()
     assert loop.repair()[1] == ['{"id":2,"amount":222.25}']
+
+
+def test_a_withdrawn_correction_leaves_nothing_behind_though_a_failed_repair_rejected_it(loop):
+    loop.reject(1)
+    loop.send_back(1, amount="-99")
+    run_id, _ = loop.repair()
+    loop.reject(1, '{"id":1,"amount":-99}', run_id=run_id)
+    loop.say("FAILED", run_id)
+    loop.settle()
+    loop.withdraw(1)
+    assert loop.send_back(1, as_before=True) == ["this row has no earlier correction"]
+    assert loop.send_back(1) == [None]
+    assert loop.repair()[1] == ['{"id":1,"amount":-1.50}']
+
+
+def test_a_key_with_several_rows_in_one_run_goes_back_only_if_its_last_is_asked_for(loop):
+    for number, items in {1: "ab", 2: "aa"}.items():
+        for item in items:
+            loop.reject(number, f'{{"id":{number},"item":"{item}"}}', run_id="night")
+    loop.reject(3, '{"id":3,"item":"a"}')
+    loop.reject(3, '{"id":3,"item":"b"}')
+    assert loop.send_back(1, 2, 3) == [previews.SEVERAL_ROWS, None, None]
+    assert loop.send_back(1, last_only=True) == [None]
+    assert loop.repair()[1][-1] == '{"id":1,"item":"b"}'
+
+
+def test_a_redacted_row_that_comes_again_may_have_changed(loop):
+    loop.reject(1, row := '{"id":1,"email":"[redacted]"}')
+    loop.send_back(1, email="a@example.com")
+    loop.reject(1, row)
+    assert (loop.repair()[1], loop.outcomes()) == ([], {1: ("withdrawn", "open")})

@@ -7,7 +7,8 @@ import pytest
 from etl_ledger.errors import LedgerError
 from etl_ledger.events.hints import REPAIRED_THROUGH
 from etl_ledger.store.ingest.runs import silence
-from etl_ledger.store.repair import ending, taking
+from etl_ledger.store.queries.find_records import RecordFilter
+from etl_ledger.store.repair import ending, previews, sending, taking
 from etl_ledger.store.repair.settling import Settler
 from tests.incidents.night import read_through
 from tests.repair.conftest import DATASET
@@ -85,8 +86,9 @@ def test_a_failures_rows_go_to_the_next_with_their_tickets_even_if_it_rejected_t
     tickets = {item.key["id"]: item.ticket for item in loop.take(first)}
     loop.reject(1, '{"id":1,"amount":5}', run_id=first)
     loop.say("FAILED", first)
+    loop.reject(2, '{"id":2,"amount":-9}')
     loop.settle()
-    loop.send_back(3, amount="6")
+    loop.send_back(2, 3, amount="6")
     second, _ = loop.repair()
     assert {item.key["id"]: item.ticket for item in loop.take(second)} == tickets
     loop.say("ABORTED", second)
@@ -168,3 +170,18 @@ def test_no_row_is_given_until_all_that_came_before_the_repair_is_read(db, loop,
     assert taking.take(db, ("orders", "eager"), DATASET, 0) == taking.Taken([], behind=True)
     loop.reject(1, disposition="RESOLVED")
     assert [item.key["id"] for item in loop.take("eager")] == ["2", "3"]
+
+
+def test_a_reject_is_not_taken_for_that_of_a_row_with_a_like_key(db, loop, three):
+    loop.send_back(1, id="2", amount="7")
+    for order, line in ("12", "21"):
+        loop.reject(0, f'{{"order":{order},"line":{line}}}', key={"order": order, "line": line})
+    sending.send(db, previews.make(db, previews.of_matching(db, RecordFilter(), {}), "ann"), "all", "ann")
+    run_id, _ = loop.repair()
+    loop.reject(2, '{"id":2,"amount":5}', run_id=run_id)
+    loop.reject(0, key={"order": "2", "line": "1"}, run_id=run_id)
+    loop.say("SUCCEEDED", run_id)
+    loop.settle()
+    rejected = [one.record_key for one in loop.corrections() if one.state == "rejected"]
+    assert rejected == [{"id": "2"}, {"order": "2", "line": "1"}]
+    assert len(rows(db, "bad_records", state="resolved")) == 3

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from etl_ledger.cli.main import app
 from etl_ledger.errors import LedgerError
-from tests.repair.conftest import DATASET, record_id
+from tests.repair.conftest import DATASET
 from tests.support import rows
 
 
@@ -24,7 +24,7 @@ def test_the_command_is_a_dry_run_until_yes(db, loop, command):
     with pytest.raises(LedgerError, match="note"):
         command(*asked, "--yes")
     assert "Sent back 2 records." in command(*asked, "--note", "refunds", "--yes")
-    assert "Withdrew 1 correction." in command("records", "withdraw", record_id(1).hex(), "--note", "not this one")
+    assert "Withdrew 1 correction." in command("records", "withdraw", "--key", "1", "--note", "not this one")
     assert "withdrawn by" in command("records", "corrections", "--state", "withdrawn")
     assert loop.repair()[1] == ['{"id":2,"amount":1.50}']
 

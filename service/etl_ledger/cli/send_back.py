@@ -63,6 +63,7 @@ def send_back(
     values: Annotated[list[str] | None, text_option("COLUMN=VALUE, in each row. Repeat it for more.", "--set")] = None,
     nulls: Annotated[list[str] | None, text_option("A column to make null.", "--null")] = None,
     as_before: Annotated[bool, typer.Option("--as-before", help="Correct each row as it was last time.")] = False,
+    last_only: Annotated[bool, typer.Option("--last-only", help="Of a key's several rows, send the last.")] = False,
     file: Annotated[Path | None, text_option("An export that someone has corrected.", "--from")] = None,
     note: Annotated[str | None, text_option("Why, for whoever looks next. Needed with --yes.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Send them. Without this it only shows each change.")] = False,
@@ -80,7 +81,7 @@ def send_back(
         audit.required_note(note or "")
     with ledger() as db:
         edits = _edits(db, context.params, ids or [], file, _values(values or [], nulls or []))
-        preview = previews.make(db, edits, actor(), as_before=as_before)
+        preview = previews.make(db, edits, actor(), as_before=as_before, last_only=last_only)
         try:
             if yes:
                 sending.send(db, preview, note or "", actor())
@@ -184,14 +185,26 @@ def _line(one: "Correction") -> list[object]:
 
 @app.command()
 def withdraw(
-    note: Note, ids: Ids = None, job: Job = None, owner: Owner = None, dataset: Dataset = None, by: Actor = None
+    note: Note,
+    ids: Ids = None,
+    job: Job = None,
+    owner: Owner = None,
+    dataset: Dataset = None,
+    key: Key = None,
+    by: Actor = None,
 ) -> None:
     """Take back corrections that still wait. Their records stay open."""
+    from etl_ledger.store.queries import find_records
     from etl_ledger.store.queries.find_corrections import CorrectionFilter
     from etl_ledger.store.repair import sending
 
-    if bool(ids) == bool(job or owner or dataset or by):
+    if bool(ids) == bool(job or owner or dataset or key or by):
         raise LedgerError("name the records either by their ids, or with options such as --job and --by")
-    which = list(map(parse_record_id, ids or [])) or CorrectionFilter(job=job, owner=owner, dataset=dataset, actor=by)
+    wanted = CorrectionFilter(job=job, owner=owner, dataset=dataset, actor=by)
     with ledger() as db:
-        print(f"Withdrew {formatting.counted(sending.withdraw(db, which, note, actor()), 'correction')}.")
+        if key:
+            pages = find_records.pages(db, find_records.RecordFilter(job=job, owner=owner, dataset=dataset, key=key))
+            wanted.record_ids = [record.stored_id for page in pages for record in page]
+        elif ids:
+            wanted.record_ids = list(map(parse_record_id, ids))
+        print(f"Withdrew {formatting.counted(sending.withdraw(db, wanted, note, actor()), 'correction')}.")

@@ -11,7 +11,7 @@ from etl_ledger.rules.corrections import CannotGoBack, Change
 from etl_ledger.store.queries import find_corrections
 from etl_ledger.store.queries.find_corrections import Correction, PreviewTotals
 from etl_ledger.store.queries.paging import PAGE_SIZE
-from etl_ledger.store.repair import starting_rows
+from etl_ledger.store.repair import latest_rows, starting_rows
 
 
 class Preview(PreviewTotals, frozen=True):
@@ -77,6 +77,7 @@ class RowToCorrect(Struct, frozen=True):
     refusal: str | None
     last: Correction | None
     offered: bool
+    has_other_rows: bool
 
 
 def row_to_correct(conn: Connection, record_id: bytes, *, as_before: bool) -> RowToCorrect:
@@ -108,4 +109,5 @@ def row_to_correct(conn: Connection, record_id: bytes, *, as_before: bool) -> Ro
     return RowToCorrect(
         *(record.id.hex(), record.job, record.dataset, record.key, record.digest.hex(), fields, record.raw),
         *(start.what_it_lacks, refusal, next(iter(last), None), bool(start.offered)),
+        bool(latest_rows.with_other_rows(conn, [record_id])),
     )

@@ -138,15 +138,29 @@ def changes(before: Row, after: Row, hidden: Collection[str]) -> list[Change]:
     ]
 
 
-def key_after(key: Mapping[str, str | None], before: Row, after: Row, hidden: Collection[str]) -> dict[str, str | None]:
-    """The key under which a job would report the corrected row."""
-    new = {fold(name): value for name, value in after.items() if value != before.get(name) and name not in hidden}
+def key_in(row: Row, key: Mapping[str, str | None], hidden: Collection[str]) -> dict[str, str | None]:
+    """The key under which a job would report the row, which differs from its record's if a person has corrected it."""
+    values = {fold(name): value for name, value in row.items() if name not in hidden}
     found = dict(key)
     for name in key:
-        if value := new.get(fold(name)):
+        if value := values.get(fold(name)):
             text = text_of(value)
             found[name] = text if text is None or _is_text(value) else number_text(text)
     return found
+
+
+def same_key(one: Mapping[str, str | None], other: Mapping[str, str | None]) -> bool:
+    """Of two keys with the same values in some order. Another tool may have other names for its columns."""
+    first, second = ({fold(name): value for name, value in key.items() if value} for key in (one, other))
+    return first == second or first.keys() != second.keys()
+
+
+def same_cells(one: Row, other: Row) -> bool:
+    """As they would be after a CSV file."""
+    first, second = (
+        {fold(name): text for name, value in row.items() if (text := text_of(value))} for row in (one, other)
+    )
+    return first == second
 
 
 def listed(columns: Iterable[str]) -> str:

@@ -28,6 +28,7 @@ class CorrectedFile(BaseModel):
     encoding: Clean | None = None
     date_order: Literal["DMY", "MDY"] | None = None
     decimal_mark: Literal[".", ","] | None = None
+    last_only: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -35,9 +36,9 @@ class CorrectedFile(BaseModel):
         return {name: value for name, value in given.items() if value != ""}
 
     def preview(self, db: Database, actor: str) -> bytes:
-        options = self.model_dump(include=set(CorrectedFile.model_fields) - {"file"})
+        options = self.model_dump(include=set(CorrectedFile.model_fields) - {"file", "last_only"})
         endings = [ending for ending in Path(self.file.filename or "").suffixes[-2:] if ending[1:].isalnum()]
         with tempfile.TemporaryDirectory(prefix="etl-ledger-upload-") as folder:
             with (path := Path(folder, "upload" + "".join(endings)[-20:])).open("wb") as copy:
                 shutil.copyfileobj(self.file.file, copy)
-            return previews.make(db, edits_in(db, path, **options), actor)
+            return previews.make(db, edits_in(db, path, **options), actor, last_only=self.last_only)

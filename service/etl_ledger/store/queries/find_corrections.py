@@ -62,10 +62,14 @@ class CorrectionFilter(Filter, kw_only=True):
     dataset: str | None = None
     actor: str | None = None
     state: SentState | None = None
+    record_ids: Sequence[bytes] | None = None
+    sent_by: datetime | None = None  # at this time or before
 
 
 def matching(wanted: CorrectionFilter) -> list[ColumnElement[bool]]:
     named = equal(corrections, wanted, "job", "dataset", "actor", "state")
+    named += [] if wanted.record_ids is None else [_c.record_id.in_(wanted.record_ids)]
+    named += [_c.at <= wanted.sent_by] if wanted.sent_by else []
     return [_c.state.in_(SENT), *named, *owned_by(_c.job, wanted.owner)]
 
 

@@ -1,7 +1,8 @@
 """Bad records with their rows as last rejected."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +13,8 @@ from etl_ledger.store import keys
 from etl_ledger.store.db import sizes, sql
 from etl_ledger.store.ingest.records import errors
 from etl_ledger.store.tables import job_control, record_rows, reject_origins, reject_rows
+
+_ONE_LOAD = timedelta(days=1)
 
 _b, _o, _r = record_rows.c, reject_origins.c, reject_rows.c
 _OF_THE_REJECT = [_r.id, _r.record, _r.raw, _r.truncated]
@@ -77,3 +80,34 @@ def of(conn: Connection, record_ids: Sequence[bytes], *, with_rows: bool = True)
                 )
             yield latest
         records, ids = records[len(part) :], ids[len(part) :]
+
+
+def with_other_rows(conn: Connection, record_ids: Sequence[bytes]) -> set[bytes]:
+    """Those whose latest step rejected other rows under the same key too, in the day before."""
+    query = select(_b.id, _b.record_key, _REJECTED_AT.label("at"), _o.run_id, _o.step)
+    query = query.where(sql.one_of(conn, _b.id, record_ids), _b.times_seen > 1, _o.id == _b.origin_id)
+    if not (records := {row.id: row for row in conn.execute(query)}):
+        return set()
+    hashes = [keys.value_hash(msgspec.json.decode(row.record_key).values()) for row in records.values()]
+    times = [row.at for row in records.values()]
+    near = [_r.occurred_at.between(min(times) - _ONE_LOAD, max(times))]
+    its_run = select(_o.run_id).where(_o.id == _r.origin_id).scalar_subquery()
+    keyed = select(_r.id, _r.occurred_at, _r.origin_id, _r.record_key).where(
+        sql.one_of(conn, _r.key_hash, hashes), *near
+    )
+    found = conn.execute(keyed.where(its_run.in_({row.run_id for row in records.values()}).is_(True))).all()
+    origins = errors.stored_origins(conn, {reject.origin_id for reject in found})
+    rejects = defaultdict(list)
+    for reject in found:
+        origin = origins[reject.origin_id]
+        record = records.get(keys.record_id(origin.job, origin.dataset, msgspec.json.decode(reject.record_key)))
+        in_step = record and (origin.run_id, origin.step) == (record.run_id, record.step)
+        if record and in_step and origin.disposition != "FLAGGED" and reject.occurred_at >= record.at - _ONE_LOAD:
+            rejects[record.id].append(reject.id)
+    record_of = {id_: record_id for record_id, ids in rejects.items() if len(ids) > 1 for id_ in ids}
+    digests = defaultdict(set)
+    for some in sql.chunks(list(record_of)):
+        rows = select(_r.id, _r.record, _r.raw).where(sql.one_of(conn, _r.id, some), *near)
+        for id_, text, raw in conn.execute(rows, execution_options={"yield_per": 20}):
+            digests[record_of[id_]].add(keys.row_digest(text, raw))
+    return {record_id for record_id, own in digests.items() if len(own) > 1}

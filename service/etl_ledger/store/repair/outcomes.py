@@ -1,39 +1,34 @@
 """What a repair that has succeeded means for each of its rows. Where that cannot be told, nothing is resolved."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-import msgspec
 from sqlalchemy import Connection, func, select
 
 from etl_ledger.events import hints
 from etl_ledger.events.model import RunKey
-from etl_ledger.rules import corrections as rules
 from etl_ledger.rules.corrections import UNDER_WAY, CorrectionState
 from etl_ledger.rules.incidents.mending import LONGEST_DELIVERY
 from etl_ledger.rules.statuses import RunStatus
-from etl_ledger.store import keys
 from etl_ledger.store.admin import decisions
-from etl_ledger.store.db import sizes, sql
+from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.row_locks import read_as, select_as
 from etl_ledger.store.ingest.event_log import of_run
 from etl_ledger.store.ingest.records import checks
 from etl_ledger.store.ingest.records.datasets import lock_datasets
-from etl_ledger.store.repair import ending, latest_rows
+from etl_ledger.store.repair import ending, latest_rows, reported
 from etl_ledger.store.repair.ending import Outcome
 from etl_ledger.store.repair.taking import of_repair, read_through
 from etl_ledger.store.rows import RunRow
-from etl_ledger.store.tables import corrections, job_control, job_events, reject_causes, reject_origins, reject_rows
+from etl_ledger.store.tables import corrections, job_control, job_events, reject_causes
 
 _MOST_RUNS = 200  # of a repair and its descendants
 _INCOMPLETE = "the repair succeeded, but some of its rows or rejects are not accounted for"
 _UNMATCHED = "the repair succeeded, but it rejected rows without naming their keys, and this may be one of them"
 
-_c, _g, _o, _r = corrections.c, reject_causes.c, reject_origins.c, reject_rows.c
-_WITH_KEYS = [_c.id, _c.record_key, _c.row_before, _c.row_after, _c.hidden]
+_c, _g = corrections.c, reject_causes.c
 
 
 class _Ended(NamedTuple):
@@ -45,14 +40,6 @@ class _Ended(NamedTuple):
     span: tuple[datetime, datetime] | None  # the times of those, and of its flagged rows
 
 
-class _Reported(NamedTuple):
-    """What the repair has said of one row."""
-
-    withheld: set[int]  # the ids of its rejects
-    codes: set[str]
-    records: set[bytes]  # those that its rejects and flags belong to
-
-
 def settle(db: Database, repair: Any) -> Iterator[None]:
     """A transaction at a time, for a row of `repairs`. It does nothing while events may still be on their way."""
     with db.read() as conn:
@@ -62,7 +49,13 @@ def settle(db: Database, repair: Any) -> Iterator[None]:
     matched = 0
     for ids in _in_chunks(db, ended.run, repair.taken) if ended.withheld else ():
         with db.read() as conn:
-            matched += len({id_ for one in _reported(conn, ended, ids).values() for id_ in one.withheld})
+            matched += len(
+                {
+                    id_
+                    for one in reported.by_correction(conn, ended.family, ended.span, ids).values()
+                    for id_ in one.withheld
+                }
+            )
         yield
     doubt = _INCOMPLETE if not ended.complete else _UNMATCHED if matched < ended.withheld else None
     for ids in _in_chunks(db, ended.run, repair.taken):
@@ -116,31 +109,6 @@ def _through(conn: Connection, run: RunKey, taken: int) -> int:
     return min([taken, *(int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0 for text in said)])
 
 
-def _reported(conn: Connection, ended: _Ended, ids: Sequence[int]) -> dict[int, _Reported]:
-    """By the values of a row's key, as it was or as it is corrected, under any names, job and dataset."""
-    if not ended.span:
-        return {}
-    by_hash = defaultdict(set)
-    while ids:
-        part = sizes.fitting(conn, _WITH_KEYS, ids)
-        for one in sizes.rows_by_id(conn, _c.id, _WITH_KEYS, part):
-            new = rules.key_after(one.record_key, rules.read(one.row_before), rules.read(one.row_after), one.hidden)
-            for key in (one.record_key, new):
-                by_hash[keys.value_hash(key.values())].add(one.id)
-        ids = ids[len(part) :]
-    code = select(_g.code).where(_g.group_id == _o.group_id, _g.position == 0).scalar_subquery().label("code")
-    query = select(_r.id, _r.key_hash, _r.record_key, _o.job, _o.dataset, _o.disposition, code)
-    query = query.where(sql.one_of(conn, _r.key_hash, list(by_hash)), _r.occurred_at.between(*ended.span))
-    found: defaultdict[int, _Reported] = defaultdict(lambda: _Reported(set(), set(), set()))
-    for row in conn.execute(query.where(_o.id == _r.origin_id, sql.one_of_runs(reject_origins, ended.family))):
-        for id_ in by_hash[row.key_hash]:
-            found[id_].records.add(keys.record_id(row.job, row.dataset, msgspec.json.decode(row.record_key)))
-            if row.disposition != "FLAGGED":
-                found[id_].withheld.add(row.id)
-                found[id_].codes.add(row.code or "no code")
-    return found
-
-
 def _settle(conn: Connection, ended: _Ended, ids: Sequence[int], doubt: str | None, began_at: datetime) -> None:
     these = sql.one_of(conn, _c.id, ids)
     lock_datasets(conn, [(job, name) for job, name in conn.execute(select(_c.job, _c.dataset).where(these).distinct())])
@@ -151,11 +119,11 @@ def _settle(conn: Connection, ended: _Ended, ids: Sequence[int], doubt: str | No
         freeing = corrections.update().where(sql.one_of(conn, _c.id, unread))
         conn.execute(freeing.values(state=CorrectionState.WAITING, run_id=None, position=None))
     rows = [row for row in rows if row.position <= ended.through]
-    reported = _reported(conn, ended, [row.id for row in rows])
+    reports = reported.by_correction(conn, ended.family, ended.span, [row.id for row in rows])
     outcomes: dict[int, Outcome] = {}
     clean = {}
     for row in rows:
-        said = reported.get(row.id)
+        said = reports.get(row.id)
         if said and said.withheld:
             elsewhere = "" if row.record_id in said.records else ", under another key, job or dataset"
             outcomes[row.id] = (

@@ -17,7 +17,7 @@ from etl_ledger.store.views import rejects
 
 _c, _b = corrections.c, record_rows.c
 
-_RESOLVED = "the record has been resolved since"
+RESOLVED = "the record has been resolved since"
 _SENT_OTHERWISE = "the source has since sent this key with other values"
 
 # Its record is no longer open, or has been rejected again.
@@ -32,7 +32,16 @@ def among(conn: Connection, ids: Sequence[int]) -> dict[int, Outcome]:
     """The caller holds the lock. Where the source has only repeated itself, the correction is noted as still good."""
     resolved_at = select(_b.resolved_at).where(_b.id == _c.record_id).scalar_subquery().label("resolved_at")
     query: Select[*tuple[Any, ...]] = select(
-        _c.id, _c.record_id, _c.job, _c.run_id, _c.at, _c.source_digest, _c.rejected_at, _c.record_key, resolved_at
+        _c.id,
+        _c.record_id,
+        _c.job,
+        _c.run_id,
+        _c.at,
+        _c.source_digest,
+        _c.rejected_at,
+        _c.record_key,
+        _c.hidden,
+        resolved_at,
     )
     suspects = conn.execute(query.where(sql.one_of(conn, _c.id, ids), MAY_BE_OUTDATED)).all()
     if not suspects:
@@ -48,7 +57,7 @@ def among(conn: Connection, ids: Sequence[int]) -> dict[int, Outcome]:
     for one in suspects:
         record, digest = latest.get(one.record_id, (None, None))
         if record and record.by_repair:
-            digest = sent.get(record.id, one.source_digest)
+            digest = sent.get(record.id)
         if one.id in by_their_repair:
             outcomes[one.id] = CorrectionState.LOADED, None
         elif reason := _why(one, record, digest):
@@ -61,14 +70,17 @@ def among(conn: Connection, ids: Sequence[int]) -> dict[int, Outcome]:
 
 
 def _why(correction: Any, record: LatestRow | None, digest: bytes | None) -> str | None:
+    """`digest` is that of the row which the source has sent since, if any."""
     if not record or record.state == "resolved":
-        return _RESOLVED
+        return RESOLVED
     if record.state == "ignored":
         return "the record has been ignored since"
-    if digest != correction.source_digest:
+    if digest and digest != correction.source_digest:
         return _SENT_OTHERWISE
+    if digest and correction.hidden:
+        return "the source has since sent this key again, and its redacted values may be others"
     if correction.resolved_at and correction.at < correction.resolved_at <= record.last_seen_at:
-        return _RESOLVED
+        return RESOLVED
     if record.disposition == "FLAGGED" and not record.by_repair:
         return "the job has since loaded the row, and only flagged it"
     return None

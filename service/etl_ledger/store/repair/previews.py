@@ -18,13 +18,15 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.queries import find_records
 from etl_ledger.store.queries.find_records import RecordFilter
-from etl_ledger.store.repair import ending, starting_rows
+from etl_ledger.store.repair import ending, latest_rows, starting_rows
 from etl_ledger.store.repair.edits import Edit
 from etl_ledger.store.repair.starting_rows import Start, UsualRows
 from etl_ledger.store.tables import corrections
 
 KEPT_FOR = timedelta(days=1)
 MAX_ROW_BYTES = 10 * MAX_MESSAGE_BYTES  # a row that was cut short is given whole
+
+SEVERAL_ROWS = "its run rejected other rows with this key too, which would not go back; ask for only the last"
 
 _BYTES_A_STATEMENT = 2_000_000
 _COLUMNS = [column.name for column in corrections.c if column.name != "id"]
@@ -42,15 +44,18 @@ def of_matching(db: Database, wanted: RecordFilter, values: Mapping[str, str | N
         yield from (Edit(record.stored_id, values) for record in page)
 
 
-def make(db: Database, edits: Iterable[Edit], actor: str, *, as_before: bool = False) -> bytes:
-    """Gives the preview's id. With `as_before`, each row starts from the correction that is offered for it."""
+def make(db: Database, edits: Iterable[Edit], actor: str, *, as_before: bool = False, last_only: bool = False) -> bytes:
+    """Gives the preview's id. With `as_before`, each row starts from the correction that is offered for it.
+
+    A key with several rows goes back only with `last_only`, since its record is resolved when one of them is loaded.
+    """
     preview, usual, any_edits = secrets.token_bytes(16), UsualRows(), False
     try:
         for chunk in _in_chunks(edits):
             with db.write() as conn:
                 ending.lock(conn)
                 shared = {"preview": preview, "actor": clean_text(actor), "at": datetime.now(UTC)}
-                _insert(conn, (shared | draft for draft in _drafts(conn, chunk, usual, as_before)))
+                _insert(conn, (shared | draft for draft in _drafts(conn, chunk, usual, as_before, last_only)))
             any_edits = True
     except LedgerError:
         if any_edits:
@@ -74,12 +79,17 @@ def _in_chunks(edits: Iterable[Edit]) -> Iterator[list[Edit]]:
         yield chunk
 
 
-def _drafts(conn: Connection, edits: Sequence[Edit], usual: UsualRows, as_before: bool) -> Iterator[dict[str, Any]]:
-    starts = starting_rows.of(conn, [edit.record_id for edit in edits if edit.record_id], usual, as_before=as_before)
+def _drafts(
+    conn: Connection, edits: Sequence[Edit], usual: UsualRows, as_before: bool, last_only: bool
+) -> Iterator[dict[str, Any]]:
+    ids = [edit.record_id for edit in edits if edit.record_id]
+    several = set() if last_only else latest_rows.with_other_rows(conn, ids)
+    starts = starting_rows.of(conn, ids, usual, as_before=as_before)
     start = next(starts, None)
     for edit in edits:
         if start and start.record.id == edit.record_id:
-            yield _draft(start, edit)
+            in_doubt = edit.record_id in several and not (edit.refusal or start.waiting)
+            yield _draft(start, edit._replace(refusal=SEVERAL_ROWS) if in_doubt else edit)
             start = next(starts, None)
         else:
             unknown = f"there is no bad record {(edit.record_id or b'').hex()}; it may have been purged or erased"
@@ -108,7 +118,7 @@ def _draft(start: Start, edit: Edit) -> dict[str, Any]:
     return about | {
         "state": (CorrectionState.REPEATED if row == start.waiting else CorrectionState.DRAFT).value,
         "reason": ending.HAS_OFFER if has_offer else None,
-        "row_before": record.record,
+        "row_before": start.rejected_text,
         "row_after": text,
         "hidden": msgspec.json.encode(start.hidden).decode(),
         "source_digest": start.source_digest,

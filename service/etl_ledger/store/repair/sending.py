@@ -1,6 +1,6 @@
 """Send back the drafts of a preview, and withdraw what waits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -52,8 +52,8 @@ def _send(conn: Connection, drafts: Sequence[Any], note: str, actor: str) -> Non
             going[draft.record_id] = draft
             if last and last.state == CorrectionState.WAITING:
                 outcomes[last.id] = CorrectionState.WITHDRAWN, f"{actor} has sent a newer correction"
-            # A repair that died may have loaded the last one. With its ticket, the next load knows that.
-            if last and (last.id in outcomes or (last.reason or "").startswith(BY_A_PERSON)):
+            # A repair may have loaded the last one without saying so. With its ticket, the next load knows that.
+            if last and last.state != CorrectionState.LOADED and last.reason != outdated.RESOLVED:
                 tickets.append({"id": draft.id, "ticket": last.ticket})
     ending.end(conn, outcomes)
     if going:
@@ -74,31 +74,21 @@ def _audit(conn: Connection, rows: Sequence[Any], action: str, note: str, actor:
     sql.append(conn, audit_log, columns, ((now, actor, action, note, row.job, row.record_id) for row in rows))
 
 
-def withdraw(db: Database, which: Sequence[bytes] | CorrectionFilter, note: str, actor: str) -> int:
-    """Take back the corrections of these records, or that match, if they still wait. Says how many did."""
+def withdraw(db: Database, wanted: CorrectionFilter, note: str, actor: str) -> int:
+    """Take back the corrections that match and still wait. Says how many did."""
     note, actor, count = audit.required_note(note), clean_text(actor), 0
-    for record_ids in _waiting(db, which):
-        with db.write() as conn:
-            ending.lock(conn)
-            query = select(_c.id, _c.job, _c.record_id, _c.state).where(sql.one_of(conn, _c.record_id, record_ids))
-            rows = [row for row in conn.execute(query) if row.state == CorrectionState.WAITING]
-            ending.end(conn, {row.id: (CorrectionState.WITHDRAWN, BY_A_PERSON + actor) for row in rows})
-            _audit(conn, rows, "withdraw", note, actor, datetime.now(UTC))
-        count += len(rows)
-    if not count:
-        raise LedgerError("none of those corrections is waiting; one that a repair has taken cannot be withdrawn")
-    return count
-
-
-def _waiting(db: Database, which: Sequence[bytes] | CorrectionFilter) -> Iterator[Sequence[bytes]]:
-    if not isinstance(which, CorrectionFilter):
-        yield from sql.chunks(which, ending.ROWS_A_TRANSACTION)
-        return
-    query = select(_c.id, _c.record_id).where(*matching(which), _c.state == CorrectionState.WAITING).order_by(_c.id)
+    query = select(_c.id, _c.job, _c.record_id).where(*matching(wanted), _c.state == CorrectionState.WAITING)
     last = 0
     while True:
-        with db.read() as conn:
-            if not (rows := conn.execute(query.where(_c.id > last).limit(ending.ROWS_A_TRANSACTION)).all()):
-                return
-        yield [row.record_id for row in rows]
-        last = rows[-1].id
+        with db.write() as conn:
+            ending.lock(conn)
+            if not (
+                rows := conn.execute(query.where(_c.id > last).order_by(_c.id).limit(ending.ROWS_A_TRANSACTION)).all()
+            ):
+                break
+            ending.end(conn, {row.id: (CorrectionState.WITHDRAWN, BY_A_PERSON + actor) for row in rows})
+            _audit(conn, rows, "withdraw", note, actor, datetime.now(UTC))
+        count, last = count + len(rows), rows[-1].id
+    if not count:
+        raise LedgerError("none of those corrections still waits; one that a repair has taken cannot be withdrawn")
+    return count

@@ -13,11 +13,14 @@ from etl_ledger.store.db import sql
 from etl_ledger.store.queries import find_rejects
 from etl_ledger.store.queries.find_rejects import NONE, RejectFilter
 from etl_ledger.store.repair import latest_rows
+from etl_ledger.store.repair.ending import BY_A_PERSON
 from etl_ledger.store.repair.latest_rows import LatestRow
 from etl_ledger.store.tables import corrections
 
 _ROWS_TO_LEARN_FROM = 50
 _WITH_ROWS_AT_A_TIME = 50
+
+_ENDED_BY_A_REPAIR = (CorrectionState.LOADED, CorrectionState.REJECTED)
 
 _c = corrections.c
 
@@ -49,9 +52,25 @@ class Start:
     usual_rows: UsualRows
     as_before: bool = False
 
+    @property
+    def _tried_in_vain(self) -> bool:
+        """Whether its latest reject is from a repair that failed, and so has a correction's values."""
+        return self.record.by_repair and bool(self.last) and self.last.state not in _ENDED_BY_A_REPAIR
+
+    @property
+    def rejected_text(self) -> str | None:
+        text: str | None = self.last.row_before if self._tried_in_vain else self.record.record
+        return text
+
     @cached_property
     def rejected(self) -> Row:
-        return rules.read(self.record.record)
+        return rules.read(self.rejected_text)
+
+    @cached_property
+    def truncated(self) -> bool:
+        if not self._tried_in_vain:
+            return self.record.truncated
+        return rules.missing(self.rejected, truncated=True) != rules.missing(self.rejected, truncated=False)
 
     @cached_property
     def usual(self) -> Row:
@@ -75,6 +94,8 @@ class Start:
         """The last correction, where the source has sent the same wrong row again."""
         if not self._made_for_this_row or self.last.ended_at is None or self.record.by_repair:
             return None
+        if (self.last.reason or "").startswith(BY_A_PERSON):
+            return None
         row = rules.read(self.last.row_after)
         return None if row == self.rejected else row
 
@@ -92,7 +113,7 @@ class Start:
 
     @cached_property
     def missing(self) -> list[str]:
-        cut = self.record.truncated and not self._earlier
+        cut = self.truncated and not self._earlier
         whole = self._earlier or (self.rejected and not cut)
         absent = [] if whole else [name for name in self.usual if not rules.column_for(name, self.row)]
         return [*rules.missing(self.row, truncated=cut), *absent]
@@ -109,9 +130,9 @@ class Start:
 
     @property
     def what_it_lacks(self) -> str | None:
-        if self._earlier or (self.rejected and not self.record.truncated):
+        if self._earlier or (self.rejected and not self.truncated):
             return "its job keeps some values out of the ledger" if self.missing else None
-        if self.record.truncated:
+        if self.truncated:
             return "its job cut the row short"
         return "the row never parsed" if self.record.raw is not None else "the ledger does not have the row"
 
@@ -147,7 +168,7 @@ class Start:
     def _column(self, typed: str) -> str:
         """A row may be wrong for lack of a column, so one can be added that its errors name or other rows have."""
         name = rules.column_for(typed, self.row) or rules.column_for(typed, [*self.record.wrong_fields, *self.usual])
-        if not name and (self.rejected or self.usual) and not self.record.truncated:
+        if not name and (self.rejected or self.usual) and not self.truncated:
             raise CannotGoBack(f"the row has no column {typed[:100]!r}; it has {rules.listed(self.row | self.usual)}")
         return name or typed
 

@@ -1,6 +1,6 @@
 """The API's calls for sending bad rows back, and for the repairs that take them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Query
 from msgspec import Struct
@@ -64,6 +64,7 @@ class SendBack(RecordParams, _Sending, _Body):
         dict[str, str | None], Field(description="By column. Give a number as text too, which keeps its spelling.")
     ] = {}
     as_before: Annotated[bool, Field(description="Correct each row as it was last corrected.")] = False
+    last_only: Annotated[bool, Field(description="Of a key's several rows, send the last.")] = False
 
 
 class SendBackFile(CorrectedFile, _Sending):
@@ -76,8 +77,8 @@ class CorrectionParams(BaseModel):
     dataset: Text = None
     actor: Text = None
 
-    def as_filter(self, state: SentState | None = None) -> CorrectionFilter:
-        return CorrectionFilter(**self.model_dump(include=set(CorrectionParams.model_fields)), state=state)
+    def as_filter(self, **more: Any) -> CorrectionFilter:
+        return CorrectionFilter(**self.model_dump(include=set(CorrectionParams.model_fields)), **more)
 
 
 class CorrectionsQuery(CorrectionParams, Paged):
@@ -116,7 +117,7 @@ def send_back(db: Db, actor: Actor, body: SendBack, _: NoParameters) -> Preview:
         return body.finish(db, parse_preview_id(body.preview), actor)
     ids = list(map(parse_record_id, body.ids))
     edits = previews.of_ids(ids, body.set) if ids else previews.of_matching(db, body.as_filter(), body.set)
-    return body.finish(db, previews.make(db, edits, actor, as_before=body.as_before), actor)
+    return body.finish(db, previews.make(db, edits, actor, as_before=body.as_before, last_only=body.last_only), actor)
 
 
 @route(router, "POST", "/records/send-back/upload", "corrections")
@@ -139,14 +140,15 @@ def get_preview(db: Db, given: Annotated[PreviewQuery, Query()]) -> Preview:
 def list_corrections(db: Db, given: Annotated[CorrectionsQuery, Query()]) -> Page[Correction]:
     """What has been sent back, and what became of it; the last first."""
     with db.read() as conn:
-        return find_corrections.page(conn, given.as_filter(given.state), given.cursor, given.limit)
+        return find_corrections.page(conn, given.as_filter(state=given.state), given.cursor, given.limit)
 
 
 @route(router, "POST", "/corrections/withdraw", "corrections")
 def withdraw(db: Db, actor: Actor, body: Withdrawal, _: NoParameters) -> Withdrawn:
     """Take back corrections that still wait."""
     body.only_one("ids", filters=CorrectionParams)
-    return Withdrawn(sending.withdraw(db, list(map(parse_record_id, body.ids)) or body.as_filter(), body.note, actor))
+    wanted = body.as_filter(record_ids=list(map(parse_record_id, body.ids)) or None)
+    return Withdrawn(sending.withdraw(db, wanted, body.note, actor))
 
 
 @route(router, "POST", "/repairs/take", "corrections")

@@ -1,10 +1,12 @@
 """The pages on which people correct rows, look at each change, and send them back."""
 
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from msgspec.structs import asdict
+from pydantic import AwareDatetime
 from starlette.datastructures import FormData
 
 from etl_ledger.errors import LedgerError
@@ -80,7 +82,7 @@ def preview_row(db: Db, actor: Actor, form: Annotated[FormData, Depends(_row_for
         elif name and _mark(text) != given.get(f"was-{number}"):
             values[name] = _with_plain_line_ends(text)
     edit = Edit(parse_record_id(given.get("id", "")), values, parse_record_id(given.get("seen", "")))
-    return _to_preview(previews.make(db, [edit], actor, as_before="as_before" in given))
+    return _to_preview(previews.make(db, [edit], actor, as_before="as_before" in given, last_only="last_only" in given))
 
 
 @router.post("/send-back")
@@ -93,6 +95,7 @@ def preview_chosen(
     value: Each = None,
     null: Each = None,
     as_before: Annotated[bool, Form()] = False,
+    last_only: Annotated[bool, Form()] = False,
 ) -> Response:
     values: dict[str, str | None] = {}
     for number, (name, text) in enumerate(zip(column or [], value or [], strict=False)):
@@ -101,7 +104,7 @@ def preview_chosen(
         elif text:
             raise LedgerError("name the field for each new value")
     edits = previews.of_ids(map(parse_record_id, id), values) if id else previews.of_matching(db, wanted, values)
-    return _to_preview(previews.make(db, edits, actor, as_before=as_before))
+    return _to_preview(previews.make(db, edits, actor, as_before=as_before, last_only=last_only))
 
 
 @router.get("/send-back/upload")
@@ -149,9 +152,13 @@ Corrections = Annotated[CorrectionParams, Depends(_corrections)]
 def corrections_page(
     request: Request, db: Db, given: Corrections, state: Literal[SentState, ""] = "", cursor: Cursor = None
 ) -> Response:
+    seen = datetime.now(UTC).isoformat()
     with db.read() as conn:
-        found, owners = find_corrections.page(conn, given.as_filter(state or None), cursor), find_jobs.owners(conn)
-    return page(request, "corrections", items=found.items, next=found.next, owners=owners, states=SENT)
+        found, owners = (
+            find_corrections.page(conn, given.as_filter(state=state or None), cursor),
+            find_jobs.owners(conn),
+        )
+    return page(request, "corrections", items=found.items, next=found.next, owners=owners, states=SENT, seen=seen)
 
 
 @router.post("/corrections/withdraw")
@@ -159,6 +166,7 @@ def withdraw(
     db: Db,
     actor: Actor,
     given: Corrections,
+    seen: Annotated[AwareDatetime, Form()],
     id: Each = None,
     every: Annotated[bool, Form()] = False,
     note: Note = "",
@@ -166,5 +174,6 @@ def withdraw(
 ) -> Response:
     if not (id or every):
         raise LedgerError("tick at least one correction")
-    count = sending.withdraw(db, given.as_filter() if every else list(map(parse_record_id, id or [])), note, actor)
+    wanted = given.as_filter(sent_by=seen, record_ids=None if every else list(map(parse_record_id, id or [])))
+    count = sending.withdraw(db, wanted, note, actor)
     return redirect_back(back, notice=f"Withdrew {formatting.counted(count, 'correction')}.")

@@ -20,12 +20,31 @@ _COUNTED = ("rejects", "resolutions", "bad_records", "corrections", "run_message
 
 
 def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool) -> dict[str, int]:
-    """Blank `key` in one job or in all, and say how many rows of each kind held it."""
+    """Blank `key` in one job or in all, and say how many rows of each kind held it.
+
+    A row that a person has sent back with this key is this key's, so the key that it had before is erased too.
+    """
     if not (typed := keys.filled(cleaned(dict(key)))):
         raise LedgerError("give the key's value, as --key order_id=42")
     with db.read(timeout=0) as conn:
-        others = spellings.others_of(conn, typed, job)
-        forms = list({keys.digest(form): form for form in (typed, *others)}.values())
+        changed = corrected_rows.changed_to(conn, _forms(conn, typed, job), job)
+    # Those first: if this is interrupted, the corrections are still there to find the rest by.
+    found = [_erase(db, earlier, its_job, [], actor, dry_run) for earlier, its_job in changed.earlier_keys]
+    found.append(_erase(db, typed, job, changed.ids, actor, dry_run))
+    return {name: sum(counts[name] for counts in found) for name in _COUNTED}
+
+
+def _forms(conn: Connection, typed: Key, job: str | None) -> list[Key]:
+    return list(
+        {keys.digest(form): form for form in (typed, *spellings.others_of(conn, keys.filled(typed), job))}.values()
+    )
+
+
+def _erase(
+    db: Database, typed: Key, job: str | None, correction_ids: list[int], actor: str, dry_run: bool
+) -> dict[str, int]:
+    with db.read(timeout=0) as conn:
+        forms = _forms(conn, typed, job)
         record_ids = find.bad_record_ids(conn, forms, job)
         held = find.rows_with_key(conn, forms, job, record_ids)
         runs = find.run_digests(conn, held)
@@ -47,7 +66,6 @@ def erase(db: Database, key: Key, job: str | None, actor: str, *, dry_run: bool)
         hints = {text for form in forms for value in form.values() for text in written_forms(value or "")}
         texts = free_text.find(conn, search, hints, job=job)
         dead_letter_ids = find.dead_letters_with(conn, search)
-        correction_ids = corrected_rows.changed_to(conn, forms, job)
 
     # 3. Remove it.
     with db.write() as conn:
