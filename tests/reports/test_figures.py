@@ -52,7 +52,8 @@ class Story:
     def load(self, job, batch, more, counted=False):
         read = self.random.randrange(50, 100) if counted or self.chance(0.7) else None
         names, codes, not_stored = self.names(job, batch, **more), self.codes(), 2 * bool(read and self.chance(0.2))
-        if batch and read and self.chance(0.2):
+        would_be_a_chunk = more.get("parent_job") and not more.get("part")
+        if batch and read and self.chance(0.2) and not would_be_a_chunk:
             self.attempt(self.names(job, batch, **more), "SUCCEEDED", read, self.codes())
         while self.chance():
             self.attempt(names, self.random.choice(["FAILED", "ABORTED"]), read and read - 9, self.codes())
@@ -184,3 +185,17 @@ def test_attempts_that_cannot_be_counted_keep_their_sum_and_say_so(db, web, api,
     for page in ("/report?since=1d", "/job?name=orders", "/run?job=orders"):
         assert "is an estimate" in web.get(page).text
     assert "Its other attempts had 4 rejects" in web.get("/run?job=orders").text
+
+
+def test_chunks_of_one_parent_and_files_of_one_length_are_no_reruns(db, api):
+    counts = {"rows_read": 500, "rows_written": 499, "rows_rejected": 1}
+    store(db, status("STARTED", 0, job="driver"))
+    for n in range(1, 4):
+        chunk = {"run_id": f"c{n}", "batch_id": "chunks", "parent_job": "driver", "parent_run_id": "r1"}
+        file = {"run_id": f"f{n}", "batch_id": "files"}
+        for names, source in ((chunk, None), (file, "ab"[n // 3])):
+            began = status("STARTED", 10 * n, **names)
+            ended = status("SUCCEEDED", 10 * n + 2, **names, **counts)
+            store(db, began, reject(10 * n + 1, run_id=names["run_id"], source=source), ended)
+    read = [api("/report", batch_id=batch)["totals"]["rows_read"] for batch in ("chunks", "files")]
+    assert read == [1500, 1000]  # the file `a` was loaded twice

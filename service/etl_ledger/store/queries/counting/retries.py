@@ -21,13 +21,13 @@ from sqlalchemy import (
 from etl_ledger.rules.statuses import FAILURES, OUTCOMES, RunStatus
 from etl_ledger.store.db import sql
 from etl_ledger.store.queries.find_runs import is_repair, kind_of
-from etl_ledger.store.tables import job_control
+from etl_ledger.store.tables import job_control, reject_causes
 
 # With no batch, only time can tell a retry from the next night's load.
 RETRY_WITHIN = timedelta(hours=12)
 _LONGEST_RETRY = timedelta(days=7)  # it only bounds the search
 
-_c = job_control.c
+_c, _g = job_control.c, reject_causes.c
 
 Conditions = Sequence[ColumnElement[bool]]  # on job_control
 
@@ -66,6 +66,14 @@ def _had_work(run: FromClause) -> ColumnElement[bool]:
     return run.c.status.in_([RunStatus.RUNNING, *OUTCOMES])
 
 
+def _parent_run(run: FromClause) -> ColumnElement[Any]:
+    """Null unless it began in its parent's last attempt."""
+    parent = job_control.alias("parent").c
+    its_own = (parent.job == run.c.parent_job) & (parent.run_id == run.c.parent_run_id)
+    in_attempt = parent.attempt_since.is_(None) | (parent.attempt_since <= _began(run))
+    return select(parent.id).where(its_own, in_attempt).scalar_subquery()
+
+
 def _in_batches(conn: Connection, batches: Sequence[str], job: str | None) -> Select[Any]:
     """A failure gives way to any later run of its work. A success does so only to one that read as many rows.
 
@@ -75,7 +83,20 @@ def _in_batches(conn: Connection, batches: Sequence[str], job: str | None) -> Se
     work = [one.c.batch_id, one.c.job, one.c.part, kind_of(one)]
     succeeded = (one.c.status == RunStatus.SUCCEEDED) & (one.c.rows_read > 0)
     retry = func.max(case((_had_work(one), _began(one)))).over(partition_by=work)
-    rerun = func.max(case((succeeded, _began(one)))).over(partition_by=[*work, one.c.rows_read])
+    # Chunks of one size that one run has started, or files of one length, are not each other's reruns.
+    source = select(func.min(_g.source)).where(_g.job == one.c.job, _g.run_id == one.c.run_id).scalar_subquery()
+    parent_run, alike = _parent_run(one), [*work, one.c.rows_read]
+
+    def of_the_last(value: ColumnElement[Any]) -> ColumnElement[Any]:
+        order = [case((succeeded, 0), else_=1), _began(one).desc()]
+        return func.first_value(value).over(partition_by=alike, order_by=order)
+
+    began = case((succeeded, _began(one)))
+    rerun = case(
+        (one.c.part.is_(None) & (parent_run == of_the_last(parent_run)), None),
+        (source != of_the_last(source), func.max(began).over(partition_by=[*alike, source])),
+        else_=func.max(began).over(partition_by=alike),
+    )
     again = case((one.c.status.in_(FAILURES), retry), (succeeded, rerun))
     query = select(one.c.id, _began(one).label("began"), _ended(one).label("ended"), again.label("again"))
     query = query.where(sql.one_of(conn, one.c.batch_id, batches), ~is_repair(one))
