@@ -218,3 +218,14 @@ def test_a_redacted_row_that_comes_again_may_have_changed(loop):
     loop.send_back(1, email="a@example.com")
     loop.reject(1, row)
     assert (loop.repair()[1], loop.outcomes()) == ([], {1: ("withdrawn", "open")})
+
+
+def test_a_files_row_does_not_quietly_keep_an_earlier_change_that_it_lacks(db, loop):
+    def upload(**values):
+        edits = previews.of_file([Edit(record_id(1), values)], {})
+        return loop.shown(previews.make(db, edits, "ann"))[0].reason
+
+    loop.reject(1, '{"id":1,"amount":-1,"sku":"a"}')
+    loop.send_back(1, amount="2", sku="oops")
+    assert "also changes 'sku'" in upload(amount="2")
+    assert upload(amount="2", sku="b") is None

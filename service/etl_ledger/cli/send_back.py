@@ -119,7 +119,7 @@ def _edits(
     if file:
         if ids or filters.keys() - {"job", "dataset"}:
             raise LedgerError("--from sends each row of the file; of ids and filters it takes only --job and --dataset")
-        return (edit._replace(values={**edit.values, **values}) for edit in edits_in(db, file, **filters, **reading))
+        return previews.of_file(edits_in(db, file, **filters, **reading), values)
     if reading:
         raise LedgerError(f"--{min(reading).replace('_', '-')} goes with --from")
     if bool(ids) == bool(filters):

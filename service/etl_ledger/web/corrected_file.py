@@ -41,4 +41,6 @@ class CorrectedFile(BaseModel):
         with tempfile.TemporaryDirectory(prefix="etl-ledger-upload-") as folder:
             with (path := Path(folder, "upload" + "".join(endings)[-20:])).open("wb") as copy:
                 shutil.copyfileobj(self.file.file, copy)
-            return previews.make(db, edits_in(db, path, **options), actor, last_only=self.last_only)
+            return previews.make(
+                db, previews.of_file(edits_in(db, path, **options), {}), actor, last_only=self.last_only
+            )

@@ -12,3 +12,4 @@ class Edit(NamedTuple):
     seen: bytes | None = None  # the start of keys.row_digest of the row that they were looking at
     place: str | None = None  # such as "line 7", for messages
     refusal: str | None = None  # why it cannot go, where its reader has found that already; it quotes no value
+    whole: bool = False  # they had the rejected row before them, and mean each value that they have left as it was

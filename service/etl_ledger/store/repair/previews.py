@@ -37,6 +37,10 @@ def of_ids(ids: Iterable[bytes], values: Mapping[str, str | None]) -> Iterator[E
     return (Edit(id_, values) for id_ in dict.fromkeys(ids))
 
 
+def of_file(edits: Iterable[Edit], values: Mapping[str, str | None]) -> Iterator[Edit]:
+    return (edit._replace(values={**edit.values, **values}, whole=True) for edit in edits)
+
+
 def of_matching(db: Database, wanted: RecordFilter, values: Mapping[str, str | None]) -> Iterator[Edit]:
     if wanted.state != RecordState.OPEN:
         raise LedgerError("only open records can go back")
@@ -110,6 +114,10 @@ def _draft(start: Start, edit: Edit) -> dict[str, Any]:
         if edit.refusal:
             raise CannotGoBack(edit.refusal)
         row = start.corrected(cleaned(dict(edit.values)))
+        if edit.whole and (kept := start.changed_earlier(edit.values)):
+            raise CannotGoBack(
+                f"the correction that waits also changes {rules.listed(kept)}; withdraw it, or change that too"
+            )
         if len(text := rules.write(row)) > MAX_ROW_BYTES:
             raise CannotGoBack(f"the row would be over {MAX_ROW_BYTES:,} bytes")
     except CannotGoBack as error:

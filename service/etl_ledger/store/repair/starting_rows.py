@@ -1,6 +1,6 @@
 """The row that a person starts from when they correct a bad record, and what it lacks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -161,6 +161,12 @@ class Start:
         if self.what_it_lacks and not given:
             raise CannotGoBack(f"{self.what_it_lacks}: give its values")
         return row
+
+    def changed_earlier(self, given: Iterable[str]) -> list[str]:
+        """The other columns that the waiting correction changes. Missing values are no change."""
+        others = ((self.waiting or {}).keys() & self.rejected.keys()) - {self._column(name) for name in given}
+        others -= set(rules.missing(self.rejected, truncated=self.truncated))
+        return sorted(name for name in others if self.row[name] != self.rejected[name])
 
     def _lacks(self, name: str, row: Row, given: set[str]) -> bool:
         return bool(rules.redacted({name: row[name]})) if name in given else name in self.missing
