@@ -85,7 +85,8 @@ def test_a_sort_of_some_columns_is_refused_and_a_corrected_key_is_not(steward, r
         return [row | only(other, *names) for row, other in zip(rows, reversed(rows), strict=True)]
 
     for names in (["id", "product", "city"], ["product"], ["_id"], ["_id", "_row_digest"]):
-        assert steward.upload(reversing(*names)) == [SORTED] * 4, names
+        with pytest.raises(LedgerError, match=str(SORTED)):
+            steward.upload(reversing(*names))
     assert steward.upload(reversing("id", "product", "city")[:1]) == [SORTED]
     rows[0]["id"], rows[1]["id"] = "'009", "'003"
     assert steward.upload(rows) == [{"id": "009"}, {"id": "003"}, {}, {}]

@@ -42,20 +42,22 @@ def edits_in(
     with db.read() as conn:
         key_columns = finder.key_columns(conn)
     with closing(Scratch()) as scratch:
-        has_rows = False
+        has_rows = denies_sort = False
         for rows in _in_chunks(file_rows.read(path, encoding, key_columns)):
             with db.read() as conn:
                 scratch.add(_compared(conn, rows, finder, evidence))
             has_rows = True
+            denies_sort |= any(row.header.denies_sort for row in rows)
         if not has_rows:
             raise LedgerError("the file has no rows under its header")
         _check_whole_file(evidence)
-        moved = scratch.sorted_columns()
+        if not denies_sort:
+            scratch.moves.check()
         for number, row in scratch.rows(only_repeated=True):
-            edit = verdicts.edit_of(row, evidence, moved)
+            edit = verdicts.edit_of(row, evidence)
             scratch.add_outcome(number, row, edit.values, edit.refusal)
         for number, row in scratch.rows():
-            edit = verdicts.edit_of(row, evidence, moved)
+            edit = verdicts.edit_of(row, evidence)
             if not edit.refusal and (repeat := scratch.repeat_of(number)):
                 place, differs = repeat
                 why = f"{place} is the same record with other values; delete one" if differs else f"it repeats {place}"
@@ -94,7 +96,8 @@ def _compared(conn: Connection, rows: Sequence[FileRow], finder: Finder, evidenc
         record = next(records, None)
     for other in latest_rows.of(conn, list(others)) if others else ():
         if comparing.has_cells_of(one := compared[others[other.id]], other):
-            compared[others[other.id]] = one._replace(refusal=f"its cells are another record's than its _id; {MOVED}")
+            why = f"its cells are another record's than its _id; {MOVED}"
+            compared[others[other.id]] = one._replace(is_moved=True, refusal=why)
     return compared
 
 

@@ -26,6 +26,7 @@ class Compared(NamedTuple):
     refusal: str | None = None
     seen: bytes | None = None
     is_outdated: bool = False
+    is_moved: bool = False  # its _id is another row's
     dataset_id: int = 0
     differences: tuple[Difference, ...] = ()
     extra: tuple[Difference, ...] = ()  # filled cells of columns that its row lacks
@@ -46,7 +47,9 @@ def compare(row: FileRow, record: LatestRow, evidence: Evidence) -> Compared:
     if not digest.startswith(found.seen or b""):
         if has_own_key:
             return found._replace(is_outdated=True)
-        return found._replace(seen=None, refusal=f"its _id and its _key are of different records; {MOVED}")
+        return found._replace(
+            seen=None, is_moved=True, refusal=f"its _id and its _key are of different records; {MOVED}"
+        )
 
     stored = row_values.columns(on_one_line(record.record)) if record.record else record.key
     named = {fold(name) for name in record.wrong_fields}

@@ -17,6 +17,7 @@ from etl_ledger.reports.upload.cells import Cell
 
 _MARK_A_HEADER = {fold(name) for name in ("id", "key", "job", "dataset", "error_codes", export.DIGEST_COLUMN)}
 _ENCODINGS = "cp1252 (Excel's CSV) or utf-16 (its Unicode text)"
+NOT_SORTED = "_not_sorted"  # a column that someone adds to say that values have changed places on purpose
 NO_COLUMNS = (
     "the file has no header with a column _id or _key, or with the key's own columns; keep the export's first row"
 )
@@ -33,6 +34,7 @@ class Header:
         self.added = max(by_prefix.items(), key=lambda one: (len(one[1]), one[0]), default=(0, {}))[1]
         self.others = [name for name in names if name not in self.added.values()]
         self._plain = plain
+        self.denies_sort = NOT_SORTED in plain
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:

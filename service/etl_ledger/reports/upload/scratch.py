@@ -4,27 +4,15 @@ import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 
-from etl_ledger.reports.upload import cells
-from etl_ledger.reports.upload.cells import Cell
 from etl_ledger.reports.upload.comparing import Compared
+from etl_ledger.reports.upload.sorting import Moves
 from etl_ledger.store import keys
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE compared (number INTEGER PRIMARY KEY, record_id BLOB, body BLOB);
-    CREATE TABLE changes (name TEXT, old TEXT, new TEXT, suspect INTEGER);
-    CREATE INDEX changes_by_old ON changes (name, old);
     CREATE TABLE outcomes (number INTEGER PRIMARY KEY, record_id BLOB, place TEXT, digest BLOB);
     CREATE INDEX outcomes_by_record ON outcomes (record_id, digest);
-"""
-# A sort gives most changed cells a value that another has lost. Two may be swapped on purpose, where errors name them.
-_SORTED_COLUMNS = """
-    SELECT name FROM (
-        SELECT *, EXISTS (SELECT 1 FROM changes o WHERE o.name = c.name AND o.old = c.new) AS taken FROM changes c
-    )
-    GROUP BY name
-    HAVING sum(taken) >= 2 AND sum(taken) * 2 >= count(*)
-        AND (max(taken AND suspect) OR count(DISTINCT CASE WHEN taken THEN new END) > 2)
 """
 
 
@@ -33,6 +21,7 @@ class Scratch:
         # With no name, it is a private file that SQLite unlinks at once. A server may change threads between rows.
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_TABLES)
+        self.moves = Moves(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -41,16 +30,7 @@ class Scratch:
         for row in rows:
             record_id = None if row.is_outdated else row.record_id
             self._db.execute("INSERT INTO compared VALUES (NULL, ?, ?)", (record_id, pickle.dumps(row)))
-            for one in (*row.differences, *row.extra):
-                if one.respelling:
-                    continue
-                if (old := cells.gist(Cell(one.stored or ""))) != (new := cells.gist(one.cell)):
-                    suspect = one.blamed is False or one.column in row.key_columns
-                    self._db.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", (one.column, old, new, suspect))
-
-    def sorted_columns(self) -> set[str]:
-        """Those whose values have changed places among the rows."""
-        return {name for (name,) in self._db.execute(_SORTED_COLUMNS)}
+            self.moves.add(row)
 
     def rows(self, *, only_repeated: bool = False) -> Iterator[tuple[int, Compared]]:
         repeated = "WHERE record_id IN (SELECT record_id FROM compared GROUP BY record_id HAVING count(*) > 1)"

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.reports.upload import cells, new_values
-from etl_ledger.reports.upload.comparing import MOVED, Compared
+from etl_ledger.reports.upload.comparing import Compared
 from etl_ledger.reports.upload.dates import SHORT_YEARS, WrittenDate
 from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, commonest, shape_of
 from etl_ledger.reports.upload.new_values import AS_TEXT, ASK_MARK, ASK_ORDER, Unclear
@@ -14,7 +14,7 @@ from etl_ledger.reports.upload.respelling import By, Respelling
 from etl_ledger.store.repair.edits import Edit
 
 
-def edit_of(row: Compared, evidence: Evidence, sorted_columns: Collection[str]) -> Edit:
+def edit_of(row: Compared, evidence: Evidence) -> Edit:
     edit = Edit(row.record_id, {}, row.seen, row.place, row.refusal)
     if row.refusal or row.is_outdated:
         return edit
@@ -23,8 +23,6 @@ def edit_of(row: Compared, evidence: Evidence, sorted_columns: Collection[str]) 
         for one in (*row.differences, *row.extra):
             if one in row.extra and _is_note(one, row, evidence):
                 _check_note(one.column, row, values)
-            elif one.column in sorted_columns and not one.respelling:
-                raise Unclear(f"its values have changed places, as when only some columns are sorted; {MOVED}")
             elif (value := _value_of(one, row.dataset_id, evidence)) != one.stored:
                 values[one.column] = value
     except Unclear as why:
