@@ -71,6 +71,13 @@ def test_a_number_is_one_in_xlsx_only_if_its_spelling_survives(db):
     assert row[3].endswith("x…")
 
 
+def test_what_is_typed_in_an_empty_cell_or_over_a_number_in_xlsx_stays_text(db):
+    store(db, reject(record='{"zip": null, "n": 1234}'))
+    sheet = openpyxl.load_workbook(io.BytesIO(exported(db, "xlsx"))).active
+    columns = sheet.column_dimensions["A"]
+    assert (columns.number_format, columns.max, sheet["B2"].number_format) == ("@", sheet.max_column, "@")
+
+
 def test_rows_past_a_sheets_limit_go_on_the_next(db, awkward, monkeypatch):
     monkeypatch.setattr(export, "SHEET_ROWS", 5)
     assert [[row[0] for row in sheet] for sheet in sheets(exported(db, "xlsx"))] == [

@@ -185,18 +185,17 @@ def _xlsx(header: Cells, table: Iterator[Cells]) -> Iterator[bytes]:
     with tempfile.TemporaryDirectory(prefix="etl-ledger-export-") as folder:
         path = Path(folder, "export.xlsx")
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
-        # The text format keeps a cell as text when someone corrects it, too.
+        # The text format keeps what someone types as text, in an empty cell and over a number too.
         bold, text = book.add_format({"bold": True, "bottom": 1}), book.add_format({"num_format": "@"})
-        general = book.add_format()
         waiting = list(islice(table, 1))
         while True:
             sheet = book.add_worksheet()
             sheet.freeze_panes(1, 0)
-            sheet.set_column(0, len(header) - 1, 20)
+            sheet.set_column(0, len(header) - 1, 20, text)
             for number, cells in enumerate(chain([header], waiting, islice(table, SHEET_ROWS - 1))):
                 for column, cell in enumerate(cells):
                     if isinstance(cell, Number) and _is_short_number(cell) and not re.search(r"\.\d*0$", cell):
-                        sheet.write_number(number, column, float(cell), general)
+                        sheet.write_number(number, column, float(cell), text)
                     elif cell:
                         _write_text(sheet, number, column, cell, text if number else bold)
             sheet.autofilter(0, 0, sheet.dim_rowmax, len(header) - 1)
