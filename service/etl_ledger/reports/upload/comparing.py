@@ -29,11 +29,13 @@ class Compared(NamedTuple):
     is_moved: bool = False  # its _id is another row's
     dataset_id: int = 0
     differences: tuple[Difference, ...] = ()
+    untouched: tuple[Difference, ...] = ()  # wrong numbers, dates and booleans that are as exported
     extra: tuple[Difference, ...] = ()  # filled cells of columns that its row lacks
     exact: tuple[tuple[str, str | None], ...] = ()  # the changes of a JSON line
     key_columns: tuple[str, ...] = ()
     blamed: tuple[str, ...] = ()  # the columns that its errors name
     absent: tuple[str, ...] = ()  # those of them that the file lacks
+    wrong_words: int = 0  # how many the longest of their values has
     bare_key: dict[str, str | None] | None = None  # where the ledger has no row for it
 
 
@@ -60,6 +62,7 @@ def compare(row: FileRow, record: LatestRow, evidence: Evidence) -> Compared:
         key_columns=tuple(name for name in stored if fold(name) in map(fold, record.key)),
         blamed=tuple(blamed),
         absent=tuple(blamed - in_file.keys()),
+        wrong_words=max((len((stored[name] or "").split()) for name in blamed), default=0),
         bare_key=None if record.record else record.key,
     )
     if row.is_json:
@@ -69,16 +72,19 @@ def compare(row: FileRow, record: LatestRow, evidence: Evidence) -> Compared:
         changes += [(name, row.values[name]) for name in extra]
         found = found._replace(exact=tuple((name, _json_text(value)) for name, value in changes))
     else:
-        differences = []
+        differences, untouched = [], []
         for name, column in in_file.items():
             is_blamed = name in blamed if named else None
             if one := _difference(name, stored[name], row.cell(column), is_blamed, record, evidence):
                 differences.append(one)
+            elif is_blamed and (cell := cells.without_guard(row.cell(column), stored[name] or "")).written is not None:
+                untouched.append(Difference(name, stored[name], cell, is_blamed, None))
         if not (row.added("id") or row.added("key")):  # it was found by these cells, so they are its key
             differences = [one for one in differences if one.column not in found.key_columns]
         filled = ((name, cells.without_guard(row.cell(name), "")) for name in extra)
         found = found._replace(
             differences=tuple(differences),
+            untouched=tuple(untouched),
             extra=tuple(Difference(name, None, cell, fold(name) in named, None) for name, cell in filled if cell.text),
         )
         evidence.add_row(

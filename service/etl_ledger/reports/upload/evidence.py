@@ -57,6 +57,7 @@ class Spelling:
     booleans: dict[bool, str] = field(default_factory=dict)
     shapes: set[Hashable] = field(default_factory=set)
     padded_widths: set[int] = field(default_factory=set)  # of numbers with leading zeros
+    pluses: int = 0  # how many start with one
     has_fractions: bool = False
     year: int | None = None  # the latest
 
@@ -64,6 +65,7 @@ class Spelling:
         found = cells.written(text)
         self.kinds[type(found)] += 1
         self.shapes.add(shape)
+        self.pluses += text.startswith("+")
         if isinstance(found, WrittenNumber):
             self.units[found.unit] += 1
             if found.mark:
@@ -94,9 +96,11 @@ class Column:
     blamed: Spelling = field(default_factory=Spelling)
     kept: Counter[Hashable] = field(default_factory=Counter)  # by shape, the cells that are still as exported
     respelt: Counter[Hashable] = field(default_factory=Counter)
+    respelt_as: set[Hashable] = field(default_factory=set)  # the shapes that a spreadsheet gave its good values
     blamed_respellings: set[tuple[str, By]] = field(default_factory=set)
     holds_json_numbers: bool = False
     keeps_zeros: bool = False
+    keeps_plus: bool = False
 
 
 class Evidence:
@@ -129,6 +133,7 @@ class Evidence:
             if kept_as.value == stored:  # behind an apostrophe it was in no danger
                 column.kept[shape] += 1
                 column.keeps_zeros |= stored[0] == "0" and stored[1:2].isdigit() and stored.isdigit()
+                column.keeps_plus |= stored[0] == "+" and stored[1:].isdigit()
 
     def add_row(
         self, dataset_id: int, parsed: bool, extra: Iterable[Difference], lacking: Mapping[str, str | None]
@@ -165,6 +170,7 @@ class Evidence:
         if one.blamed:
             column.blamed_respellings.add((how.kind, how.by))
         elif by_spreadsheet:
+            column.respelt_as.add(shape_of(one.cell.text))
             self._innocent[how.kind, how.by][dataset_id, one.column] += 1
             if one.cell.has_type:
                 self._innocent[None][dataset_id, one.column] += 1

@@ -4,8 +4,9 @@ import re
 
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.reports.upload import cells, dates, numbers
+from etl_ledger.reports.upload.cells import Cell
 from etl_ledger.reports.upload.dates import Style, WrittenDate
-from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, commonest
+from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, commonest, shape_of
 from etl_ledger.reports.upload.numbers import DIGITS_KEPT, WrittenNumber
 
 AS_TEXT = "type it in a text cell of the xlsx export, or edit the record itself"
@@ -43,6 +44,18 @@ def spelt(one: Difference, dataset_id: int, evidence: Evidence) -> str | None:
         raise Unclear(f"a spreadsheet seems to have taken it for a date; {AS_TEXT}")
     text = cells.with_plain_line_ends(text)
     return text.replace("\n", "\r\n") if "\r\n" in stored else text
+
+
+def check_not_undone(one: Difference, column: Column) -> None:
+    """For a wrong value that is still there: the spreadsheet may have turned its correction back into it."""
+    found = one.cell.written
+    if one.cell.as_typed or found is None or (one.cell.has_type and isinstance(one.stored, Number)):
+        return
+    if isinstance(found, WrittenNumber) and one.cell.text == one.stored:
+        _check_start(one.cell, found, column)
+    shape = shape_of(one.stored or "")
+    if shape in column.respelt_as and shape not in column.accepted.shapes:
+        raise Unclear(f"the spreadsheet gave good values this spelling, so it may have undone a correction; {AS_TEXT}")
 
 
 def _is_day_and_month(text: str) -> bool:
@@ -108,13 +121,20 @@ def _check_digits(one: Difference, found: WrittenNumber, kind: type | None, colu
     ends_in_zeros = len(found.whole) > DIGITS_KEPT and not found.whole[DIGITS_KEPT:].strip("0")
     if ends_in_zeros or (found.exponent and "E+" in one.cell.text and not getattr(old, "exponent", False)):
         raise Unclear(f"it has more digits than a spreadsheet keeps; {AS_TEXT}")
-    widths = column.accepted.padded_widths or (set() if column.accepted.kind else column.blamed.padded_widths)
-    is_short = not (found.fraction or found.leading_zero) and len(found.whole) < max(widths, default=0)
-    is_safe = column.keeps_zeros and not one.cell.has_type
-    if is_short and not is_safe and not one.respelling:
-        raise Unclear(f"the column's values have leading zeros, which the spreadsheet drops; {AS_TEXT}")
+    if not one.respelling:
+        _check_start(one.cell, found, column)
     if kind is WrittenDate and len(found.whole) == 5 and int(found.whole) in _DAYS_OF_OUR_TIME:
         raise Unclear("it is a number in a column of dates; format its cell as a date")
+
+
+def _check_start(cell: Cell, found: WrittenNumber, column: Column) -> None:
+    others = column.accepted if column.accepted.kind else column.blamed
+    is_short = not (found.fraction or found.leading_zero) and len(found.whole) < max(others.padded_widths, default=0)
+    if is_short and (cell.has_type or not column.keeps_zeros):
+        raise Unclear(f"the column's values have leading zeros, which the spreadsheet drops; {AS_TEXT}")
+    lacks_plus = cell.text[0].isdigit() and others.pluses * 2 > others.kinds.total()
+    if lacks_plus and (cell.has_type or not column.keeps_plus):
+        raise Unclear(f"the column's values start with a plus, which the spreadsheet drops; {AS_TEXT}")
 
 
 def _date(one: Difference, found: WrittenDate, kind: type | None, column: Column, evidence: Evidence) -> str:

@@ -36,7 +36,7 @@ class Respelling(NamedTuple):
 
 GARBLED, _CHARACTERS = "read it in another encoding", "changed its characters"
 _NUMBER, _DATE = "respelt the number", "respelt the date or time"
-_ROUNDED, _MADE_DATE, _SPACES = "rounded it", "taken it for a date", "removed spaces or marks"
+ROUNDED, _MADE_DATE, _SPACES = "rounded it", "taken it for a date", "removed spaces or marks"
 
 
 def of(stored: str, cell: Cell, encoding: str) -> Respelling | None:
@@ -108,13 +108,13 @@ def _of_number(stored: str, old: WrittenNumber, new: WrittenNumber, cell: Cell) 
                 cut and numbers.is_rounded(value, number, DIGITS_KEPT)
             ):
                 by_hand = old.fraction and not new.exponent and cell.as_typed
-                return Respelling(_ROUNDED, By.MOSTLY_PERSON if by_hand else By.SPREADSHEET)
+                return Respelling(ROUNDED, By.MOSTLY_PERSON if by_hand else By.SPREADSHEET)
     if len(old.fraction) >= 3 and not old.grouped and value.scaleb(len(old.fraction)) in given.values():
         kind = "taken its decimal mark for a thousands separator"
         return Respelling(kind, By.MOSTLY_SPREADSHEET, OTHER_MARK[old.mark], other_value=True)
     if len(new.fraction) < len(old.fraction) and any(numbers.is_rounded(value, one) for one in given.values()):
         # A workbook holds the whole number, however few digits its cell shows.
-        return None if cell.has_type else Respelling(_ROUNDED, By.MOSTLY_PERSON, other_value=True)
+        return None if cell.has_type else Respelling(ROUNDED, By.MOSTLY_PERSON, other_value=True)
     return None
 
 
@@ -141,8 +141,10 @@ def _of_date(old: WrittenDate, new: WrittenDate, cell: Cell) -> Respelling | Non
     ]
     if not old.style.year_first and not new.style.year_first and not (old.named_month or new.named_month):
         same = [(was, now) for was, now in same if was == now]  # a spreadsheet writes the order in which it reads
-    apart = abs((old.clock or timedelta()) - (new.clock or timedelta()))
-    if (not same and (old.readings or new.readings)) or apart >= new.unit or new.style.zone:
+    apart = (old.clock or timedelta()) - (new.clock or timedelta())
+    # A spreadsheet rounds a fraction of a second, but cuts off whole seconds.
+    is_same_time = -min(new.unit, timedelta(seconds=1)) / 2 <= apart < new.unit
+    if (not same and (old.readings or new.readings)) or not is_same_time or new.style.zone:
         return None
     if old.style.zone or (apart and new.clock is None):
         return Respelling("dropped its time or zone", By.MOSTLY_PERSON, other_value=True)

@@ -10,7 +10,7 @@ from etl_ledger.reports.upload.dates import SHORT_YEARS, WrittenDate
 from etl_ledger.reports.upload.evidence import Column, Difference, Evidence, commonest, shape_of
 from etl_ledger.reports.upload.new_values import AS_TEXT, ASK_MARK, ASK_ORDER, Unclear
 from etl_ledger.reports.upload.numbers import OTHER_MARK, WrittenNumber
-from etl_ledger.reports.upload.respelling import By, Respelling
+from etl_ledger.reports.upload.respelling import ROUNDED, By, Respelling
 from etl_ledger.store.repair.edits import Edit
 
 
@@ -19,12 +19,17 @@ def edit_of(row: Compared, evidence: Evidence) -> Edit:
     if row.refusal or row.is_outdated:
         return edit
     values = dict(row.exact)
+    notes = [one for one in row.extra if _is_note(one, row, evidence)]
     try:
-        for one in (*row.differences, *row.extra):
-            if one in row.extra and _is_note(one, row, evidence):
-                _check_note(one.column, row, values)
-            elif (value := _value_of(one, row.dataset_id, evidence)) != one.stored:
+        for one in (*row.differences, *(one for one in row.extra if one not in notes)):
+            if (value := _value_of(one, row.dataset_id, evidence)) != one.stored:
                 values[one.column] = value
+            elif one.blamed:
+                new_values.check_not_undone(one, evidence.column(row.dataset_id, one.column))
+        for one in row.untouched:
+            new_values.check_not_undone(one, evidence.column(row.dataset_id, one.column))
+        for one in notes:
+            _check_note(one, row, values)
     except Unclear as why:
         return edit._replace(refusal=f"column {one.column[:100]!r}: {why}")
     return edit._replace(values=values and (row.bare_key or {}) | values)
@@ -36,14 +41,21 @@ def _is_note(one: Difference, row: Compared, evidence: Evidence) -> bool:
     return not (one.blamed or no_columns_known or evidence.is_a_rows(one.column))
 
 
-def _check_note(column: str, row: Compared, changed: Collection[str]) -> None:
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold()))
+
+
+def _check_note(note: Difference, row: Compared, changed: Collection[str]) -> None:
     """A correction that was put in a new column must not pass for a note."""
-    words = re.sub(r"[\W_]+", " ", f" {column.casefold()} ")
-    meant = [name for name in row.blamed if re.sub(r"[\W_]+", " ", f" {name.casefold()} ") in words]
-    if name := next((name for name in (*row.absent, *meant) if name not in changed), None):
-        raise Unclear(
-            f"it is not one of the row's, so it is not read; put a correction in {name[:100]!r}, or delete it"
-        )
+    heading, words = _words(note.column), len(note.cell.text.split())
+    meant = [*row.absent, *(name for name in row.blamed if _words(name) <= heading)]
+    places = [repr(name[:100]) for name in meant if name not in changed]
+    if not changed:
+        places += [repr(name[:100]) for name in row.blamed if _words(name) & heading]
+        if note.cell.written is not None or (_words(note.cell.text) and words <= max(row.wrong_words, 1)):
+            places.append(repr(row.blamed[0][:100]) if len(row.blamed) == 1 else "the field's own column")
+    if places:
+        raise Unclear(f"it is not one of the row's, so it is not read; put a correction in {places[0]}, or delete it")
 
 
 def _value_of(one: Difference, dataset_id: int, evidence: Evidence) -> str | None:
@@ -58,6 +70,8 @@ def _value_of(one: Difference, dataset_id: int, evidence: Evidence) -> str | Non
 
 
 def _is_by_person(one: Difference, stored: str, how: Respelling, dataset_id: int, evidence: Evidence) -> bool:
+    if one.blamed and (how.kind, how.by) == (ROUNDED, By.SPREADSHEET):
+        raise _either(how)  # a correction of its last digits would not show
     if how.by is By.SPREADSHEET or (one.cell.has_type and one.cell.text == stored):
         return False
     if how.by is By.PERSON or one.cell.as_typed:
@@ -129,6 +143,9 @@ def _is_well_spelt(stored: str, one: Difference, column: Column) -> bool:
     years = [day.year for day in found.readings.values()] if isinstance(found, WrittenDate) else []
     if isinstance(new, WrittenDate) and new.short_year and any(year not in SHORT_YEARS for year in years):
         return False  # a correction of its century would not show
+    had_seconds = isinstance(found, WrittenDate) and found.style.seconds
+    if had_seconds and isinstance(new, WrittenDate) and not (new.style.seconds or one.cell.has_type):
+        return False  # nor would one of its seconds
     if shape_of(stored) in column.accepted.shapes and not isinstance(found, WrittenNumber):
         return True
     if isinstance(found, WrittenDate):
