@@ -14,7 +14,17 @@ import pytest
 from etl_ledger import Ledger, LedgerError
 from etl_ledger.events.hints import REPAIRED_THROUGH
 from etl_ledger.events.model import JobStatus
-from etl_ledger.load import LoadFailed, Task, check, drive, in_range, load_rows, load_snapshot, load_staged
+from etl_ledger.load import (
+    LoadFailed,
+    Task,
+    check,
+    drive,
+    in_range,
+    load_rows,
+    load_snapshot,
+    load_staged,
+    roll_back_snapshot,
+)
 from tests.servers.local import wait_for
 from tests.servers.repairs import desk_for
 from tests.support import ROOT, cli
@@ -209,3 +219,31 @@ with etl_ledger.Ledger().run(part="eu", run_kind="LOAD") as run:
     assert (done.stdout, lite.ids()) == ("1\n", [1, 2, 3, 4])
     own = [event for event in lite.log.read(JobStatus) if event.job == lite.name]
     assert {word for event in own for word in (event.part, event.run_kind)} == {None, "ods.t", "REPAIR"}
+
+
+@pytest.mark.parametrize("kind", ["replace", "snapshot", "roll back"])
+def test_a_ticket_goes_with_its_row_in_a_full_load(job, desk, kind):
+    job.sql("CREATE TABLE t (load_id integer, id integer, amount numeric)", "CREATE TABLE u (id integer, amount real)")
+    full = {"replace": True} if kind == "replace" else {"using": load_snapshot, "view": "v"}
+    for _ in range(2):
+        job.load([{"id": 9}], **full)
+    assert load(job) == load(job, target="u") == (4, 3, 1, 0)
+    with pytest.raises(LedgerError, match="no good rows"):
+        job.load([], **full)
+    assert load(job) == (4, 0, 1, 3)
+    if kind == "roll back":
+        roll_back_snapshot(job.engine, "t")
+    else:
+        job.load([{"id": 9}], **full)
+    assert (load(job), load(job, target="u")) == ((4, 3, 1, 0), (4, 0, 1, 3))
+
+
+def test_a_row_that_one_of_two_targets_took_is_not_loaded_there_again(lite, desk):
+    lite.sql("CREATE TABLE t (id integer, amount numeric)", "CREATE TABLE u (id integer, amount CHECK (amount > 0))")
+    for amount, codes in [(-1, ["23514"]), (-1, ["23514"]), (1, ["ALREADY_LOADED"])]:
+        desk.send_back({"id": 1, "amount": amount})
+        with repair(lite) as run:
+            for target in "tu":
+                load_rows(run, lite.engine, target, run.rows())
+        assert [event.errors[0]["code"] for event in lite.rejects()] == codes
+    assert (lite.sql("SELECT * FROM t"), lite.sql("SELECT * FROM u")) == ([(1, -1)], [(1, 1)])

@@ -20,7 +20,7 @@ CONTROL: dict[str, TypeEngine[Any]] = {
     "etl_loaded_at": DateTime(timezone=True),
     "etl_status": Text(),
 }
-LOADED, FLAGGED, FILTERED, WAITING = "LOADED", "FLAGGED", "FILTERED", "WAITING"
+LOADED, FLAGGED, FILTERED, WAITING, REPAIRED = "LOADED", "FLAGGED", "FILTERED", "WAITING", "REPAIRED"
 
 RowKey = tuple[Any, ...]
 Where = list[ColumnElement[bool]]
@@ -60,6 +60,7 @@ class Staging:
                 raise LedgerError(f"give {source.fullname} a primary key, or name its unique columns as staging_key")
             self._source = self._control = _untyped(source, sqlite=db.is_sqlite(conn))
             self._check_key(conn, source)
+        self.full_name = source.fullname
         if side_table is not None:
             source = _side_table(engine, side_table, [source.c[name] for name in self.key])
             self._control = _untyped(source, sqlite=db.is_sqlite(conn))
@@ -142,6 +143,13 @@ class Staging:
         query = self._rows(self._control.c.etl_status == FLAGGED, *self._between(after, None))
         return list(query_rows(conn, query.limit(size), zone=self._zone))
 
+    def tried(self, conn: Connection, after: RowKey | None, size: int, *, in_flight: bool) -> list[QueryRow]:
+        """The next rows that an earlier load has claimed, and left with an error or else with no status."""
+        c = self._control.c
+        status = c.etl_status.is_(None) if in_flight else c.etl_status != FILTERED
+        query = self._rows(c.etl_run_id.is_not(None), c.etl_loaded_at.is_(None), status, *self._between(after, None))
+        return list(query_rows(conn, query.limit(size), zone=self._zone))
+
     def _rows(self, *where: ColumnElement[bool]) -> sqlalchemy.Select[Any]:
         query = select(*(column for column in self._source.c if column.name not in CONTROL))
         query = query.where(*where).order_by(*self._keys)
@@ -151,20 +159,29 @@ class Staging:
         self, conn: Connection, run_id: str, where: Where, count: int, unusual: Sequence[tuple[RowKey, str]]
     ) -> None:
         """Give the `unusual` rows their statuses, and the rest of the `count` that were read LOADED."""
-        now, control = datetime.now(UTC), self._control
+        now = datetime.now(UTC)
+        self._set_statuses(conn, run_id, unusual, now)
+        rest = self._control.update().where(*self._pending, *where)
+        marked = conn.execute(rest.values(etl_run_id=run_id, etl_status=LOADED, etl_loaded_at=now))
+        if marked.rowcount != count - len(unusual):  # or a row would be lost, or load twice
+            raise LoadFailed(f"the keys or control columns of {self.name} changed under the load: run it again")
+
+    def mark_repaired(self, conn: Connection, run_id: str, keys: Sequence[RowKey]) -> None:
+        self._set_statuses(conn, run_id, [(key, REPAIRED) for key in keys], datetime.now(UTC))
+
+    def _set_statuses(
+        self, conn: Connection, run_id: str, rows: Sequence[tuple[RowKey, str]], now: datetime
+    ) -> None:
+        loaded_at = dict.fromkeys((FLAGGED, REPAIRED), now)
         marks = [f"etl_key_{number}" for number in range(len(self.key))]
         same = [key == sqlalchemy.bindparam(mark) for key, mark in zip(self._keys, marks, strict=True)]
         changes = [
             dict(zip(marks, key, strict=True))
-            | {"etl_run_id": run_id, "etl_status": status, "etl_loaded_at": now if status == FLAGGED else None}
-            for key, status in unusual
+            | {"etl_run_id": run_id, "etl_status": status, "etl_loaded_at": loaded_at.get(status)}
+            for key, status in rows
         ]
         if changes:
-            conn.execute(control.update().where(*same), changes)
-        rest = control.update().where(*self._pending, *where)
-        marked = conn.execute(rest.values(etl_run_id=run_id, etl_status=LOADED, etl_loaded_at=now)).rowcount
-        if marked != count - len(unusual):  # or a row would be lost, or load twice
-            raise LoadFailed(f"the keys or control columns of {self.name} changed under the load: run it again")
+            conn.execute(self._control.update().where(*same), changes)
 
 
 def _side_table(engine: Engine, name: db.TableName, keys: Sequence[Column[Any]]) -> Table:

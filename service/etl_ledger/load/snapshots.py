@@ -15,6 +15,7 @@ from etl_ledger.load.dialects.locks import lock_for_transaction
 from etl_ledger.load.engine.keys import KeyColumns
 from etl_ledger.load.engine.loader import loading
 from etl_ledger.load.engine.source_rows import Source, load_all, open_rows, verify_full
+from etl_ledger.load.engine.tickets import drop_tickets
 from etl_ledger.load.options import LoadOptions, Options
 from etl_ledger.load.outcomes import Loaded
 from etl_ledger.producer.run import Run
@@ -79,6 +80,7 @@ def roll_back_snapshot(database: db.Database, target: db.TableName) -> int:
     pointers = _pointers(schema)
     c = pointers.c
     with db.engine_for(database) as engine, db.transaction(engine) as conn:
+        drop_tickets(conn, schema, name)
         lock_for_transaction(conn, "snapshot", name)
         found = db.exists(conn, pointers) and conn.execute(select(pointers).where(c.table_name == name)).first()
         if not found:

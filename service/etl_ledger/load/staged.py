@@ -4,14 +4,15 @@ from dataclasses import replace
 from typing import Unpack
 
 from etl_ledger.errors import LedgerError
-from etl_ledger.load.control_columns import FILTERED, FLAGGED, LOADED, WAITING, RowKey, Staging, Where
+from etl_ledger.load.control_columns import FILTERED, FLAGGED, LOADED, REPAIRED, WAITING, RowKey, Staging, Where
 from etl_ledger.load.dialects.database import Database, TableName, full_name, transaction
 from etl_ledger.load.dialects.query_rows import QueryRow
 from etl_ledger.load.engine.chunk import Chunk
-from etl_ledger.load.engine.column_names import ABSENT, matching_name
 from etl_ledger.load.engine.loader import Loader, loading
+from etl_ledger.load.engine.staging_keys import StagingKeys
 from etl_ledger.load.options import LoadOptions, Names, Options, names
 from etl_ledger.load.outcomes import Loaded
+from etl_ledger.load.repaired_rows import mark_repaired
 from etl_ledger.producer.run import Run
 
 
@@ -36,7 +37,9 @@ def load_staged(
     why = "load_staged loads what is in the staging table, and cannot tell a repair's rows from the others"
     with loading(run, database, target, given, not_in_repair=why) as loader:
         source = Staging(loader.engine, staging, names(staging_key), side_table, loader.source_format.local_zone)
-        loader.shaper.ignore |= {name for name in source.key if matching_name(loader.target.columns, name) is ABSENT}
+        loader.ignore_staging_key(source.key)
+        StagingKeys(loader.engine, loader.target.table.schema, run.job, loader.dataset).note(loader.staging_key)
+        mark_repaired(loader, source)
         with transaction(loader.engine) as conn:
             total = None if given.max_error_ratio is None else source.count(conn)
         if loader.dataset in run.contribution.checks.declared:
@@ -107,7 +110,7 @@ def _chunk(loader: Loader, source: Staging, rows: list[QueryRow]) -> Chunk:
 def _status(chunk: Chunk, index: int) -> str:
     if index in chunk.rejected:
         code = chunk.problems[index][0].code
-        return f"{code}_ERROR" if code in (LOADED, FLAGGED, FILTERED, WAITING) else code
+        return f"{code}_ERROR" if code in (LOADED, FLAGGED, FILTERED, WAITING, REPAIRED) else code
     if index in chunk.waiting:
         return WAITING
     return FILTERED if index in chunk.filtered else FLAGGED

@@ -71,6 +71,11 @@ class Scope:
         """Say that a key which was rejected before is now fine."""
         self.reject(key=key, dataset=dataset, disposition="RESOLVED")
 
+    def key_as_sent(self, row: dict[str, Any], key: dict[str, str | None]) -> dict[str, str | None]:
+        """The key that this row's reject would have, after redaction. It sends nothing."""
+        origin = self._origin
+        return rejects.build(origin, "", datetime.now(UTC), row, key)[0].key if origin.redactor else key
+
     def reject_frame(self, frame: Any, *, failures: Any = None, **details: Any) -> None:
         """Reject each row of a pandas, Polars, Arrow, DuckDB or Spark frame. A detail may be a function of the row.
 

@@ -7,7 +7,7 @@ from datetime import UTC, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import JSON, URL, Connection, Engine, MetaData, Numeric, Table, create_engine, inspect
+from sqlalchemy import JSON, URL, Connection, Engine, MetaData, Numeric, Table, create_engine, func, inspect, select
 from sqlalchemy.exc import ArgumentError, NoSuchTableError, SAWarning, StatementError
 from sqlalchemy.types import NullType
 
@@ -188,6 +188,14 @@ def reflect(conn: Connection, name: TableName) -> Table:
 def exists(conn: Connection, name: TableName) -> bool:
     schema, bare = split(name)
     return inspect(conn).has_table(bare, schema)
+
+
+def may(conn: Connection, table: Table, *privileges: str) -> bool:
+    """Whether the table exists and this role has them all. Another job's role may have made it."""
+    if is_sqlite(conn):
+        return exists(conn, table)
+    found = func.to_regclass(quoted(table.schema, table.name))
+    return all(conn.execute(select(*(func.has_table_privilege(found, one) for one in privileges))).one())
 
 
 def create_if_missing(engine: Engine, table: Table) -> None:

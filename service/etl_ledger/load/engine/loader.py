@@ -1,7 +1,7 @@
 """What every kind of load does with a chunk of rows: check, write, report, and enforce the limits."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -25,11 +25,12 @@ from etl_ledger.load.dialects.database import (
 from etl_ledger.load.dialects.target import Target
 from etl_ledger.load.engine.bad_keys import BadKeys
 from etl_ledger.load.engine.chunk import Chunk
-from etl_ledger.load.engine.column_names import listed, matching_name
+from etl_ledger.load.engine.column_names import ABSENT, listed, matching_name
 from etl_ledger.load.engine.keys import Key, KeyColumns
 from etl_ledger.load.engine.self_references import lacks_parent, write_parents_first
 from etl_ledger.load.engine.shaper import Shaper
-from etl_ledger.load.engine.tickets import Tickets, reject_base64
+from etl_ledger.load.engine.staging_keys import StagingKeys
+from etl_ledger.load.engine.tickets import Tickets, drop_tickets, reject_base64
 from etl_ledger.load.engine.writer import Writer
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import LoadAborted, Loaded
@@ -94,7 +95,15 @@ class Loader:
         self._all_keyed = True  # no bad row has lacked a key column
         self.bad_keys = BadKeys(engine, self.target.table.schema, step.run.job, dataset)
         self._tickets = Tickets(engine, self.target, step.run, step.taken) if step.taken else None
+        self.staging_key: list[str] = []  # its columns that the target lacks
+        if taken := step.taken:
+            noted = StagingKeys(engine, self.target.table.schema, taken.job or step.run.job, taken.dataset or "")
+            self.ignore_staging_key(noted.read())
         self._count(read=0, written=0, filtered=0)
+
+    def ignore_staging_key(self, columns: Iterable[str]) -> None:
+        self.staging_key = [name for name in columns if matching_name(self.target.columns, name) is ABSENT]
+        self.shaper.ignore.update(self.staging_key)
 
     def _source_format_for(self, check: Check) -> SourceFormat:
         """A check reads a time with no offset in the same zone as the target column will."""
@@ -124,6 +133,8 @@ class Loader:
                 self._conn = conn
                 if self._tickets:
                     self._tickets.begin(conn)
+                if full:
+                    drop_tickets(conn, self.target.table.schema, self.target.table.name)
                 yield conn
                 self.verify(self._writer.stored)
         except BaseException:
@@ -195,7 +206,8 @@ class Loader:
                 chunk.reject(indexes[index], problems)
         self.uncommitted += len(rows) - len(refused)
         if self._tickets:
-            self._tickets.keep([chunk.positions[own] for index, own in enumerate(indexes) if index not in refused])
+            written = [own for index, own in enumerate(indexes) if index not in refused]
+            self._tickets.keep(chunk, written, self.staging_key)
         self._report(chunk)
         self.check_limits()
 
@@ -246,6 +258,12 @@ class Loader:
         self.bad_keys.note_bad(key)
         named = self.key.named(key) if any(key) else None
         return {"key": named, "dataset": self.dataset, "source_position": chunk.positions[index]}
+
+    def record_key(self, chunk: Chunk, index: int) -> dict[str, str | None]:
+        """The key that the ledger has for a row which is only read so far, if it was rejected. Nothing is reported."""
+        row = chunk.rows[index]
+        key = self.key.of(row, {}) or self.key.of(row, self.shaper.only_transformed(chunk, index)) or ()
+        return self.step.key_as_sent(row, self.key.named(key)) if any(key) else {}
 
     def _bad_rows_key(self, row: dict[str, Any], shaped: dict[str, Any]) -> Key:
         if (key := self.key.of(row, shaped)) is not None:

@@ -69,6 +69,10 @@ class Shaper:
             row = row | exact
         return {name: value for name, value in row.items() if name not in self.ignore}
 
+    def only_transformed(self, chunk: Chunk, index: int) -> dict[str, Any]:
+        row = without_blanks(chunk.rows[index])
+        return self._transformed(chunk, index, row, chunk.exact.get(index, {})) if self._options.transform else row
+
     def _transformed(self, chunk: Chunk, index: int, row: dict[Any, Any], exact: dict[str, Exact]) -> dict[str, Any]:
         assert self._options.transform
         if None in row:  # a ragged line's values are under the wrong names, whatever is made of them

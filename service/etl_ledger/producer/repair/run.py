@@ -35,6 +35,7 @@ class Repair(Run):
 
     def __init__(self, *arguments: Any, client: Client, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.taken.job = self.job
         self._client = client
         self._first: Page | None = None
         self._last_position: int | None = None  # once it is known

@@ -44,9 +44,15 @@ class Taken(NamedTuple):
 
 
 class TakenRows:
-    def __init__(self, dataset: str | None, key_names: Iterable[Sequence[str]] = (), folder: str | None = None) -> None:
+    def __init__(
+        self,
+        dataset: str | None,
+        key_names: Iterable[Sequence[str]] = (),
+        folder: str | None = None,
+        job: str | None = None,
+    ) -> None:
         """With no folder, as on another machine, it finds no row and knows only the key columns."""
-        self.dataset, self.folder = dataset, folder
+        self.job, self.dataset, self.folder = job, dataset, folder  # the records' job, which a child run's is not
         self.key_names = [tuple(names) for names in key_names]
         self.count = 0
         self.last_handled = 0  # the position of the last row that this process has rejected or given to a load
@@ -64,7 +70,7 @@ class TakenRows:
         return None
 
     def exported(self) -> dict[str, str]:
-        return {VARIABLE: json.dumps([self.dataset, self.key_names, self.folder])}
+        return {VARIABLE: json.dumps([self.dataset, self.key_names, self.folder, self.job])}
 
     def create(self, folder: Path) -> None:
         self.folder = str(folder)
