@@ -247,3 +247,15 @@ def test_a_row_that_one_of_two_targets_took_is_not_loaded_there_again(lite, desk
                 load_rows(run, lite.engine, target, run.rows())
         assert [event.errors[0]["code"] for event in lite.rejects()] == codes
     assert (lite.sql("SELECT * FROM t"), lite.sql("SELECT * FROM u")) == ([(1, -1)], [(1, 1)])
+
+
+def test_a_reject_holds_a_nested_value_as_it_was_before_the_transform(job):
+    job.sql("CREATE TABLE t (id integer PRIMARY KEY CHECK (id > 1), meta json)")
+
+    def count(row):
+        row["meta"]["n"][0] += 1
+        return row
+
+    job.load([{"id": id_, "meta": {"n": [1]}} for id_ in (1, 2)], transform=count)
+    assert [event.record for event in job.rejects()] == ['{"id":1,"meta":{"n":[1]}}']
+    assert job.sql("SELECT CAST(meta AS text) FROM t")[0][0].replace(" ", "") == '{"n":[2]}'

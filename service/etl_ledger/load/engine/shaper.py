@@ -13,7 +13,7 @@ from etl_ledger.load.engine.chunk import Chunk
 from etl_ledger.load.engine.column_names import ABSENT, DELIMITERS, listed, matching_name, renamed, wrong_delimiter
 from etl_ledger.load.options import Options, names
 from etl_ledger.load.outcomes import Problem
-from etl_ledger.load.values.python_values import Exact, without_blanks
+from etl_ledger.load.values.python_values import Exact, changeable_types, copy_of, without_blanks
 
 
 class Shaper:
@@ -25,11 +25,14 @@ class Shaper:
         self.ignore = set(names(options.ignore))
         self.stamps: dict[str, Any] = {}
         self._first = True
+        self._changeable: set[type] = set()  # in this chunk
 
     def shape(self, chunk: Chunk) -> None:
         """Check each row, and make of it what the target takes."""
         options, known = self._options, self._target.columns
         chunk.shaped = chunk.rows
+        if options.transform:
+            self._changeable = changeable_types(chunk.rows)
         if self._tests or options.transform or self.ignore or chunk.exact or set(map(type, chunk.rows)) != {dict}:
             chunk.shaped = [self._shape_row(chunk, index, row) for index, row in enumerate(chunk.rows)]
         if unknown := set().union(*chunk.shaped) - known:
@@ -71,6 +74,7 @@ class Shaper:
 
     def only_transformed(self, chunk: Chunk, index: int) -> dict[str, Any]:
         row = without_blanks(chunk.rows[index])
+        self._changeable = changeable_types([row])
         return self._transformed(chunk, index, row, chunk.exact.get(index, {})) if self._options.transform else row
 
     def _transformed(self, chunk: Chunk, index: int, row: dict[Any, Any], exact: dict[str, Exact]) -> dict[str, Any]:
@@ -78,6 +82,8 @@ class Shaper:
         if None in row:  # a ragged line's values are under the wrong names, whatever is made of them
             chunk.reject(index, [_unknown_column(None)])
             return {}
+        if changeable := self._changeable:  # its reject must hold the row as it was read
+            row = {name: copy_of(value) if type(value) in changeable else value for name, value in row.items()}
         before = {name: repr(row[name]) for name in exact}
         try:
             made = self._options.transform(dict(row))

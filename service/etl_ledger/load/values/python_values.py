@@ -2,14 +2,21 @@
 
 import math
 import struct
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import is_dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any, NamedTuple
 
 JSON_OID, JSONB_OID = 114, 3802
 
 _NEVER_MISSING = {str, int, bool, date, datetime}
 _PANDAS_BLANKS = ("NAType", "NaTType")  # known by name, since pandas is no dependency
+_CONTAINERS = (dict, list, tuple, set, bytearray)
+_ARRAYS = ("ndarray", "array")
 _as_32_bits = struct.Struct("f").pack
 
 
@@ -49,6 +56,18 @@ def without_blanks(row: dict[Any, Any]) -> dict[Any, Any]:
     if _NEVER_MISSING.issuperset(map(type, row.values())):
         return row
     return {name: None if type(v) not in _NEVER_MISSING and is_missing(v) else v for name, v in row.items()}
+
+
+def changeable_types(rows: Iterable[Any]) -> set[type]:
+    """The types among these rows' values that can be changed in place."""
+    kinds = set(map(type, chain.from_iterable(row.values() for row in rows if type(row) is dict)))
+    return {kind for kind in kinds if issubclass(kind, _CONTAINERS) or is_dataclass(kind) or kind.__name__ in _ARRAYS}
+
+
+def copy_of(value: Any) -> Any:
+    with suppress(TypeError, RecursionError):  # what cannot be copied is for its column to refuse
+        return deepcopy(value)
+    return value
 
 
 def is_missing(value: Any) -> bool:
