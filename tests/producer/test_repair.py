@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from decimal import Decimal
@@ -228,3 +229,56 @@ def test_with_the_real_service_a_tools_rejects_stay_open_and_its_other_rows_are_
     service.wait_for_rows("corrections", state="loaded")
     records = {r.record_key["id"]: (r.state, r.errors[0]["code"]) for r in rows(service.db, "bad_records")}
     assert records == {"1": ("resolved", "NOT_A_NUMBER"), "2x": ("open", "LATE")}
+
+
+def test_a_repair_redacts_what_the_job_does_from_whichever_page_says_so(desk):
+    desk.send_back(*({"id": n, "email": f"typed{n}@x.org" if n > 2 else None} for n in range(1, 6)))
+    desk.hidden = {3: ["email"]}
+    with repair() as run, run.step("early") as step, run.child("part_of_it") as child:
+        *_, third, fourth, fifth = run.rows()
+        step.reject(third, code="A", message=f"{third['email']} bounces")
+        child.reject(fourth, code="B")
+        child.fail(f"no answer from {fifth['email']}")
+        run.fail(f"no answer from {fifth['email']}")
+    assert [(e.key["id"], json.loads(e.record)["email"]) for e in only(Reject, published())] == [
+        ("3", "[redacted]"),
+        ("4", "[redacted]"),
+    ]
+    assert "typed" not in repr(published())
+
+
+def test_a_worker_that_was_forked_before_that_page_redacts_too(desk):
+    desk.hidden = {3: ["amount"]}
+    python("""
+        import os, sys
+        reading, writing = os.pipe()
+        with Ledger().repair("orders") as run:
+            if not os.fork():
+                os.read(reading, 1)
+                run.reject({"id": 3, "amount": 3}, code="A")
+                sys.exit()
+            list(run.rows())
+            os.write(writing, b".")
+            os.wait()
+    """)
+    assert [json.loads(event.record)["amount"] for event in only(Reject, published())] == ["[redacted]"]
+
+
+def test_under_the_command_nothing_reports_what_the_job_redacts(desk, tmp_path):
+    desk.send_back(*({"id": n, "email": f"typed{n}@x.org"} for n in range(1, 5)))
+    desk.hidden = {1: ["email", "not_in_the_file"]}
+    (tmp_path / "bad.csv").write_text("id,email,error_code\n1,typed1@x.org,LATE\n")
+    (tmp_path / "job.py").write_text(
+        "import etl_ledger\nwith etl_ledger.Ledger().run() as run: run.reject({'id': 4, 'email': 'typed4@x.org'})"
+    )
+    events = [
+        {"record": {"id": 2, "email": "typed2@x.org"}, "errors": [{"message": "typed2@x.org bounces"}]},
+        {"record": {"id": 3, "email": "typed3@x.org"}, "key": {"id": "own"}},
+        {"status": "RUNNING", "message": "at email=typed3@x.org"},
+    ]
+    script = f'{COMMAND} import bad.csv; {COMMAND} emit; {sys.executable} job.py; cat "$ETL_LEDGER_ROWS" >&2; exit 3'
+    cli(*REPAIR, "--", "sh", "-ec", script, input=json.dumps(events), cwd=tmp_path, code=3)
+    assert sorted(event.key["id"] for event in only(Reject, published())) == ["1", "2", "4", "own"]
+    assert "typed" not in repr(published())
+    cli(*REPAIR, "--", "sh", "-c", 'cat "$ETL_LEDGER_ROWS" >&2; exit 3', code=3)
+    assert "typed" not in repr(published())

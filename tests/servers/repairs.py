@@ -12,6 +12,7 @@ class Desk:
 
     def __init__(self):
         self.rows = []  # each row's key, and its JSON
+        self.hidden = {}  # by position, the columns that the job redacts
         self.page_size, self.more = 2, {}
         self.answers = []  # to give first, each a status and a body
         self.requests = []
@@ -25,7 +26,7 @@ class Desk:
             return self.answers.pop(0)
         items = [
             json.dumps({"position": position, "ticket": md5(str(key).encode()).hexdigest(), "key": key})[:-1]
-            + f', "row": {row}}}'
+            + f', "hidden": {json.dumps(self.hidden.get(position, []))}, "row": {row}}}'
             for position, (key, row) in enumerate(self.rows, 1)
             if 0 < position - body["after"] <= self.page_size
         ]

@@ -169,9 +169,7 @@ class Staging:
     def mark_repaired(self, conn: Connection, run_id: str, keys: Sequence[RowKey]) -> None:
         self._set_statuses(conn, run_id, [(key, REPAIRED) for key in keys], datetime.now(UTC))
 
-    def _set_statuses(
-        self, conn: Connection, run_id: str, rows: Sequence[tuple[RowKey, str]], now: datetime
-    ) -> None:
+    def _set_statuses(self, conn: Connection, run_id: str, rows: Sequence[tuple[RowKey, str]], now: datetime) -> None:
         loaded_at = dict.fromkeys((FLAGGED, REPAIRED), now)
         marks = [f"etl_key_{number}" for number in range(len(self.key))]
         same = [key == sqlalchemy.bindparam(mark) for key, mark in zip(self._keys, marks, strict=True)]

@@ -27,8 +27,13 @@ REPAIR_SILENCE_LIMIT_SECONDS = 120  # a killed repair keeps its rows from the ne
 
 
 def redactor_for(settings: ProducerSettings, columns: str | Iterable[str]) -> Redactor | None:
-    if not (names := _columns_to_redact(columns)):
-        return None
+    """For a command. Under `etl-ledger repair` it also redacts what the job does."""
+    taken = TakenRows.enclosing()
+    names = [*_columns_to_redact(columns), *_columns_to_redact(sorted(taken.hidden) if taken else ())]
+    return _redactor(settings, names) if names else None
+
+
+def _redactor(settings: ProducerSettings, names: Iterable[str]) -> Redactor:
     secret = settings.redact_secret
     return Redactor(names, secret.get_secret_value() if secret else None)
 
@@ -122,13 +127,15 @@ class Ledger:
             severity=arguments.choice(choices.severity, severity, "severity"),
         )
         warn_of_bad_schedule(nesting.job, declared.schedule)
-        if redactor := redactor_for(self.settings, [*self._redact, *_columns_to_redact(redact)]):
-            redactor.remember(attributes, declared.attributes)
+        redactor = _redactor(self.settings, [*self._redact, *_columns_to_redact(redact)])
         batch = arguments.name(batch_id, "batch_id") or arguments.name(enclosing.batch_id, "batch_id")
-        reporter = Reporter(self.settings, nesting.job, joined_run_id or run_id or new_run_id(), batch, redactor)
+        run_id = joined_run_id or run_id or new_run_id()
+        reporter = Reporter(self.settings, nesting.job, run_id, batch, redactor, self._taken)
+        if reporter.redactor:
+            redactor.remember(attributes, declared.attributes)
 
         def new_child(job: str, /, **options: Any) -> Run:
-            ledger = Ledger(reporter.settings, redact=redactor.columns if redactor else ())
+            ledger = Ledger(reporter.settings, redact=redactor.columns)
             return ledger._for_repair(self._taken).run(job, **options)
 
         return self._make_run(

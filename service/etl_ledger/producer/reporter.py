@@ -21,7 +21,9 @@ from etl_ledger.events.truncate import encode_within, middle_cut
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.delivery.relay import Entry, Keyed, Relay
 from etl_ledger.producer.delivery.remote import Destination
+from etl_ledger.producer.redaction import stderr_notice
 from etl_ledger.producer.redaction.redactor import Redactor, redactors_following
+from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.settings import ProducerSettings
 
 MAX_MESSAGE = 4000
@@ -43,9 +45,16 @@ class Reporter:
     """A run and its steps share one."""
 
     def __init__(
-        self, settings: ProducerSettings, job: str, run_id: str, batch_id: str | None, redactor: Redactor | None
+        self,
+        settings: ProducerSettings,
+        job: str,
+        run_id: str,
+        batch_id: str | None,
+        redactor: Redactor,
+        taken: TakenRows | None,
     ) -> None:
-        self.settings, self.redactor = settings, redactor
+        self.settings, self._redactor, self._taken = settings, redactor, taken
+        self._hidden: frozenset[str] = frozenset()
         self.job, self.run_id, self.batch_id = job, run_id, batch_id
         self.rejected: Counter[str | None] = Counter()  # by step
         self.flagged = 0
@@ -57,6 +66,20 @@ class Reporter:
         self._publisher = publisher_for(settings)
         self._reset_for_this_process()
         _reporters.add(self)
+
+    @property
+    def redactor(self) -> Redactor | None:
+        """None while there is nothing to redact. A repair learns of columns with each page of its rows."""
+        if self._taken and (hidden := self._taken.hidden) != self._hidden:
+            with self.lock:
+                stderr_notice.give()
+                self._redactor.also(hidden)
+                self._hidden = hidden
+        return self._redactor if self._redactor.columns else None
+
+    def become_child_of(self, parent: "Reporter") -> None:
+        if parent.redactor or parent._taken:
+            self._redactor.inherit(parent._redactor)
 
     def _reset_for_this_process(self) -> None:
         """A forked worker may inherit the lock while it is held, and must not repeat its parent's event ids."""

@@ -89,8 +89,7 @@ class Run(Scope):
         work = PartAndKind.of(options.get("part"), options.get("run_kind")).within(self.work)
         child = self._new_run(job, parent=(self.job, self.run_id), **(inherited | options | work._asdict()))
         child._parent = self._reporter
-        if child._reporter.redactor and self._reporter.redactor:
-            child._reporter.redactor.inherit(self._reporter.redactor)
+        child._reporter.become_child_of(self._reporter)
         return child
 
     def checked(self, dataset: str) -> None:

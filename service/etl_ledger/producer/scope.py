@@ -30,10 +30,14 @@ class Scope:
         self._reporter, self.contribution = reporter, contribution
         self.name = name  # the step's; None for a run
         self.taken = taken  # the rows of the repair that it is, or is a part of
-        self._origin = rejects.Origin(reporter.job, reporter.run_id, reporter.batch_id, name, reporter.redactor, taken)
+        self._base = rejects.Origin(reporter.job, reporter.run_id, reporter.batch_id, name, reporter.redactor, taken)
         self._counts: dict[str, int] = {}
         self._given_as_totals: set[str] = set()
         self._end = State("SUCCEEDED")
+
+    @property
+    def _origin(self) -> rejects.Origin:
+        return self._base._replace(redactor=self._reporter.redactor) if self.taken else self._base
 
     def reject(
         self,

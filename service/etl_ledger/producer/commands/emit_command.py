@@ -13,6 +13,8 @@ from etl_ledger.producer.commands.sending import sending
 from etl_ledger.producer.declarations import PartAndKind
 from etl_ledger.producer.delivery.publisher import publisher_for
 from etl_ledger.producer.enclosing import enclosing_run
+from etl_ledger.producer.ledger import redactor_for
+from etl_ledger.producer.redaction.redactor import Redactor
 from etl_ledger.producer.repair import row_text
 from etl_ledger.producer.repair.taken import TakenRows
 from etl_ledger.producer.roster import Roster
@@ -40,7 +42,7 @@ def emit(
     defaults = {name: value for name, value in {"job": job, "run_id": run_id, "batch_id": batch_id}.items() if value}
     enclosing = enclosing_run(settings)
     work = PartAndKind.enclosing()._asdict()
-    repair = TakenRows.enclosing()
+    repair, redactor = TakenRows.enclosing(), redactor_for(settings, ())
     taken = refused = 0
     with sending(settings, dry_run=dry_run) as send:
         for number, text in _documents(stdin):
@@ -58,7 +60,9 @@ def emit(
                 try:
                     event = submitted.to_event(JobStatus if "status" in item else Reject, fields)
                     if repair and isinstance(event, Reject):
-                        _give_its_record(event, repair)
+                        _give_its_record(event, repair, redactor)
+                    elif redactor and isinstance(event, JobStatus):
+                        redactor.redact_status(event)
                     send(event)
                     taken += 1
                 except InvalidEvent as fault:
@@ -71,12 +75,13 @@ def emit(
         raise LedgerError(f"{refused} refused, as said above; the other {taken} were taken")
 
 
-def _give_its_record(event: Reject, repair: TakenRows) -> None:
+def _give_its_record(event: Reject, repair: TakenRows, redactor: Redactor | None) -> None:
     event.dataset = event.dataset or repair.dataset
-    if event.record and not event.key:
-        spelt = event.record
-        with suppress(ValueError):  # it may be any text
-            rejects.fill(event, row_text.values(spelt), None, None, taken=repair)
+    spelt, row = event.record, None
+    with suppress(ValueError, RecursionError):  # it may be any text
+        row = row_text.values(spelt or "")
+    rejects.fill(event, row, None, redactor, taken=None if event.key else repair)
+    if not redactor:
         event.record = spelt
 
 

@@ -13,6 +13,7 @@ from etl_ledger.adapters.files.table import Line
 from etl_ledger.errors import InvalidEvent, LedgerError
 from etl_ledger.events.contributions import Contribution
 from etl_ledger.events.model import Event, JobStatus, Reject, Status
+from etl_ledger.events.rows import fold
 from etl_ledger.events.validity import check
 from etl_ledger.producer import rejects
 from etl_ledger.producer.declarations import Declarations
@@ -111,7 +112,8 @@ class RejectImport:
             self.redactor.check_key(self.layout.keys)
             # A misspelt column would be sent in the clear. Raw text has no column names to check, and a file of
             # failing values has only those of the columns that failed.
-            missing = self.redactor.absent_from(names)
+            given = set(map(fold, self.layout.redacted))  # a repair adds others, which the file need not have
+            missing = [name for name in self.redactor.absent_from(names) if name in given]
             if missing and not {"raw", "value"} & self.layout.roles(names).keys():
                 raise _no_column(missing[0], "--redact", names)
 

@@ -52,6 +52,7 @@ def supervise(
         ended = Supervisor().run(command, environment, success_codes, keep=streams if keep_stderr else [])
     except OSError as error:
         return Ended(report_not_started(run, command, error))
+    ended = heeding_repair(run, ended)
     if ended.code in success_codes:
         run.end_as("SUCCEEDED", status_code=ended.code)
     elif ended.code == _AIRFLOWS_SKIP and "AIRFLOW_CTX_TASK_ID" in os.environ:
@@ -59,6 +60,11 @@ def supervise(
     else:
         _report_failure(run, command, ended)
     return ended
+
+
+def heeding_repair(run: Run, ended: Ended) -> Ended:
+    """A command that was given the true values of redacted columns may have printed them."""
+    return ended._replace(redacts=True) if run.taken and run.taken.hidden else ended
 
 
 def report_not_started(run: Run, command: Sequence[str], error: OSError) -> int:

@@ -54,6 +54,11 @@ class Redactor:
         """A copy for another machine has the run's own values, but no rows."""
         return Redactor, (self.columns, self._secret), {"_of_run": self._of_run}
 
+    def also(self, columns: Iterable[Any]) -> None:
+        """Redact these too from now on."""
+        self._named = NamedValues([*self.columns, *columns])
+        self.columns = self._named.columns
+
     def check_key(self, names: Iterable[str]) -> None:
         """Raises LedgerError. It is for a command, which can refuse before it has sent anything."""
         if not self._secret and (name := next(filter(self._named.is_named, names), None)):
@@ -70,6 +75,15 @@ class Redactor:
         self._named.mask(dict(texts), found)
         self._search(None, [attributes], found)
         self._of_run |= found.texts
+
+    def remember_row(self, row: Mapping[str, Any]) -> None:
+        """A status may quote it, as it may a row that was rejected."""
+        found = SecretValues()
+        self._named.mask(rows.plain(row), found)
+        self._remember_lately(found)
+
+    def _remember_lately(self, found: SecretValues) -> None:
+        self._recent.append(tuple(text[:1000] for text in itertools.islice(found.texts, 100) if len(text) >= SHORT))
 
     def inherit(self, parent: "Redactor") -> None:
         """A child run may quote the rows of its parent, and the other way round."""
@@ -107,7 +121,7 @@ class Redactor:
             errors = [error | {"message": None} for error in event.errors]
             fields = {"errors": errors, "attributes": {}, "source": None, "source_position": None, "truncated": True}
         else:
-            self._recent.append(tuple(text[:1000] for text in itertools.islice(found.texts, 100) if len(text) >= SHORT))
+            self._remember_lately(found)
         for name, value in fields.items():
             setattr(event, name, value)
 

@@ -22,6 +22,7 @@ class Item(msgspec.Struct):
     ticket: str
     key: dict[str, str | None]
     row: msgspec.Raw
+    hidden: list[str] = []  # the columns that the job redacts
 
 
 class Elsewhere(msgspec.Struct):

@@ -81,7 +81,13 @@ class Repair(Run):
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """The rows that were sent back, with their corrections. Each call gives them from the first."""
-        return map(row_text.values, self.rows_as_json())
+        return map(self._values, self.rows_as_json())
+
+    def _values(self, text: bytes) -> dict[str, Any]:
+        row = row_text.values(text)
+        if redactor := self._reporter.redactor:
+            redactor.remember_row(row)
+        return row
 
     def rows_as_json(self) -> Iterator[bytes]:
         if self._first is None or self._reporter.forked:

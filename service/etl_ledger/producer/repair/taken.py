@@ -27,6 +27,7 @@ PRAGMA synchronous = OFF;
 PRAGMA journal_mode = MEMORY;
 CREATE TABLE taken (position INTEGER PRIMARY KEY, ticket BLOB, digest BLOB, key TEXT);
 CREATE TABLE marks (mark BLOB, position INTEGER, PRIMARY KEY (mark, position)) WITHOUT ROWID;
+CREATE TABLE hidden (name TEXT);
 """
 _MARKED = """SELECT position, ticket, digest, key FROM marks JOIN taken USING (position)
     WHERE mark = ? AND position > ? ORDER BY position LIMIT ?"""
@@ -50,10 +51,13 @@ class TakenRows:
         key_names: Iterable[Sequence[str]] = (),
         folder: str | None = None,
         job: str | None = None,
+        hidden: Iterable[str] = (),
     ) -> None:
         """With no folder, as on another machine, it finds no row and knows only the key columns."""
         self.job, self.dataset, self.folder = job, dataset, folder  # the records' job, which a child run's is not
         self.key_names = [tuple(names) for names in key_names]
+        self._hidden = frozenset(hidden)
+        self._taking_pid: int | None = None
         self.count = 0
         self.last_handled = 0  # the position of the last row that this process has rejected or given to a load
         self._in_doubt = False
@@ -70,10 +74,10 @@ class TakenRows:
         return None
 
     def exported(self) -> dict[str, str]:
-        return {VARIABLE: json.dumps([self.dataset, self.key_names, self.folder, self.job])}
+        return {VARIABLE: json.dumps([self.dataset, self.key_names, self.folder, self.job, sorted(self.hidden)])}
 
     def create(self, folder: Path) -> None:
-        self.folder = str(folder)
+        self.folder, self._taking_pid = str(folder), os.getpid()
         self._connection("rwc")[1].executescript(_TABLES)
 
     def _connection(self, mode: str = "ro") -> tuple[threading.Lock, sqlite3.Connection]:
@@ -93,12 +97,25 @@ class TakenRows:
             for item in (item for item in items if item.position > self.count):
                 if (names := tuple(sorted(item.key))) not in self.key_names:
                     self.key_names.append(names)
+                if new := set(item.hidden) - self._hidden:
+                    self._hidden |= new
+                    index.executemany("INSERT INTO hidden VALUES (?)", [(name,) for name in new])
                 values, cells = row_text.values(item.row), row_text.cells(item.row)
                 own = (item.position, bytes.fromhex(item.ticket), _digest(sorted(cells.items())), json.dumps(item.key))
                 index.execute("INSERT INTO taken VALUES (?, ?, ?, ?)", own)
                 marks = {mark for row in (values, cells) for mark in _marks(row, [names])}
                 index.executemany("INSERT INTO marks VALUES (?, ?)", [(mark, item.position) for mark in marks])
                 self.count = item.position
+
+    @property
+    def hidden(self) -> frozenset[str]:
+        """The columns that the job redacts, and in which a person may have typed the true values."""
+        if self._taking_pid not in (None, os.getpid()):  # a forked worker may be given the rows of later pages
+            with suppress(sqlite3.Error):
+                lock, index = self._connection()
+                with lock:
+                    self._hidden |= {name for (name,) in index.execute("SELECT name FROM hidden")}
+        return self._hidden
 
     def marks(self, row: Mapping[Any, Any]) -> Iterator[bytes]:
         """What the row may be found by, the surest first."""

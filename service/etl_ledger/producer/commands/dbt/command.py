@@ -20,7 +20,7 @@ from etl_ledger.producer.commands.dbt.report import Report
 from etl_ledger.producer.commands.dbt.target import claimed
 from etl_ledger.producer.commands.dbt.warehouse import Warehouse
 from etl_ledger.producer.commands.exported import exported
-from etl_ledger.producer.commands.run_command import report_not_started
+from etl_ledger.producer.commands.run_command import heeding_repair, report_not_started
 from etl_ledger.producer.commands.supervisor import Ended, Supervisor, tail
 from etl_ledger.producer.declarations import PartAndKind
 from etl_ledger.producer.delivery.publisher import publisher_for
@@ -77,7 +77,7 @@ def run_dbt(
         invocation = uuid.uuid4().hex
         _send_coverage(settings, run, request.coverage(invocation), "start")  # which holds if we are killed
         try:
-            ended = supervisor.run(command, environment, keep=["stdout", "stderr"])
+            ended = heeding_repair(run, supervisor.run(command, environment, keep=["stdout", "stderr"]))
         except OSError as error:
             return report_not_started(run, command, error)
         results = target.results(request.command) if target else None
