@@ -282,3 +282,9 @@ def test_under_the_command_nothing_reports_what_the_job_redacts(desk, tmp_path):
     assert "typed" not in repr(published())
     cli(*REPAIR, "--", "sh", "-c", 'cat "$ETL_LEDGER_ROWS" >&2; exit 3', code=3)
     assert "typed" not in repr(published())
+
+
+def test_the_empty_cells_of_a_text_file_come_back_as_empty_cells(desk):
+    desk.send_back({"id": "1", "qty": "", "note": None}, {"id": 2, "qty": None, "note": ""})
+    done = cli(*REPAIR, "--", "sh", "-c", 'cat "$ETL_LEDGER_ROWS"')
+    assert done.stdout.splitlines()[1:] == ['"1",,', '"2",,""']

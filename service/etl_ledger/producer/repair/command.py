@@ -61,7 +61,7 @@ def _csv(lines: Iterable[bytes], folder: Path) -> Iterator[bytes]:
         kept.seek(0)
         yield _csv_line(names)
         for line in kept:
-            yield _csv_line(map(row_text.cells(line).get, names))
+            yield _csv_line(map(row_text.csv_cells(line).get, names))
 
 
 def _csv_line(cells: Iterable[str | None]) -> bytes:

@@ -15,6 +15,14 @@ def cells(row: Any) -> dict[str, str | None]:
     return {name: _cell(bytes(value)) for name, value in _spelt(row).items()}
 
 
+def csv_cells(row: Any) -> dict[str, str | None]:
+    """A row with no number or boolean is taken to be a text file's, whose empty cells were read as empty text."""
+    texts = cells(row)
+    if any(isinstance(value, int | Decimal) for value in values(row).values()):
+        return texts
+    return {name: text or None for name, text in texts.items()}
+
+
 def _cell(value: bytes) -> str | None:
     if value.startswith(b'"'):
         return msgspec.json.decode(value, type=str)
