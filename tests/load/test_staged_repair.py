@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from etl_ledger import Ledger
 from etl_ledger.load import LoadAborted, add_control_columns, load_rows, load_staged, lookup
@@ -111,3 +112,17 @@ def test_a_row_is_known_by_a_key_that_the_transform_makes(lite, desk):
     night(lite, **options)
     repair(lite, desk, **options)
     assert night(lite, **options) == ["REPAIRED"]
+
+
+def test_a_role_with_no_rights_on_the_tables_of_repairs_loads_as_usual(pg, desk):
+    prepare(pg)
+    stage(pg, "(1, 1, 'late')")
+    night(pg)
+    repair(pg, desk)
+    stage(pg, "(2, 2, 'late')")
+    # A role that every server has, since one that a test creates would outlive its database.
+    pg.sql("DELETE FROM s WHERE sid = 1", "GRANT ALL ON s, t, products TO pg_signal_backend")
+    pg.engine.dispose()
+    pg.engine = create_engine(pg.engine.url, poolclass=NullPool, connect_args={"options": "-c role=pg_signal_backend"})
+    assert (night(pg), pg.ids()) == (["LOADED"], [1, 2])
+    assert pg.load([{"id": 3}], replace=True).written == 1
