@@ -9,6 +9,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from etl_ledger.demo.broker import EmbeddedBroker
+from etl_ledger.producer.delivery import publisher
 from etl_ledger.settings import Settings
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
@@ -37,6 +38,16 @@ def _own_environment(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("ETL_LEDGER_SPOOL_DIR", str(tmp_path / "spool"))
     monkeypatch.setenv("ETL_LEDGER_KAFKA", NO_BROKER)
+
+
+@pytest.fixture(autouse=True)
+def _no_leftovers():
+    """A process keeps each destination's Kafka client, and hundreds of idle ones slow every test."""
+    yield
+    for one in publisher._publishers.values():
+        one._producer.client.purge(blocking=False)
+        one._producer.client.flush(0)
+    publisher._publishers.clear()
 
 
 def _note(request, how, reason):

@@ -35,6 +35,13 @@ def pytest_collection_finish():
     gc.set_threshold(100_000)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown():
+    """And what each test leaves behind, such as FastAPI's caches of its application."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_xdist_setupnodes(config):
     """Start one Kafka and one PostgreSQL for all workers, which inherit this environment."""
     servers = ExitStack()

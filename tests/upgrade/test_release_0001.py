@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import inspect, select
 
 from etl_ledger.events.model import JobStatus, Reject
+from etl_ledger.rules.record_actions import ACTIONS
 from etl_ledger.store import keys, tables
 from etl_ledger.store.admin.erase.erasure import erase
 from etl_ledger.store.db import schema
@@ -72,7 +73,7 @@ def test_its_records_do_not_split_from_their_later_rejects_and_text_stays_apart(
     }
     with upgraded.read() as conn:
         assert len(find_rejects.page(conn, find_rejects.RejectFilter(key=["id=42"])).items) == 3
-        (note,) = find_records.decisions_on(conn, keys.record_id("orders", "decimal", {"id": "42"}), 10)
+        (note,) = find_records.decisions_on(conn, keys.record_id("orders", "decimal", {"id": "42"}), ACTIONS, 10)
     assert note.note == "a test"
 
     store(upgraded, reject(2, dataset="posted", key={"id": "43.0"}, disposition="RESOLVED"))  # from an old spool

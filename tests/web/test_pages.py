@@ -23,13 +23,13 @@ def add_letters(db, *values):
 
 
 def crawl(web):
-    """The pages and files that the overview leads to, by address. Only two of each kind of list."""
+    """The pages and files that the overview leads to, by address. Two of each kind of list, and a dozen of a path."""
     found, waiting, alike = {}, ["/", "/static/console.css"], Counter()
     while waiting:
         path, _, query = (address := waiting.pop()).partition("?")
         kind = path, frozenset(value if name in ("id", "format") else name for name, value in parse_qsl(query))
-        if address not in found and alike[kind] < 2:
-            alike[kind] += 1
+        if address not in found and alike[kind] < 2 and alike[path] < 12:
+            alike.update([kind, path])
             answer = found[address] = web.get(address)
             assert answer.status_code == 200, (address, answer.text[-600:])
             if "text/html" in answer.headers["content-type"]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-import xlsxwriter
 
 from etl_ledger.events.codec.json_form import Number
 from etl_ledger.reports import formatting, row_values
@@ -182,6 +181,8 @@ def _csv(header: Cells, table: Iterable[Cells], *, exact: bool) -> Iterator[byte
 
 
 def _xlsx(header: Cells, table: Iterator[Cells]) -> Iterator[bytes]:
+    import xlsxwriter  # here, since most replicas never need its memory
+
     with tempfile.TemporaryDirectory(prefix="etl-ledger-export-") as folder:
         path = Path(folder, "export.xlsx")
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from etl_ledger.reports.upload import edits_in
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.repair import previews
 from etl_ledger.web.filters import Clean
@@ -36,6 +35,8 @@ class CorrectedFile(BaseModel):
         return {name: value for name, value in given.items() if value != ""}
 
     def preview(self, db: Database, actor: str) -> bytes:
+        from etl_ledger.reports.upload import edits_in  # here, since most replicas never need its memory
+
         options = self.model_dump(include=set(CorrectedFile.model_fields) - {"file", "last_only"})
         endings = [ending for ending in Path(self.file.filename or "").suffixes[-2:] if ending[1:].isalnum()]
         with tempfile.TemporaryDirectory(prefix="etl-ledger-upload-") as folder:

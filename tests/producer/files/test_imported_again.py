@@ -10,7 +10,7 @@ import pytest
 
 from etl_ledger import LedgerError
 from tests.servers.local import wait_for
-from tests.support import rows, status, store
+from tests.support import at, rows, status, store
 
 INFORMATICA = ("--columns", "operation,mark,sku,sku_mark,label,label_mark", "--code", "REJECTED", "--key", "sku")
 HEADER = "sku,errorCode\n"
@@ -154,7 +154,7 @@ def test_a_file_has_the_ids_and_times_that_the_first_release_gave_it(importer):
 
 @pytest.mark.parametrize(("options", "state"), [([], "open"), (["--appended"], "resolved")])
 def test_rows_that_were_left_out_resolve_no_key_unless_the_user_vouches_for_it(db, importer, options, state):
-    path = importer.write(informaticas(1))
+    os.utime(path := importer.write(informaticas(1)), (0, at(0).timestamp()))  # by the clock of the statuses below
     store(db, *importer.events(path, *INFORMATICA, "--dataset", "stock"))
     importer.write(informaticas(2), mode="ab")
     os.utime(path)

@@ -6,10 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from sqlalchemy import Connection, exc, inspect
+from sqlalchemy import Connection, exc, inspect, text
 from sqlalchemy.schema import CreateSchema
 
 from etl_ledger.errors import LedgerError
@@ -30,8 +27,9 @@ _LOST_A_LOCK = ("55P03", "40P01")
 
 
 def _revision(db: Database, conn: Connection) -> str | None:
-    options = {"version_table": VERSION_TABLE, "version_table_schema": db.schema}
-    revision = MigrationContext.configure(conn, opts=options).get_current_revision()
+    if not inspect(conn).has_table(VERSION_TABLE, db.schema):
+        return None
+    revision: str | None = conn.scalar(text(f"SELECT version_num FROM {sql.qualified(conn, VERSION_TABLE)}"))
     if revisions.is_newer(revision):
         raise LedgerError(revisions.newer_message(revision))
     return revision
@@ -85,12 +83,20 @@ def _step(db: Database, mover: steps.Mover, conn: Connection) -> bool:
         log.info("upgrade: adding tables and columns")
     elif db.schema and not inspect(conn).has_schema(db.schema):
         conn.execute(CreateSchema(db.schema))
+    _upgrade(db, conn)
+    steps.begin(conn, is_new=revision is None)
+    return True
+
+
+def _upgrade(db: Database, conn: Connection) -> None:
+    # Imported here, since Alembic takes 9 MB that a replica seldom needs.
+    from alembic import command
+    from alembic.config import Config
+
     config = Config(attributes={"connection": conn, "schema": db.schema})
     config.set_main_option("script_location", FOLDER.replace("%", "%%"))
     with as_owner(conn):
         command.upgrade(config, "head")
-    steps.begin(conn, is_new=revision is None)
-    return True
 
 
 def _limit_waits(conn: Connection) -> None:

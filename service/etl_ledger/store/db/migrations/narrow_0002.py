@@ -3,7 +3,6 @@
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import op
 
 from etl_ledger.store.db import sql
 from etl_ledger.store.db.column_types import Name, Serial, Time
@@ -18,6 +17,8 @@ def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
 
 
 def add_tables(schema: str | None) -> None:
+    from alembic import op  # here, since every replica imports this module for its views
+
     postgres = sql.is_postgres(op.get_bind())
     op.create_table(
         "reject_origins",
