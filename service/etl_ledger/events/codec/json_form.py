@@ -27,13 +27,14 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 MAX_VALUES = 500_000
 # One emoji has Python hold a whole text at four bytes a character, and decoding makes several copies.
 MAX_TEXT_BYTES = 12_000_000
+_FOUR_BYTES = re.compile(rb"[\xf0-\xf4][\x80-\xbf]{3}")  # a character in UTF-8
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 _MARK = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{},]', re.DOTALL)
 
 
 def check_size(text: str, *, list_of_events: bool = False) -> None:
     """Raises InvalidEvent, before anything is decoded, if one of the events is too large for that."""
-    if sys.getsizeof(text) > MAX_TEXT_BYTES:
-        raise InvalidEvent("too_large", f"the text would take over {MAX_TEXT_BYTES:,} bytes of memory")
+    _check_memory(sys.getsizeof(text))
     if sum(map(text.count, "[{,")) <= MAX_VALUES:
         return
     outside = int(list_of_events and text.startswith("[", skip_space(text, 0)))
@@ -44,6 +45,11 @@ def check_size(text: str, *, list_of_events: bool = False) -> None:
         values = values + (mark in "[{,") if depth > outside else 0
         if values > MAX_VALUES:
             raise InvalidEvent("too_large", f"over {MAX_VALUES:,} JSON values would be decoded at once")
+
+
+def _check_memory(size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InvalidEvent("too_large", f"the text would take over {MAX_TEXT_BYTES:,} bytes of memory")
 
 
 def skip_space(text: str, at: int) -> int:
@@ -84,7 +90,11 @@ def read_object(text: str, at: int = 0) -> tuple[dict[str, Any], int]:
 def read_utf8_object(latin1: str, at: int) -> tuple[dict[str, Any], int]:
     """As `read_object`, from UTF-8 that was decoded as Latin-1, so that only this object's text is widened."""
     end = read_object(latin1, at)[1]
-    text = latin1[at:end].encode("latin-1").decode(errors="surrogateescape")
+    data = latin1[at:end].encode("latin-1")
+    if _FOUR_BYTES.search(data):  # refuse it before it is widened
+        _check_memory(4 * len(data.translate(None, _CONTINUATIONS)))
+    text = data.decode(errors="surrogateescape")
+    del data
     check_size(text)
     return read_object(text)[0], end
 
