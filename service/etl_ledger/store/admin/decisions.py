@@ -188,7 +188,9 @@ def lock_records(conn: Connection, ids: Sequence[bytes]) -> tuple[list[Row], Map
     c, d = record_rows.c, datasets.c
     these = sql.one_of(conn, c.id, ids)
     # A write batch may be changing them, so read them under the lock.
-    names = conn.execute(select(d.job, d.dataset).where(d.id.in_(select(c.dataset_id).where(these))))
+    # Not as a subquery: until a large load is analysed, PostgreSQL would go through all of each dataset's records.
+    dataset_ids = list(set(conn.scalars(select(c.dataset_id).where(these))))
+    names = conn.execute(select(d.job, d.dataset).where(sql.one_of(conn, d.id, dataset_ids)))
     sets = lock_datasets(conn, [(job, dataset) for job, dataset in names])
     by_id = {totals.id: totals for totals in sets.values()}
     query = select(c.id, c.dataset_id, c.origin_id, c.causes, c.part, c.last_seen_at, *(c[name] for name in _DECIDED))
