@@ -10,11 +10,13 @@ from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from etl_ledger.cli.main import app
+from etl_ledger.kafka.producer import EventProducer
 from etl_ledger.metrics.service import ServiceMetrics
 from etl_ledger.settings import Settings
 from etl_ledger.store.db.database import Database
 from etl_ledger.store.db.schema import migrate
 from etl_ledger.store.incidents.review import review
+from etl_ledger.web.api import ingest
 from etl_ledger.web.app import create_app
 from tests.incidents.night import read_through
 from tests.servers.local import free_port
@@ -22,9 +24,18 @@ from tests.support import reject, status, store
 
 
 @pytest.fixture
-def client_for(tmp_path):
+def client_for(tmp_path, monkeypatch):
     """The web application with these settings, without a socket. Nothing listens where its Kafka would be."""
     with ExitStack() as stack:
+
+        def producer(settings):
+            """FastAPI's caches keep every application, and its client would go on trying to connect."""
+            made = EventProducer(settings)
+            stack.callback(made.client.close)
+            stack.callback(made.client.purge, blocking=False)
+            return made
+
+        monkeypatch.setattr(ingest, "EventProducer", producer)
 
         def make(migrated=True, **settings):
             own = {"database_url": f"sqlite:///{tmp_path / 'ledger.db'}", "kafka": f"127.0.0.1:{free_port()}"}
