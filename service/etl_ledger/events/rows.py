@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections import UserList, deque
-from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -176,6 +176,11 @@ def plain_to_json(value: Any) -> str:
         return _encode(value).decode()
     except UnicodeEncodeError:
         return _escaped(value)
+
+
+def csv_line(cells: Iterable[str | None]) -> bytes:
+    """Null is nothing, and all else is quoted, as PostgreSQL's COPY reads it. The csv module needs 3.12 for that."""
+    return (",".join(["" if c is None else '"' + c.replace('"', '""') + '"' for c in cells]) + "\r\n").encode()
 
 
 def on_one_line(json_text: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from etl_ledger.events.codec.json_form import Number
+from etl_ledger.events.rows import csv_line
 from etl_ledger.reports import formatting, row_values
 from etl_ledger.store import keys
 from etl_ledger.store.db.database import Database
@@ -170,11 +171,8 @@ def _kept_as_text(cell: str | None) -> str | None:
 
 
 def _csv(header: Cells, table: Iterable[Cells], *, exact: bool) -> Iterator[bytes]:
-    """Null is nothing, and all else is quoted, as PostgreSQL's COPY reads it. The csv module needs 3.12 for that."""
-
     def line(cells: Cells) -> bytes:
-        safe = cells if exact else map(_kept_as_text, cells)
-        return (",".join(["" if c is None else '"' + c.replace('"', '""') + '"' for c in safe]) + "\r\n").encode()
+        return csv_line(cells if exact else map(_kept_as_text, cells))
 
     # Without the byte order mark, Excel reads UTF-8 as the local code page.
     return _in_chunks(chain([b"" if exact else b"\xef\xbb\xbf"], map(line, chain([header], table))))

@@ -64,10 +64,6 @@ def write(row: Row) -> str:
     return _json({name: msgspec.Raw(value) for name, value in row.items()}).decode()
 
 
-def of_texts(values: Mapping[str, str | None]) -> Row:
-    return {name: _json(value) for name, value in values.items()}
-
-
 def _is_text(value: bytes) -> bool:
     return value.startswith(b'"')
 

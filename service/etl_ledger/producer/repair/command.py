@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from etl_ledger.errors import LedgerError
+from etl_ledger.events.rows import csv_line
 from etl_ledger.producer.commands.run_command import environment_in, supervise
 from etl_ledger.producer.repair import row_text
 from etl_ledger.producer.repair.folder import removed_if_killed
@@ -59,12 +60,6 @@ def _csv(lines: Iterable[bytes], folder: Path) -> Iterator[bytes]:
             names.update(dict.fromkeys(row_text.cells(line)))
             kept.write(line)
         kept.seek(0)
-        yield _csv_line(names)
+        yield csv_line(names)
         for line in kept:
-            yield _csv_line(map(row_text.csv_cells(line).get, names))
-
-
-def _csv_line(cells: Iterable[str | None]) -> bytes:
-    """Null is nothing, and all else is quoted, as PostgreSQL's COPY reads it."""
-    quoted = ("" if cell is None else '"{}"'.format(cell.replace('"', '""')) for cell in cells)
-    return f"{','.join(quoted)}\r\n".encode()
+            yield csv_line(map(row_text.csv_cells(line).get, names))
